@@ -1,0 +1,1 @@
+"""The sfumato command."""

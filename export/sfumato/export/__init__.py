@@ -1,0 +1,1 @@
+"""From torch checkpoints to a bundle."""

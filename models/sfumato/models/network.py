@@ -1,0 +1,41 @@
+"""A network that can be stored as tensors plus a JSON config, with no pickled code."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+
+class Network(nn.Module):
+    """Subclasses pass their constructor's arguments up, so that `load` can rebuild them."""
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    def save(self, path: Path, notes: dict[str, str] | None = None) -> None:
+        """Write the weights atomically. `notes` go into the file's metadata."""
+        tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
+        about = {"network": type(self).__name__, "config": json.dumps(self.config)}
+        partial = path.with_suffix(".partial")
+        save_file(tensors, partial, about | (notes or {}))
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a checkpoint of any float precision as a frozen fp32 network in eval mode."""
+        about = read_notes(path)
+        if about.get("network") != cls.__name__:
+            raise ValueError(f"{path} is not a {cls.__name__} checkpoint")
+        network = cls(**json.loads(about["config"]))
+        network.load_state_dict(load_file(path))
+        return network.eval().requires_grad_(False)
+
+
+def read_notes(path: Path) -> dict[str, str]:
+    """The metadata of a checkpoint."""
+    with safe_open(path, "pt") as stored:
+        return stored.metadata() or {}

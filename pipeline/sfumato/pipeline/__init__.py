@@ -1,0 +1,1 @@
+"""Image in, protected image out."""

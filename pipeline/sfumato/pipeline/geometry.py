@@ -1,0 +1,82 @@
+"""Alignment: pure functions between frame coordinates and face crops.
+
+A transform is a 2 x 3 matrix that maps source pixel centres to destination pixel centres.
+Landmarks are 5 x 2 (x, y): the eye, then the other eye, left to right in the picture; the nose
+tip; the mouth corners, left to right.
+"""
+
+import numpy as np
+
+CROP_SIZE = 256
+MATCHER_SIZE = 112
+ARCFACE_XY = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+FFHQ_XY = np.array(
+    [[96.49, 119.97], [159.45, 120.10], [128.32, 157.01], [100.63, 185.71], [156.54, 185.58]]
+)
+
+
+def _matrix(factor: complex, shift: complex) -> np.ndarray:
+    return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
+
+
+def _complex(points_xy: np.ndarray) -> np.ndarray:
+    return points_xy[:, 0].astype(np.float64) + 1j * points_xy[:, 1]
+
+
+def fit_similarity(source_xy: np.ndarray, target_xy: np.ndarray) -> np.ndarray:
+    """The least-squares rotation, scale and shift from one set of points to another."""
+    source, target = _complex(source_xy), _complex(target_xy)
+    centred = source - source.mean()
+    factor = np.vdot(centred, target) / np.vdot(centred, centred)
+    return _matrix(factor, target.mean() - factor * source.mean())
+
+
+def crop_transform(landmarks_xy: np.ndarray) -> np.ndarray:
+    """Frame to 256 px crop, by the rule that aligned FFHQ.
+
+    The rule ignores the nose, so a turned head lands where the generator draws one.
+    """
+    left_eye, right_eye, _, left_mouth, right_mouth = _complex(landmarks_xy)
+    eyes = (left_eye + right_eye) / 2
+    across, down = right_eye - left_eye, (left_mouth + right_mouth) / 2 - eyes
+    axis = across - 1j * down
+    half_side = max(2 * abs(across), 1.8 * abs(down))
+    factor = CROP_SIZE / 2 / half_side * abs(axis) / axis
+    middle = (CROP_SIZE - 1) / 2
+    return _matrix(factor, complex(middle, middle) - factor * (eyes + 0.1 * down))
+
+
+def matcher_transform(landmarks_xy: np.ndarray) -> np.ndarray:
+    """Frame to the 112 px crop that ArcFace-style matchers take."""
+    return fit_similarity(landmarks_xy, ARCFACE_XY)
+
+
+def reframe(size: int, view: float = 1.0, source_size: int = CROP_SIZE) -> np.ndarray:
+    """A square crop to one of `size` pixels with the same centre, seeing `view` times as much."""
+    factor = size / (source_size * view)
+    shift = (size - 1) / 2 - factor * (source_size - 1) / 2
+    return _matrix(complex(factor), complex(shift, shift))
+
+
+def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
+    """The transform that applies `first`, and `then` to its result."""
+    return then @ np.vstack([first, [0, 0, 1]])
+
+
+def invert(transform: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(np.vstack([transform, [0, 0, 1]]))[:2]
+
+
+def move_points(points_xy: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    return points_xy @ transform[:, :2].T + transform[:, 2]
+
+
+def overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Intersection over union of every pair of (x, y, width, height) boxes: N x M."""
+    a, b = boxes[:, None], others[None]
+    low = np.maximum(a[..., :2], b[..., :2])
+    high = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    shared = np.clip(high - low, 0, None).prod(-1)
+    return shared / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared, 1e-9)

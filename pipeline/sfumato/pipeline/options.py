@@ -1,0 +1,69 @@
+"""What a caller can ask for."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from sfumato.pipeline.errors import InputError
+
+
+class Mode(StrEnum):
+    IDENTITY = "identity"
+    GENDER = "gender"
+    BOTH = "both"
+
+
+class Output(StrEnum):
+    CROPS = "crops"
+    FRAME = "frame"
+
+
+class Background(StrEnum):
+    """What surrounds a new head: the picture's own background, or the generated one."""
+
+    KEEP = "keep"
+    REPLACE = "replace"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to protect a picture. Enum fields also take their names as strings.
+
+    Attributes:
+        strength: 1 hides fully; less blends in the real face's appearance.
+        background: `None` keeps it in `frame` output and replaces it in crops.
+        key: Chooses the looks, together with the engine's secret.
+        subject_id: Gives every face in the picture that subject's look, in any stream or file.
+        rotation: Degrees clockwise that bring the picture upright. Boxes and composed frames
+            stay in the orientation in which the picture came.
+        member: The SAN member to use, from 0. `None` lets the key choose.
+        all_members: Also return one crop for each SAN member.
+    """
+
+    mode: Mode = Mode.IDENTITY
+    output: Output = Output.CROPS
+    strength: float = 1.0
+    background: Background | None = None
+    key: bytes | str = field(default=b"", repr=False)
+    subject_id: str = field(default="", repr=False)
+    rotation: int = 0
+    member: int | None = None
+    all_members: bool = False
+
+    def __post_init__(self) -> None:
+        for name, kind in (("mode", Mode), ("output", Output), ("background", Background)):
+            value = getattr(self, name)
+            if value is None and name == "background":
+                continue
+            if value not in list(kind):
+                raise InputError(f"{name} must be one of {', '.join(kind)}, not {value!r}")
+            object.__setattr__(self, name, kind(value))
+        if not 0 <= self.strength <= 1:
+            raise InputError(f"strength must be from 0 to 1, not {self.strength}")
+        if self.rotation not in (0, 90, 180, 270):
+            raise InputError(f"rotation must be 0, 90, 180 or 270 degrees, not {self.rotation}")
+
+    @property
+    def keeps_background(self) -> bool:
+        if self.background is None:
+            return self.output is Output.FRAME
+        return self.background is Background.KEEP

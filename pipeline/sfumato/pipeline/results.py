@@ -1,0 +1,57 @@
+"""What comes back for a picture."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+
+class Status(StrEnum):
+    PROTECTED = "protected"
+    MASKED = "masked"
+
+
+class Reason(StrEnum):
+    """Why a face was masked."""
+
+    TOO_SMALL = "too_small"
+    TOO_TURNED = "too_turned"
+    OVER_CAP = "over_cap"
+    LOST = "lost"
+    UNCERTAIN = "uncertain"
+    ALIGNMENT_FAILED = "alignment_failed"
+    MODEL_FAULT = "model_fault"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Face:
+    """One face that was found.
+
+    Attributes:
+        box: (x, y, width, height) in the input's pixels, clipped to it.
+        track: From 1; steady within a stream, and the face's number in a still.
+        crop: 256 x 256 x 3 uint8 RGB. Only for a protected face in `crops` output.
+        member_crops: One crop for each SAN member, when `all_members` was asked for.
+    """
+
+    box: tuple[int, int, int, int]
+    status: Status
+    track: int
+    reason: Reason | None = None
+    score: float = 0.0
+    crop: np.ndarray | None = field(default=None, repr=False)
+    member_crops: tuple[np.ndarray, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result:
+    """The answer for one picture.
+
+    Attributes:
+        frame: H x W x 3 uint8 RGB with every head replaced or masked. Only in `frame` output.
+        timings_ms: Wall time of each stage, in order, for the batch that held this picture.
+    """
+
+    faces: tuple[Face, ...]
+    frame: np.ndarray | None = field(default=None, repr=False)
+    timings_ms: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The bundle format and the back ends that run it."""

@@ -1,0 +1,127 @@
+"""The loop that every trainer shares: seeding, schedule, progress, sheets and resuming."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch import Tensor, nn
+
+from sfumato.models.network import Network, read_notes
+from sfumato.training.pictures import write_sheet
+from sfumato.training.settings import TrainingError, TrainSettings
+
+_SAVE_EVERY_S = 60
+_WARM_UP_STEPS = 40
+
+
+class Trainer(ABC):
+    """One network's data and losses. The constructor sets these three attributes."""
+
+    network: Network
+    optimisers: list[torch.optim.Optimizer]
+    companions: nn.Module = nn.Identity()  # Trained beside the network, but not shipped.
+
+    @abstractmethod
+    def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
+        """The weighted terms for one batch, whose sum is minimised. `progress` runs 0 to 1."""
+
+    @abstractmethod
+    def sheet(self, rng: np.random.Generator) -> list[Tensor]:
+        """Rows of pictures to look at, each N x 3 x H x W in [-1, 1]."""
+
+
+@dataclass
+class Position:
+    steps: int = 0
+    seconds: float = 0
+
+    def progress(self, settings: TrainSettings) -> float:
+        if settings.steps is not None:
+            return self.steps / settings.steps
+        return self.seconds / (60 * settings.minutes)
+
+
+def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
+    """Train until the budget is spent, going on from where an earlier run stopped."""
+    trainer.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    trainer.companions.to(settings.device)
+    groups = [group for optimiser in trainer.optimisers for group in optimiser.param_groups]
+    rates = [group["lr"] * settings.rate for group in groups]
+    position, warm_from = _resume(name, trainer, settings)
+    groups = [group for optimiser in trainer.optimisers for group in optimiser.param_groups]
+    history: dict[str, list[float]] = defaultdict(list)
+    saved_at = position.seconds
+    with Progress(console=Console(stderr=True)) as display:
+        bar = display.add_task(name, total=1)
+        while (progress := position.progress(settings)) < 1:
+            started = time.monotonic()
+            # Seeding each step makes a resumed run draw the batches of an unbroken one.
+            rng = np.random.default_rng([settings.seed, position.steps])
+            torch.manual_seed(int(rng.integers(2**62)))
+            warmth = (position.steps - warm_from + 1) / _WARM_UP_STEPS
+            for group, rate in zip(groups, rates, strict=True):
+                group["lr"] = rate * min(1, warmth, (1 - progress) / 0.6 + 0.01)
+            for term, value in _step(trainer, rng, progress).items():
+                history[term].append(value)
+            position.steps += 1
+            position.seconds += time.monotonic() - started
+            display.update(bar, completed=position.progress(settings))
+            if position.seconds - saved_at > _SAVE_EVERY_S or position.progress(settings) >= 1:
+                _save(name, trainer, settings, position, warm_from)
+                means = " ".join(f"{term} {np.mean(values):.4f}" for term, values in history.items())
+                line = f"{name}: step {position.steps}, {position.seconds / 60:.1f} min, {means}"
+                display.console.print(line, soft_wrap=True, highlight=False)
+                history.clear()
+                saved_at = position.seconds
+    return settings.checkpoint(name)
+
+
+def _step(trainer: Trainer, rng: np.random.Generator, progress: float) -> dict[str, float]:
+    losses = trainer.losses(rng, progress)
+    total = torch.stack(list(losses.values())).sum()
+    if not total.isfinite():
+        raise TrainingError("the loss is not finite; the last checkpoint is intact: lower --rate")
+    total.backward()
+    for optimiser in trainer.optimisers:
+        optimiser.step()
+        optimiser.zero_grad()
+    return {term: value.item() for term, value in losses.items()}
+
+
+def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Position, int]:
+    """The position, and the step at which the optimisers began."""
+    state_path, checkpoint = settings.cache(f"{name}.state"), settings.checkpoint(name)
+    if not checkpoint.exists():
+        return Position(), 0
+    trainer.network.load_state_dict(type(trainer.network).load(checkpoint).state_dict())
+    position = Position(**json.loads(read_notes(checkpoint).get("position", "{}")))
+    if not state_path.exists():
+        return position, position.steps
+    state = torch.load(state_path, map_location=settings.device, weights_only=True)
+    trainer.companions.load_state_dict(state["companions"])
+    for optimiser, stored in zip(trainer.optimisers, state["optimisers"], strict=True):
+        optimiser.load_state_dict(stored)
+    return position, state["warm_from"]
+
+
+def _save(name: str, trainer: Trainer, settings: TrainSettings, position: Position, warm_from: int) -> None:
+    state = {
+        "companions": trainer.companions.state_dict(),
+        "optimisers": [optimiser.state_dict() for optimiser in trainer.optimisers],
+        "warm_from": warm_from,
+    }
+    partial = settings.cache(f"{name}.partial")
+    torch.save(state, partial)
+    partial.replace(settings.cache(f"{name}.state"))
+    trainer.network.save(settings.checkpoint(name), {"position": json.dumps(asdict(position))})
+    trainer.network.eval()
+    with torch.no_grad():
+        write_sheet(settings.work / f"{name}.png", trainer.sheet(np.random.default_rng(0)))
+    trainer.network.train()

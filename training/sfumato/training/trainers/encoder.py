@@ -1,0 +1,66 @@
+"""Distils the identity encoder from a teacher matcher, block by block and then end to end."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sfumato.models.encoder import IdentityEncoder
+from sfumato.pipeline.geometry import MATCHER_SIZE, chain, matcher_transform
+from sfumato.training.augment import jitter, mirror, relight, soften
+from sfumato.training.importers.onnx_matcher import OnnxMatcher
+from sfumato.training.loop import Trainer
+from sfumato.training.photos import Photos
+from sfumato.training.pictures import to_batch
+from sfumato.training.settings import TrainingError, TrainSettings
+from sfumato.training.soap import Soap
+
+_GUIDED_SHARE = 0.3  # For this long, each block is fed by the teacher and so learns alone.
+
+
+class EncoderTrainer(Trainer):
+    network: IdentityEncoder
+
+    def __init__(self, settings: TrainSettings) -> None:
+        self.settings = settings
+        self.photos = Photos(settings)
+        self.teacher = OnnxMatcher(settings.teacher()).to(settings.device)
+        stages = self.teacher.stages(self._faces(np.random.default_rng(0), 2))
+        self.network = IdentityEncoder(stages[-1].shape[1])
+        if len(stages) != len(self.network.blocks):
+            raise TrainingError("the encoder's teacher must be a standard MobileFaceNet")
+        self.optimisers = [Soap(self.network.parameters(), 3e-3)]
+
+    def _faces(self, rng: np.random.Generator, count: int) -> Tensor:
+        crops = []
+        for index in rng.integers(len(self.photos), size=2 * count):
+            transform = matcher_transform(self.photos.landmarks_xy[index])
+            transform = chain(transform, jitter(rng, MATCHER_SIZE, 2.5, 0.04, 0.012))
+            if rng.random() < 0.5:
+                transform = chain(transform, mirror(MATCHER_SIZE))
+            crops.append(soften(rng, self.photos.warp(index, transform, MATCHER_SIZE), 0.15))
+        first, second = to_batch(crops, self.settings.device).chunk(2)
+        # Smooth blends of two faces give far more identities than the photos hold.
+        field = F.interpolate(torch.randn(count, 1, 4, 4).to(first), MATCHER_SIZE, mode="bilinear")
+        mixed = torch.rand_like(field[:, :, :1, :1]) < 0.6
+        return relight(torch.lerp(first, second, torch.sigmoid(4 * field) * mixed), 0.7)
+
+    def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
+        x = self._faces(rng, self.settings.batch or 12)
+        with torch.no_grad():
+            targets = self.teacher.stages(x)
+        errors = []
+        for block, target in zip(self.network.blocks, targets, strict=True):
+            output = block(x)
+            errors.append(F.mse_loss(output, target) / target.var())
+            x = target if progress < _GUIDED_SHARE else output
+        return {"features": 2 * torch.stack(errors[:-1]).mean(), "embedding": errors[-1]}
+
+    def sheet(self, rng: np.random.Generator) -> list[Tensor]:
+        """Faces, and below each its nearest neighbour by the teacher and by the student."""
+        faces = self._faces(rng, 64)
+        rows = [faces[:8]]
+        for matcher in (self.teacher, self.network):
+            embeddings = F.normalize(matcher(faces))
+            rows.append(faces[(embeddings[:8] @ embeddings[8:].T).argmax(1) + 8])
+        return rows
