@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of third-party data/ and models/ that some tests read."""
+    folder = os.environ.get("SFUMATO_TEST_DATA")
+    if not folder:
+        pytest.skip("SFUMATO_TEST_DATA does not name a folder of test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    from sfumato.pipeline.engine import Engine
+
+    with Engine(backend="cpu") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def portraits(engine):
+    from sfumato.pipeline.samples import generated_faces
+
+    return generated_faces(engine, 6)
