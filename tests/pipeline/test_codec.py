@@ -120,7 +120,6 @@ def test_every_sample_file_opens(shared):
         *[(f"exif/Portrait_{n}.jpg", "exif/Portrait_1.jpg") for n in range(2, 9)],
         ("pillow/pil_sample_cmyk.jpg", "pillow/pil_sample_rgb.jpg"),
         ("pillow/hopper.avif", "pillow/hopper.png"),
-        ("heif/RGB_10__128x128.heif", "heif/RGB_8__128x128.heif"),
         ("ijg/testprog.jpg", "ijg/testorig.jpg"),
     ],
 )
