@@ -1,0 +1,65 @@
+"""What a client raises."""
+
+import grpc
+from google.rpc import error_details_pb2
+from grpc_status import rpc_status
+
+
+class ServiceError(Exception):
+    """A call failed. The subclasses cover every cause but a fault inside the server.
+
+    Attributes:
+        reason: An `ErrorReason` of the contract, in lower case and without its prefix.
+    """
+
+    def __init__(self, message: str, reason: str = "internal") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class RequestError(ServiceError, ValueError):
+    """This picture or these options cannot be used. The connection is still good."""
+
+    def __init__(self, message: str, reason: str = "invalid_input") -> None:
+        super().__init__(message, reason)
+
+
+class AccessError(ServiceError):
+    """The token is missing or wrong, or the server does not allow these options."""
+
+
+class UnavailableError(ServiceError):
+    """The server is out of reach, busy, or did not answer in time."""
+
+    def __init__(self, message: str, reason: str = "unavailable") -> None:
+        super().__init__(message, reason)
+
+
+_KINDS: dict[str, type[ServiceError]] = {
+    **dict.fromkeys(("invalid_input", "over_limit", "unsupported"), RequestError),
+    **dict.fromkeys(("not_allowed", "unauthenticated"), AccessError),
+    **dict.fromkeys(("busy", "unavailable", "stalled", "expired"), UnavailableError),
+}
+
+# For statuses that come from gRPC itself or from a proxy, and so carry no ErrorInfo.
+_REASONS = {
+    grpc.StatusCode.CANCELLED: "unavailable",
+    grpc.StatusCode.DEADLINE_EXCEEDED: "expired",
+    grpc.StatusCode.PERMISSION_DENIED: "not_allowed",
+    grpc.StatusCode.RESOURCE_EXHAUSTED: "over_limit",
+    grpc.StatusCode.UNAUTHENTICATED: "unauthenticated",
+    grpc.StatusCode.UNAVAILABLE: "unavailable",
+}
+
+
+def error_for(reason: str, message: str) -> ServiceError:
+    return _KINDS.get(reason, ServiceError)(message, reason)
+
+
+def from_rpc(error: grpc.RpcError, target: str) -> ServiceError:
+    status = rpc_status.from_call(error)
+    info = error_details_pb2.ErrorInfo()
+    if status is not None and any(detail.Unpack(info) for detail in status.details):
+        return error_for(info.reason.lower(), status.message)
+    reason = _REASONS.get(error.code(), "internal")
+    return error_for(reason, f"no result from {target} ({error.code().name}): {error.details()}")

@@ -1,0 +1,1 @@
+"""Version 1 of the gRPC contract. `python protos/generate.py` writes the stubs from the .proto."""
