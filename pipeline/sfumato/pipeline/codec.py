@@ -1,7 +1,11 @@
 """Image files to upright sRGB pixels, and back."""
 
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from io import BytesIO
+from pathlib import Path
 from typing import Literal
 
 import cv2
@@ -12,11 +16,28 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from sfumato.pipeline.errors import InputError, LimitError
 
 MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = frozenset(
+    f".{name}"
+    for group in (
+        "jpg jpeg jpe jfif mpo png apng webp gif",
+        "heic heif hif avif tif tiff bmp jp2 ppm pgm",
+    )
+    for name in group.split()
+)
 
 # Pillow knows many more, among them EPS, which it hands to another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
 # What Pillow's plug-ins raise on a damaged file.
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError)
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    IndexError,
+    struct.error,
+)
 
 pillow_heif.register_heif_opener()
 
@@ -31,11 +52,9 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         InputError: The bytes are not an image, or are damaged.
     """
     image = open_image(data, max_pixels)
-    try:
+    with damage_reported(image):
         if not _is_plain_jpeg(image):
             return upright_pixels(image)
-    except _DAMAGE as error:
-        raise InputError(f"the {image.format} image is damaged: {error}") from error
     # Camera frames come this way. OpenCV decodes into the array itself; Pillow copies twice.
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
@@ -54,21 +73,32 @@ def encode_image(
     return file.getvalue()
 
 
-def open_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Reads and checks the header only. Raises as `decode_image` does."""
-    if not data:
+    if not (file.stat().st_size if isinstance(file, Path) else len(file)):
         raise InputError("the image is empty (0 bytes)")
     try:
-        image = Image.open(BytesIO(data), formats=_FORMATS)
+        image = Image.open(file if isinstance(file, Path) else BytesIO(file), formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise LimitError(f"the image has more than the limit of {max_pixels:,} pixels") from error
     except UnidentifiedImageError as error:
         known = ", ".join(_FORMATS)
         raise InputError(f"not an image, or its header is damaged (known: {known})") from error
+    except PermissionError:
+        raise
     except _DAMAGE as error:
         raise InputError(f"the image's header is damaged: {error}") from error
     check_size(image.width, image.height, max_pixels)
     return image
+
+
+@contextmanager
+def damage_reported(image: Image.Image) -> Iterator[None]:
+    """Turns whatever Pillow raises while it decodes `image` into an InputError."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(f"the {image.format} image is damaged: {error}") from error
 
 
 def check_size(width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
