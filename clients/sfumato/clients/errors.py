@@ -45,6 +45,8 @@ _KINDS: dict[str, type[ServiceError]] = {
 _REASONS = {
     grpc.StatusCode.CANCELLED: "unavailable",
     grpc.StatusCode.DEADLINE_EXCEEDED: "expired",
+    grpc.StatusCode.INTERNAL: "unavailable",  # how proxies report a replica that died
+    grpc.StatusCode.INVALID_ARGUMENT: "invalid_input",
     grpc.StatusCode.PERMISSION_DENIED: "not_allowed",
     grpc.StatusCode.RESOURCE_EXHAUSTED: "over_limit",
     grpc.StatusCode.UNAUTHENTICATED: "unauthenticated",

@@ -689,8 +689,8 @@ Global___RawImage: _TypeAlias = RawImage  # noqa: Y015
 
 @_typing.final
 class FaceHints(_message.Message):
-    """What a caller's own detector found. It takes the place of the server's detector, so in frame
-    output a face that is left out stays visible.
+    """What a caller's own detector found. The server still looks for other faces whenever the
+    picture's background is returned.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

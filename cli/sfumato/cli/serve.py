@@ -1,0 +1,98 @@
+"""`sfumato serve`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sfumato.cli.errors import CommandError
+
+
+def _flag(panel: str, text: str, default: str | bool = False) -> Any:
+    """Flags default to None, so that the environment and the file can fill them in."""
+    return typer.Option(help=text, show_default=default, rich_help_panel=panel)
+
+
+def serve(
+    listen: Annotated[str | None, _flag("Basics", "HOST:PORT.", "127.0.0.1:50051")] = None,
+    backend: Annotated[
+        str | None, _flag("Basics", "auto, cpu, cuda, tensorrt or torch.", "auto")
+    ] = None,
+    bundle: Annotated[str | None, _flag("Basics", "A folder or a Hugging Face repo id.")] = None,
+    threads: Annotated[int | None, _flag("Basics", "CPU threads for the networks.")] = None,
+    config: Annotated[Path | None, _flag("Basics", "A TOML file of these settings.")] = None,
+    secret_file: Annotated[
+        Path | None, _flag("Access", "Holds the secret from which looks are drawn.")
+    ] = None,
+    token_file: Annotated[
+        Path | None, _flag("Access", "Bearer tokens, one a line. Every call then needs one.")
+    ] = None,
+    member_token_file: Annotated[
+        Path | None, _flag("Access", "Tokens that may also choose SAN members.")
+    ] = None,
+    tls_cert: Annotated[Path | None, _flag("Access", "The server's PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, _flag("Access", "Its PEM private key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _flag("Access", "Require client certificates signed by these PEM roots.")
+    ] = None,
+    allow_insecure: Annotated[
+        bool | None, _flag("Access", "Listen beyond loopback without TLS and credentials.")
+    ] = None,
+    allow_members: Annotated[
+        bool | None, _flag("Access", "Let every caller choose SAN members.")
+    ] = None,
+    min_strength: Annotated[float | None, _flag("Access", "Refuse lower strengths.", "1")] = None,
+    max_image_bytes: Annotated[int | None, _flag("Limits", "In one image.", "192 MiB")] = None,
+    max_pixels: Annotated[int | None, _flag("Limits", "In one image.", "80000000")] = None,
+    max_faces: Annotated[int | None, _flag("Limits", "Further faces are masked.", "128")] = None,
+    max_streams: Annotated[int | None, _flag("Limits", "Open at once.", "512")] = None,
+    max_stills: Annotated[int | None, _flag("Limits", "In progress at once.", "256")] = None,
+    max_batch: Annotated[int | None, _flag("Batching", "Pictures in a batch.", "32")] = None,
+    batch_wait_ms: Annotated[
+        float | None, _flag("Batching", "The longest wait for a batch to fill.", "2")
+    ] = None,
+    batch_target_ms: Annotated[
+        float | None, _flag("Batching", "Batches are sized to run for about this long.", "40")
+    ] = None,
+    stall_timeout_s: Annotated[
+        float | None, _flag("Operation", "Close a stream that is not read for this long.", "30")
+    ] = None,
+    drain_timeout_s: Annotated[
+        float | None, _flag("Operation", "Time to finish accepted work on SIGTERM.", "20")
+    ] = None,
+    metrics_listen: Annotated[
+        str | None, _flag("Operation", "Serve Prometheus metrics on HOST:PORT.")
+    ] = None,
+    log_level: Annotated[
+        str | None, _flag("Operation", "debug, info, warning or error.", "info")
+    ] = None,
+    replicas: Annotated[int | None, _flag("Cluster", "Run this many on Ray Serve.")] = None,
+    ray_address: Annotated[
+        str | None, _flag("Cluster", "Join this Ray cluster, and do not start one.")
+    ] = None,
+) -> None:
+    """Run the gRPC server.
+
+    A setting can also come from the environment (--max-streams is SFUMATO_MAX_STREAMS) or from
+    --config. Flags win over the environment, which wins over the file.
+    """
+    flags = dict(locals())
+    del flags["config"]
+
+    import asyncio
+    from importlib.util import find_spec
+
+    from sfumato.server import server
+    from sfumato.server.logs import log_as_json
+    from sfumato.server.settings import load_settings
+
+    settings = load_settings(flags, config)
+    log_as_json(settings.log_level)
+    if not settings.replicas:
+        asyncio.run(server.serve(settings))
+    elif find_spec("ray") is None:
+        raise CommandError("--replicas needs Ray: pip install 'sfumato[cluster]'")
+    else:
+        from sfumato.server.cluster import serve_cluster
+
+        serve_cluster(settings)

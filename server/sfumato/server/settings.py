@@ -1,0 +1,189 @@
+"""A server's settings: flags win over the environment, which wins over a TOML file."""
+
+import codecs
+import ipaddress
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from sfumato.pipeline.codec import MAX_PIXELS
+from sfumato.pipeline.errors import InputError
+
+# Each secret, and the setting that names a file holding it.
+_SECRET_FILES = {
+    "secret": "secret_file",
+    "tokens": "token_file",
+    "member_tokens": "member_token_file",
+}
+_PATHS = ("tls_cert", "tls_key", "tls_client_ca", *_SECRET_FILES.values())
+
+
+class Settings(BaseModel):
+    """`sfumato serve --help` describes each. `secret` and the tokens are the values themselves."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
+    )
+
+    listen: str = "127.0.0.1:50051"
+    backend: str = "auto"
+    bundle: str | Path | None = None
+    threads: int | None = Field(None, ge=1)
+    replicas: int | None = Field(None, ge=1)
+    ray_address: str | None = None
+
+    secret: bytes = Field(b"", repr=False)
+    tokens: tuple[str, ...] = Field((), repr=False)
+    member_tokens: tuple[str, ...] = Field((), repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    allow_insecure: bool = False
+    allow_members: bool = False
+    min_strength: float = Field(1.0, ge=0, le=1)
+
+    max_image_bytes: int = Field(192 << 20, ge=1, le=1 << 30)
+    max_pixels: int = Field(MAX_PIXELS, ge=1)
+    max_faces: int = Field(128, ge=1, lt=2**32)
+    max_streams: int = Field(512, ge=1, lt=2**32)
+    max_stills: int = Field(256, ge=1)
+
+    max_batch: int = Field(32, ge=1)
+    batch_wait_ms: float = Field(2.0, ge=0)
+    batch_target_ms: float = Field(40.0, gt=0)
+    stall_timeout_s: float = Field(30.0, gt=0)
+    drain_timeout_s: float = Field(20.0, ge=0)
+
+    metrics_listen: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("listen", "metrics_listen")
+    @classmethod
+    def _check_address(cls, address: str | None) -> str | None:
+        if address is not None:
+            split_address(address)
+        return address
+
+    @model_validator(mode="after")
+    def _check_exposure(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("--tls-cert and --tls-key must be given together")
+        if self.tls_client_ca and not self.tls_cert:
+            raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
+        if self.replicas:
+            self._check_cluster()
+        elif self.ray_address:
+            raise ValueError("--ray-address needs --replicas")
+        guarded = self.tls_cert and (self.tokens or self.tls_client_ca)
+        if not (guarded or self.allow_insecure or _is_loopback(split_address(self.listen)[0])):
+            raise ValueError(
+                f"{self.listen} is not a loopback address, and requests carry real faces: give "
+                "--tls-cert and --tls-key with --token-file or --tls-client-ca, or pass "
+                "--allow-insecure"
+            )
+        return self
+
+    def _check_cluster(self) -> None:
+        if self.tls_cert:
+            raise ValueError("Ray's proxy has no TLS: end TLS at an ingress in front of it")
+        if not self.allow_insecure:
+            raise ValueError(
+                "Ray's proxy listens on every interface with no TLS: put it on a private network "
+                "or behind a TLS ingress, and pass --allow-insecure"
+            )
+        if not self.secret:
+            raise ValueError("replicas need one secret: set --secret-file or SFUMATO_SECRET")
+        if not split_address(self.listen)[1]:
+            raise ValueError("Ray's proxy needs a fixed port, not 0")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise ValueError(f"an address must be HOST:PORT, not {address!r}")
+    return host.strip("[]"), int(port)
+
+
+def check_settings(values: Mapping[str, Any]) -> Settings:
+    """`Settings(**values)`, with every fault in one line."""
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_describe, error.errors()))) from None
+
+
+def load_settings(
+    flags: Mapping[str, Any], file: Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Merges the three sources, and reads the secrets. A flag of `None` was not given."""
+    names = (*Settings.model_fields, *_SECRET_FILES.values())
+    from_environment = {name: environ.get(f"SFUMATO_{name.upper()}") or None for name in names}
+    values: dict[str, Any] = {}
+    for source in (_read_toml(file) if file else {}, from_environment, flags):
+        given = {name: value for name, value in source.items() if value is not None}
+        values |= given | _read_secrets(given)
+    return check_settings({k: v for k, v in values.items() if k not in _SECRET_FILES.values()})
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file} is not UTF-8 TOML: {error}") from None
+    values = {name.replace("-", "_"): value for name, value in table.items()}
+    for name, file_name in _SECRET_FILES.items():
+        if name in values:
+            raise InputError(f"{file} must not hold {name}: name a file with {file_name}")
+    for name in _PATHS:
+        if name in values:
+            values[name] = file.parent / str(values[name])
+    if "bundle" in values and (folder := file.parent / str(values["bundle"])).is_dir():
+        values["bundle"] = folder
+    return values
+
+
+def _read_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, file_name in _SECRET_FILES.items():
+        origin = f"SFUMATO_{name.upper()}"
+        if name in given and file_name in given:
+            raise InputError(f"set only one of {origin} and SFUMATO_{file_name.upper()}")
+        if file_name in given:
+            origin = str(given[file_name])
+            data = Path(origin).read_bytes().removeprefix(codecs.BOM_UTF8).strip()
+        elif name in given:
+            data = os.fsencode(given[name]).strip()
+        else:
+            continue
+        found[name] = data if name == "secret" else _split_tokens(data, origin)
+        # An empty file must not quietly turn authentication off.
+        if not found[name]:
+            raise InputError(f"{origin} holds no {name.replace('_', ' ')}")
+    return found
+
+
+def _split_tokens(data: bytes, origin: str) -> tuple[str, ...]:
+    lines = [line.strip() for line in data.decode("latin-1").splitlines()]
+    tokens = tuple(line for line in lines if line and not line.startswith("#"))
+    if not all(token.isascii() and token.isprintable() and " " not in token for token in tokens):
+        raise InputError(f"{origin} must hold one token a line, in ASCII with no spaces")
+    return tokens
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"{name} is not a setting"
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{name}: {message}" if name else message

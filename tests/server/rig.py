@@ -1,0 +1,97 @@
+"""A real server on loopback, and plain stubs to talk to it."""
+
+import queue
+from contextlib import contextmanager
+
+import grpc
+from google.rpc import error_details_pb2
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_status import rpc_status
+
+from sfumato.server import local_server
+from sfumato.v1 import sfumato_pb2 as pb
+from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
+from tests.server.toys import PATIENCE_S, ToyEngine, picture, raw
+
+LIVE = pb.StreamSettings(delivery=pb.DELIVERY_LIVE)
+
+
+class Rig:
+    def __init__(self, server, engine, channel):
+        self.server = server
+        self.address = server.address
+        self.engine = engine
+        self.channel = channel
+        self.stub = SfumatoServiceStub(channel)
+
+    def protect(self, image=1, metadata=None, **options):
+        image = raw(picture(image)) if isinstance(image, int) else image
+        request = pb.ProtectRequest(image=image, options=pb.Options(**options))
+        return self.stub.Protect(request, timeout=PATIENCE_S, metadata=metadata).result
+
+    def stream(self, requests):
+        return list(self.stub.ProtectStream(iter(requests), timeout=PATIENCE_S))
+
+    def open(self):
+        return Call(self.stub)
+
+    def metric(self, name, **labels):
+        return metric(self.server, name, **labels)
+
+
+class Call:
+    """A stream that is fed by hand."""
+
+    def __init__(self, stub):
+        self._requests = queue.SimpleQueue()
+        self.responses = stub.ProtectStream(iter(self._requests.get, None), timeout=PATIENCE_S)
+        self.responses.add_done_callback(lambda _: self._requests.put(None))
+
+    def send(self, *requests):
+        for request in requests:
+            self._requests.put(request)
+        return self
+
+    def finish(self):
+        self._requests.put(None)
+        return list(self.responses)
+
+
+@contextmanager
+def rig(engine=None, **settings):
+    engine = engine or ToyEngine()
+    with (
+        local_server(engine, **settings) as server,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        try:
+            yield Rig(server, engine, channel)
+        finally:
+            if isinstance(engine, ToyEngine):
+                engine.running.set()
+
+
+def metric(server, name, **labels):
+    return server._service.metrics.registry.get_sample_value(f"sfumato_{name}", labels) or 0
+
+
+def health(channel):
+    stub = health_pb2_grpc.HealthStub(channel)
+    status = stub.Check(health_pb2.HealthCheckRequest(), timeout=PATIENCE_S).status
+    return health_pb2.HealthCheckResponse.ServingStatus.Name(status)
+
+
+def refusal(call, *arguments, **options):
+    """The code, ErrorInfo reason and message with which a call fails."""
+    try:
+        call(*arguments, **options)
+    except grpc.RpcError as error:
+        info = error_details_pb2.ErrorInfo()
+        if status := rpc_status.from_call(error):
+            status.details[0].Unpack(info)
+        return error.code().name, info.reason, error.details()
+    raise AssertionError("the call succeeded")
+
+
+def statuses(responses):
+    return [pb.FrameStatus.Name(response.status).rpartition("_")[2] for response in responses]

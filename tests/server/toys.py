@@ -1,0 +1,109 @@
+"""Stand-ins for the engine, so that transport tests can hold it still or make it fail.
+
+A toy picture is flat, and its grey level is its tag. The crop that comes back has level 255 - tag.
+"""
+
+import io
+import threading
+import time
+
+import numpy as np
+import PIL.Image
+
+from sfumato.pipeline.engine import EngineInfo
+from sfumato.pipeline.options import Mode, Output
+from sfumato.pipeline.results import Face, Reason, Result, Status
+from sfumato.v1 import sfumato_pb2 as pb
+
+PATIENCE_S = 60
+
+
+class ToyEngine:
+    """Clear `running` to hold each batch. `faults` maps a tag to what that picture causes."""
+
+    def __init__(self, *_, delay_s=0.0, faults=None, max_faces=128, **__):
+        self.info = EngineInfo("toy", "7", "compact", "toy", tuple(Mode), 5, max_faces)
+        self.delay_s = delay_s
+        self.faults = faults or {}
+        self.running = threading.Event()
+        self.running.set()
+        self.batches = []
+        self.last_job = None
+        self.threads = set()
+
+    @property
+    def tags(self):
+        return [tag for batch in self.batches for tag in batch]
+
+    def warm_up(self):
+        self.threads.add(threading.get_ident())
+
+    def close(self):
+        self.threads.add(threading.get_ident())
+
+    def process(self, jobs):
+        self.threads.add(threading.get_ident())
+        self.last_job = jobs[-1]
+        self.batches.append([int(job.image[0, 0, 0]) for job in jobs])
+        assert self.running.wait(PATIENCE_S)
+        time.sleep(self.delay_s)
+        return [self._answer(job, tag) for job, tag in zip(jobs, self.batches[-1], strict=True)]
+
+    def _answer(self, job, tag):
+        fault = self.faults.get(tag)
+        if isinstance(fault, ValueError):
+            return fault
+        if isinstance(fault, Exception):
+            raise fault
+        if isinstance(fault, Reason):
+            return Result(
+                faces=(Face(box=(1, 2, 3, 4), status=Status.MASKED, track=1, reason=fault),)
+            )
+        whole = job.options.output is Output.FRAME
+        crop = None if whole else np.full((256, 256, 3), 255 - tag, np.uint8)
+        face = Face(
+            box=(1, 2, 3, 4),
+            status=Status.PROTECTED,
+            track=1,
+            score=0.5,
+            crop=crop,
+            member_crops=(crop,) * 5 if job.options.all_members else (),
+        )
+        return Result(
+            faces=(face,), frame=255 - job.image if whole else None, timings_ms={"toy": 1}
+        )
+
+
+def picture(tag, height=8, width=8):
+    return np.full((height, width, 3), tag, np.uint8)
+
+
+def file_of(pixels, format="PNG", **options):
+    file = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(file, format, **options)
+    return file.getvalue()
+
+
+def raw(pixels, **fields):
+    height, width = pixels.shape[:2]
+    return pb.Image(raw=pb.RawImage(width=width, height=height, pixels=pixels.tobytes(), **fields))
+
+
+def frame(tag, **fields):
+    return pb.ProtectStreamRequest(**{"image": raw(picture(tag)), "frame_id": tag, **fields})
+
+
+def tag_of(result):
+    """The tag behind a client's result or a stub's."""
+    crop = result.faces[0].crop
+    data = crop.encoded if isinstance(crop, pb.Image) else crop.data
+    return 255 - PIL.Image.open(io.BytesIO(data)).getpixel((0, 0))[0]
+
+
+def eventually(condition):
+    """Waits for something that must happen, however slow the machine is."""
+    give_up_at = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, "it never happened"
+        time.sleep(0.01)
+    return value
