@@ -49,7 +49,10 @@ class Detector(Network):
             if index < 2:
                 levels[index] = levels[index] + F.interpolate(levels[index + 1], scale_factor=2)
             levels[index] = self.laterals[index](levels[index])
-        return [_predict(level, list(heads.children())) for level, heads in zip(levels, self.heads, strict=True)]
+        return [
+            _predict(level, list(heads.children()))
+            for level, heads in zip(levels, self.heads, strict=True)
+        ]
 
 
 def _predict(level: Tensor, heads: Sequence[nn.Module]) -> Tensor:

@@ -19,7 +19,9 @@ class Bottleneck(nn.Module):
             conv_bn(hidden, hidden, 3, stride, groups=hidden),
             nn.Conv2d(hidden, outputs, 1),
         )
-        self.linear = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False, groups=1 if stride > 1 else inputs)
+        self.linear = nn.Conv2d(
+            inputs, outputs, 3, stride, 1, bias=False, groups=1 if stride > 1 else inputs
+        )
         if stride == 1:
             nn.init.dirac_(self.linear.weight, groups=inputs)
 

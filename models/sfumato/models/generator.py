@@ -51,7 +51,11 @@ class StyledConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, size: int, separable: bool = True) -> None:
         super().__init__()
         self.modulate = Modulate(inputs)
-        self.spatial = nn.Conv2d(inputs, inputs, 3, padding=1, groups=inputs, bias=False) if separable else nn.Identity()
+        self.spatial = (
+            nn.Conv2d(inputs, inputs, 3, padding=1, groups=inputs, bias=False)
+            if separable
+            else nn.Identity()
+        )
         self.mix = nn.Conv2d(inputs, outputs, 1 if separable else 3, padding=0 if separable else 1)
         self.register_buffer("noise", torch.zeros(1, 1, size, size))
 
@@ -124,7 +128,9 @@ class Head(nn.Module):
         )
         self.refine = nn.Conv2d(fine, fine, 3, padding=1)
         self.draw = nn.Conv2d(fine, 12, 3, padding=1)
-        self.scales = nn.ModuleList(Modulate(size, style_size) for size in (width, width, fine, fine))
+        self.scales = nn.ModuleList(
+            Modulate(size, style_size) for size in (width, width, fine, fine)
+        )
         self.tint = nn.Linear(style_size, 3)
 
     def forward(self, features: Tensor, style: Tensor) -> Tensor:
@@ -153,7 +159,7 @@ class Generator(Network):
 
     def style(self, z: Tensor, truncation: float) -> Tensor:
         """N x 512 noise to N x 512 styles, pulled towards the mean face."""
-        return torch.lerp(self.mean_style, self.mapping(z), truncation)
+        return self.mean_style + truncation * (self.mapping(z) - self.mean_style)
 
     def forward(self, styles: Tensor) -> Tensor:
         return self.head(self.trunk(styles), styles[:, -1])

@@ -25,13 +25,13 @@ class Network(nn.Module):
         partial.replace(path)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, *shards: Path) -> Self:
         """Read a checkpoint of any float precision as a frozen fp32 network in eval mode."""
-        about = read_notes(path)
+        about = read_notes(shards[0])
         if about.get("network") != cls.__name__:
-            raise ValueError(f"{path} is not a {cls.__name__} checkpoint")
+            raise ValueError(f"{shards[0]} is not a {cls.__name__} checkpoint")
         network = cls(**json.loads(about["config"]))
-        network.load_state_dict(load_file(path))
+        network.load_state_dict({k: v for shard in shards for k, v in load_file(shard).items()})
         return network.eval().requires_grad_(False)
 
 

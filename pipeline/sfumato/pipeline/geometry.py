@@ -9,8 +9,17 @@ import numpy as np
 
 CROP_SIZE = 256
 MATCHER_SIZE = 112
+PARSER_SIZE = 128
+MASK_SIZE = 64
+HEAD_VIEW = 1.6  # A crop this much wider than the aligned one holds the hair too.
 ARCFACE_XY = np.array(
-    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+    [
+        [38.2946, 51.6963],
+        [73.5318, 51.5014],
+        [56.0252, 71.7366],
+        [41.5493, 92.3655],
+        [70.7299, 92.2041],
+    ]
 )
 FFHQ_XY = np.array(
     [[96.49, 119.97], [159.45, 120.10], [128.32, 157.01], [100.63, 185.71], [156.54, 185.58]]
@@ -18,7 +27,9 @@ FFHQ_XY = np.array(
 
 
 def _matrix(factor: complex, shift: complex) -> np.ndarray:
-    return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
+    return np.array(
+        [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
+    )
 
 
 def _complex(points_xy: np.ndarray) -> np.ndarray:
@@ -80,3 +91,24 @@ def overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     high = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     shared = np.clip(high - low, 0, None).prod(-1)
     return shared / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared, 1e-9)
+
+
+def quarter_turn(
+    size: tuple[int, int], degrees: int, scale: float = 1.0
+) -> tuple[np.ndarray, tuple[int, int]]:
+    """Turn a (width, height) picture clockwise and scale it: the transform, and the new size."""
+    width, height = size[::-1] if degrees % 180 else size
+    factor = scale * 1j ** (degrees // 90)
+    middle = complex(width * scale - 1, height * scale - 1) / 2
+    shift = middle - factor * complex(size[0] - 1, size[1] - 1) / 2
+    return _matrix(factor, shift), (max(1, round(width * scale)), max(1, round(height * scale)))
+
+
+def clip_box(
+    box: np.ndarray, size: tuple[int, int], growth: float = 1.0
+) -> tuple[int, int, int, int]:
+    """An (x, y, width, height) box, grown about its middle, in whole pixels inside a picture."""
+    middle, half = box[:2] + box[2:] / 2, box[2:] * growth / 2
+    left, top = np.clip(np.floor(middle - half), 0, size).astype(int).tolist()
+    right, bottom = np.clip(np.ceil(middle + half), 0, size).astype(int).tolist()
+    return left, top, right - left, bottom - top

@@ -22,6 +22,7 @@ VIDEO_SUFFIXES = frozenset(
     for group in ("mp4 m4v mov 3gp mkv webm avi", "mts m2ts ts mpg mpeg wmv flv ogv mxf h264 y4m")
     for name in group.split()
 )
+WRITTEN_SUFFIXES = (".mp4", ".mkv", ".mov")
 # FFmpeg would also open playlists, which name other files, and would draw text files as video.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,ogg,mxf,h264,hevc,yuv4mpegpipe"
 _ANIMATIONS = ("GIF", "WEBP", "PNG", "AVIF")
@@ -187,9 +188,9 @@ class VideoWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error_type: type | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         with closing(self._container):
-            if self._stream and not error_type:
+            if self._stream:
                 self._encode(self._stream, None)
 
     def write(self, image_rgb: np.ndarray, shown: Presentation) -> None:

@@ -6,10 +6,14 @@ import torch
 from torch import Tensor
 
 
-def jitter(rng: np.random.Generator, size: int, degrees: float, zoom: float, shift: float) -> np.ndarray:
+def jitter(
+    rng: np.random.Generator, size: int, degrees: float, zoom: float, shift: float
+) -> np.ndarray:
     """A transform about the middle of a square. Each argument is one standard deviation."""
     middle = (size - 1) / 2
-    transform = cv2.getRotationMatrix2D((middle, middle), rng.normal(0, degrees), np.exp(rng.normal(0, zoom)))
+    transform = cv2.getRotationMatrix2D(
+        (middle, middle), rng.normal(0, degrees), np.exp(rng.normal(0, zoom))
+    )
     transform[:, 2] += rng.normal(0, shift * size, 2)
     return transform
 

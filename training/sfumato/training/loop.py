@@ -75,7 +75,9 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
             display.update(bar, completed=position.progress(settings))
             if position.seconds - saved_at > _SAVE_EVERY_S or position.progress(settings) >= 1:
                 _save(name, trainer, settings, position, warm_from)
-                means = " ".join(f"{term} {np.mean(values):.4f}" for term, values in history.items())
+                means = " ".join(
+                    f"{term} {np.mean(values):.4f}" for term, values in history.items()
+                )
                 line = f"{name}: step {position.steps}, {position.seconds / 60:.1f} min, {means}"
                 display.console.print(line, soft_wrap=True, highlight=False)
                 history.clear()
@@ -111,7 +113,9 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
     return position, state["warm_from"]
 
 
-def _save(name: str, trainer: Trainer, settings: TrainSettings, position: Position, warm_from: int) -> None:
+def _save(
+    name: str, trainer: Trainer, settings: TrainSettings, position: Position, warm_from: int
+) -> None:
     state = {
         "companions": trainer.companions.state_dict(),
         "optimisers": [optimiser.state_dict() for optimiser in trainer.optimisers],

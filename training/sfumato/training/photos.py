@@ -57,11 +57,15 @@ class Photos:
         index = settings.cache(f"photos-{self.digest}.npz")
         if not index.exists():
             detector = starting_detector(settings)
-            faces = [main_face(detector, read_photo(path)) for path in track(paths, "finding faces")]
+            faces = [
+                main_face(detector, read_photo(path)) for path in track(paths, "finding faces")
+            ]
             kept = {number: face for number, face in enumerate(faces) if face}
             if not kept:
                 raise TrainingError("no face was found in any photo under --data")
-            np.savez(index, kept=list(kept), landmarks=[face.landmarks_xy for face in kept.values()])
+            np.savez(
+                index, kept=list(kept), landmarks=[face.landmarks_xy for face in kept.values()]
+            )
         with np.load(index) as stored:
             self.paths: list[Path] = [paths[number] for number in stored["kept"]]
             self.landmarks_xy: np.ndarray = stored["landmarks"]

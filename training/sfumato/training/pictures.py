@@ -25,3 +25,9 @@ def write_sheet(path: Path, rows: Sequence[Tensor]) -> None:
     size = max(row.shape[-1] for row in rows)
     strips = [np.hstack(list(to_pictures(F.interpolate(row, size)))) for row in rows]
     Image.fromarray(np.vstack(strips)).save(path)
+
+
+def colour_classes(labels: Tensor) -> Tensor:
+    """N x H x W classes as pictures."""
+    palette = torch.rand(32, 3, generator=torch.Generator().manual_seed(3)) * 2 - 1
+    return palette[labels.cpu()].permute(0, 3, 1, 2)

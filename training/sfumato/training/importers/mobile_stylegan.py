@@ -60,7 +60,9 @@ class _Graph:
 def _band_order(channels: int) -> Tensor:
     """The published order interleaves the three detail bands; ours keeps each band together."""
     quarter = channels // 4
-    return torch.cat([torch.arange(quarter), torch.arange(quarter, channels).view(-1, 3).T.flatten()])
+    return torch.cat(
+        [torch.arange(quarter), torch.arange(quarter, channels).view(-1, 3).T.flatten()]
+    )
 
 
 def _fill(layer: nn.Linear | nn.Conv2d, weight: Tensor, bias: Tensor, banded: bool = False) -> None:
@@ -79,7 +81,9 @@ def read_mobile_stylegan(wheel_path: Path) -> MobileStyleGan:
 
     named = synthesis.named
     mixes = iter(synthesis.used_by("Convolution"))
-    noises = (noise for noise in synthesis.used_by("Add") if noise.ndim == 4 and noise.shape[1] == 1)
+    noises = (
+        noise for noise in synthesis.used_by("Add") if noise.ndim == 4 and noise.shape[1] == 1
+    )
 
     def fill_modulation(layer: Modulate, name: str, gain: float = 1, banded: bool = False) -> None:
         weight, bias = named[f"{name}.modulation.weight"], named[f"{name}.modulation.bias"]

@@ -26,12 +26,19 @@ class OnnxMatcher(nn.Module):
             self.register_buffer(self._slots[name], torch.tensor(numpy_helper.to_array(tensor)))
         self._input = graph.input[0].name
         self._nodes = [
-            (node.op_type, list(node.input), node.output[0], {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute})
+            (
+                node.op_type,
+                list(node.input),
+                node.output[0],
+                {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute},
+            )
             for node in graph.node
             if node.op_type != "Constant"
         ]
         if unknown := {node[0] for node in self._nodes} - _OPS:
-            raise ValueError(f"{path} uses operators that cannot be trained through: {sorted(unknown)}")
+            raise ValueError(
+                f"{path} uses operators that cannot be trained through: {sorted(unknown)}"
+            )
         summed = {name for op, inputs, _, _ in self._nodes if op == "Add" for name in inputs}
         sums = {output for op, _, output, _ in self._nodes if op == "Add"}
         # Inputs of residual sums: (the running features, the branch that is added to them).
@@ -72,7 +79,9 @@ def _apply(op: str, inputs: list[Tensor], attributes: dict[str, Any]) -> Tensor:
                 x, top, left = F.pad(x, (left, right, top, bottom)), 0, 0
             bias = inputs[2] if len(inputs) > 2 else None
             stride, dilation = attributes.get("strides", 1), attributes.get("dilations", 1)
-            return F.conv2d(x, inputs[1], bias, stride, (top, left), dilation, attributes.get("group", 1))
+            return F.conv2d(
+                x, inputs[1], bias, stride, (top, left), dilation, attributes.get("group", 1)
+            )
         case "BatchNormalization":
             scale, bias, mean, variance = inputs[1:]
             return F.batch_norm(x, mean, variance, scale, bias, eps=attributes.get("epsilon", 1e-5))

@@ -22,7 +22,11 @@ def _arrays(wheel_path: Path) -> dict[str, Tensor]:
             # An all-zero array lives in .bss, and so has no bytes in the file.
             offset = next(library.address_offsets(symbol["st_value"]), None)
             count = symbol["st_size"] // 4
-            values = np.zeros(count, "<f4") if offset is None else np.frombuffer(blob, "<f4", count, offset)
+            values = (
+                np.zeros(count, "<f4")
+                if offset is None
+                else np.frombuffer(blob, "<f4", count, offset)
+            )
             arrays[symbol.name] = torch.tensor(values)
     return arrays
 
@@ -40,12 +44,17 @@ def read_yunet(wheel_path: Path) -> Detector:
 
     # The first convolution is stored as 3 x 3 BGR pixels, padded to 32 values.
     stem = arrays["backbone__model0_pw_weight"].view(16, 32)[:, :27].reshape(16, 3, 3, 3)
-    state = {"stem.0.weight": stem.permute(0, 3, 1, 2).flip(1), "stem.0.bias": arrays["backbone__model0_pw_bias"]}
+    state = {
+        "stem.0.weight": stem.permute(0, 3, 1, 2).flip(1),
+        "stem.0.bias": arrays["backbone__model0_pw_bias"],
+    }
     for ours, theirs in units.items():
         width = len(arrays[f"{theirs}_pw_bias"])
         state[f"{ours}.0.weight"] = arrays[f"{theirs}_pw_weight"].view(width, -1, 1, 1)
         state[f"{ours}.0.bias"] = arrays[f"{theirs}_pw_bias"]
-        state[f"{ours}.1.weight"] = arrays[f"{theirs}_dw_weight"].view(9, width).T.reshape(width, 1, 3, 3)
+        state[f"{ours}.1.weight"] = (
+            arrays[f"{theirs}_dw_weight"].view(9, width).T.reshape(width, 1, 3, 3)
+        )
         state[f"{ours}.1.bias"] = arrays[f"{theirs}_dw_bias"]
     detector = Detector()
     detector.load_state_dict(state)

@@ -15,7 +15,7 @@ from sfumato.training.pictures import to_batch
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
-_GUIDED_SHARE = 0.3  # For this long, each block is fed by the teacher and so learns alone.
+_GUIDED_SHARE = 0.3  # For this long, blocks are fed partly by the teacher, and so learn apart.
 
 
 class EncoderTrainer(Trainer):
@@ -29,7 +29,30 @@ class EncoderTrainer(Trainer):
         self.network = IdentityEncoder(stages[-1].shape[1])
         if len(stages) != len(self.network.blocks):
             raise TrainingError("the encoder's teacher must be a standard MobileFaceNet")
-        self.optimisers = [Soap(self.network.parameters(), 3e-3)]
+        self.metrics = self._sensitivities()
+        self.optimisers = [Soap(self.network.parameters(), 1.5e-3)]
+
+    def _sensitivities(self) -> list[tuple[Tensor, Tensor]]:
+        """For each stage, how much its channels and its positions matter to the embedding.
+
+        Most of a stage's variance is ignored further on, so plain MSE spends the student badly.
+        """
+        rng, found = np.random.default_rng(0), []
+        for _ in range(6):
+            *features, embedding = self.teacher.stages(self._faces(rng, 8).requires_grad_())
+            found.append(
+                torch.autograd.grad((embedding * torch.randn_like(embedding)).sum(), features)
+            )
+        metrics = []
+        for batches in zip(*found, strict=True):
+            gradient = torch.cat(batches)
+            gram = torch.einsum("nchw,ndhw->cd", gradient, gradient)
+            gram = gram / gram.diagonal().mean() + 0.02 * torch.eye(len(gram)).to(gram)
+            places = gradient.square().mean((0, 1))
+            metrics.append(
+                (torch.linalg.cholesky(gram).T[:, :, None, None], (places / places.mean()).sqrt())
+            )
+        return metrics
 
     def _faces(self, rng: np.random.Generator, count: int) -> Tensor:
         crops = []
@@ -50,11 +73,18 @@ class EncoderTrainer(Trainer):
         with torch.no_grad():
             targets = self.teacher.stages(x)
         errors = []
-        for block, target in zip(self.network.blocks, targets, strict=True):
+        for block, target, (channels, places) in zip(
+            self.network.blocks, targets, self.metrics, strict=False
+        ):
             output = block(x)
-            errors.append(F.mse_loss(output, target) / target.var())
-            x = target if progress < _GUIDED_SHARE else output
-        return {"features": 2 * torch.stack(errors[:-1]).mean(), "embedding": errors[-1]}
+            error = (F.conv2d(output - target, channels) * places).square().mean()
+            errors.append(
+                error / (F.conv2d(target - target.mean(0), channels) * places).square().mean()
+            )
+            # The hand-over from the teacher's features to the student's own is gradual.
+            x = torch.lerp(target, output, min(1.0, progress / _GUIDED_SHARE) ** 2)
+        embedding = F.mse_loss(self.network.blocks[-1](x), targets[-1]) / targets[-1].var()
+        return {"features": 4 * torch.stack(errors).mean(), "embedding": embedding}
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         """Faces, and below each its nearest neighbour by the teacher and by the student."""

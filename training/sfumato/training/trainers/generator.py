@@ -29,7 +29,9 @@ def prune(teacher: MobileStyleGan) -> tuple[Generator, Tensor]:
     noise = torch.Generator().manual_seed(0)
     generator = Generator().requires_grad_(False)
     generator.mapping.load_state_dict(teacher.mapping.state_dict())
-    generator.mean_style.copy_(teacher.mapping(torch.randn(4096, LATENT_SIZE, generator=noise)).mean(0))
+    generator.mean_style.copy_(
+        teacher.mapping(torch.randn(4096, LATENT_SIZE, generator=noise)).mean(0)
+    )
     styles = _styles(generator, 24, noise)
     following = teacher.trunk.block(4)
     carried = following.up.scale(teacher.trunk(styles[:, :-1]), styles[:, -1]).std((2, 3)).mean(0)
@@ -61,18 +63,24 @@ class GeneratorTrainer(Trainer):
 
     def _render(self, teacher: MobileStyleGan, kept: Tensor, count: int) -> None:
         """The teacher takes half a second for a face, so each is drawn once and cached."""
-        self.styles = _styles(self.network, count, torch.Generator().manual_seed(self.settings.seed))
+        self.styles = _styles(
+            self.network, count, torch.Generator().manual_seed(self.settings.seed)
+        )
         features_path = self.settings.cache(f"features-{self.settings.seed}-{count}.npy")
         pictures_path = self.settings.cache(f"renders-{self.settings.seed}-{count}.npy")
         if not pictures_path.exists():
             teacher.to(self.settings.device)
-            features = np.lib.format.open_memmap(features_path, "w+", np.float16, (count, 64, 64, len(kept)))
+            features = np.lib.format.open_memmap(
+                features_path, "w+", np.float16, (count, 64, 64, len(kept))
+            )
             pictures = []
             for index in track(range(count), "rendering"):
                 styles = self.styles[index : index + 1].to(self.settings.device)
                 maps = teacher.trunk(styles[:, :-1])
                 features[index] = maps[0, kept].permute(1, 2, 0).half().cpu().numpy()
-                pictures.append(to_pictures(F.avg_pool2d(teacher.finish(maps, styles[:, -1], 4), 4))[0])
+                pictures.append(
+                    to_pictures(F.avg_pool2d(teacher.finish(maps, styles[:, -1], 4), 4))[0]
+                )
             features.flush()
             np.save(pictures_path, pictures)
         self.features, self.pictures = np.load(features_path, "r"), np.load(pictures_path, "r")
@@ -85,7 +93,10 @@ class GeneratorTrainer(Trainer):
         spots = list(zip(chosen, *corners.T, strict=True))
         patches = np.stack([self.features[i, y : y + _PATCH, x : x + _PATCH] for i, y, x in spots])
         side = 4 * _PATCH
-        wanted = to_batch([self.pictures[i, 4 * y : 4 * y + side, 4 * x : 4 * x + side] for i, y, x in spots], device)
+        wanted = to_batch(
+            [self.pictures[i, 4 * y : 4 * y + side, 4 * x : 4 * x + side] for i, y, x in spots],
+            device,
+        )
         features = torch.from_numpy(patches).to(device).float().permute(0, 3, 1, 2)
         drawn = self.network.head(features, self.styles[chosen, -1].to(device))
 
@@ -95,10 +106,16 @@ class GeneratorTrainer(Trainer):
             bottom, right = side - 4 * _RIM * (corner < 64 - _PATCH)
             mask[:, top:bottom, left:right] = 1
         error = drawn - wanted
-        edges = (error.diff(dim=2) * counted[:, :, 1:]).abs().mean() + (error.diff(dim=3) * counted[..., 1:]).abs().mean()
+        edges = (error.diff(dim=2) * counted[:, :, 1:]).abs().mean() + (
+            error.diff(dim=3) * counted[..., 1:]
+        ).abs().mean()
         # Matching the strength of local detail keeps texture where its exact phase is unknown.
         texture = (_detail(drawn) - _detail(wanted)) * F.avg_pool2d(counted, 4)
-        return {"pixels": (error * counted).abs().mean(), "edges": edges, "texture": texture.abs().mean()}
+        return {
+            "pixels": (error * counted).abs().mean(),
+            "edges": edges,
+            "texture": texture.abs().mean(),
+        }
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         """The teacher, the student on the same styles, and the student on new ones."""

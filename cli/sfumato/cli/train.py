@@ -1,0 +1,85 @@
+"""`sfumato train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sfumato.cli.errors import CommandError, require_extra
+
+
+def train(
+    network: Annotated[
+        str, typer.Argument(help="detector, encoder, generator, parser, mapper or disennet.")
+    ],
+    work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(
+        "runs"
+    ),
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, file_okay=False, help="Folder of face photos. Repeatable."),
+    ] = None,
+    teacher: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="ONNX teacher. Repeatable for disennet."),
+    ] = None,
+    labeller: Annotated[
+        Path | None, typer.Option(help="A Python that has mediapipe, for the parser's labels.")
+    ] = None,
+    minutes: Annotated[
+        float, typer.Option(min=0.001, help="Training time, counting earlier runs.")
+    ] = 10,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, help="A budget in steps instead, for a run that repeats exactly."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    batch: Annotated[
+        int | None, typer.Option(min=2, help="Batch size. Each network has its own default.")
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=2, help="How many generated faces to cache.")
+    ] = None,
+    rate: Annotated[float, typer.Option(min=0, help="Factor on the learning rate.")] = 1.0,
+    start_from: Annotated[
+        str | None,
+        typer.Option(
+            help="A bundle, or 'default', that supplies the checkpoints missing from --work."
+        ),
+    ] = None,
+    device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.")] = None,
+    compile: Annotated[
+        bool, typer.Option(help="Use torch.compile for disennet. Needs a C++ compiler.")
+    ] = False,
+) -> None:
+    """Train one network, or resume it."""
+    require_extra("train", "torch", "onnx", "elftools")
+    import torch
+
+    from sfumato.training import train as training
+    from sfumato.training.settings import TrainingError, TrainSettings
+
+    if threads:
+        torch.set_num_threads(threads)
+    settings = TrainSettings(
+        work=work,
+        data=tuple(data or ()),
+        teachers=tuple(teacher or ()),
+        labeller=labeller,
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        batch=batch,
+        samples=samples,
+        rate=rate,
+        device=device,
+        compile=compile,
+    )
+    try:
+        if start_from:
+            training.restore(None if start_from == "default" else start_from, settings)
+        checkpoint = training.train(network, settings)
+    except TrainingError as error:
+        raise CommandError(str(error)) from error
+    typer.echo(f"{checkpoint} is trained; look at {checkpoint.with_suffix('.png')}")

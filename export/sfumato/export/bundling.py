@@ -1,0 +1,104 @@
+"""Builds a bundle from a folder of checkpoints."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from rich.progress import track
+
+from sfumato.export.onnx_graph import export_graph, shapes_of
+from sfumato.export.parity import check_parity
+from sfumato.export.weights import Location, write_shards
+from sfumato.models.catalogue import load_network
+from sfumato.models.graphs import build_graphs
+from sfumato.models.network import read_notes
+from sfumato.pipeline.geometry import ARCFACE_XY, CROP_SIZE
+from sfumato.runtime import manifest
+from sfumato.runtime.backends import open_backend
+from sfumato.runtime.bundle import checksum, open_bundle
+from sfumato.runtime.errors import BundleError
+
+NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
+_CARD = "MODEL_CARD.md"
+_LICENCES = {
+    "detector": "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause",
+    "generator": "Pruned from MobileStyleGAN (Sergei Belousov), Apache-2.0; FFHQ and its StyleGAN2 teacher are non-commercial",
+    "others": "Trained from random weights; the terms of the training photos and teachers apply",
+}
+
+
+def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, float]:
+    """Write the bundle and return each graph's parity error. On failure `out` is left as it was."""
+    for network in NETWORKS:
+        if not (work / f"{network}.safetensors").is_file():
+            raise BundleError(f"no {network} in {work}: run `sfumato train {network}` first")
+    replaced = _files_to_replace(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
+        errors = _build(work, Path(scratch), name)
+        for path in replaced:
+            path.unlink(missing_ok=True)
+        for path in Path(scratch).iterdir():
+            shutil.move(path, out / path.name)
+    return errors
+
+
+def _files_to_replace(out: Path) -> list[Path]:
+    """The files of the bundle already in `out`. Anything else there, such as a model card, stays."""
+    described = out / manifest.MANIFEST_NAME
+    if described.is_file():
+        return [
+            out / name
+            for name in manifest.Manifest.model_validate_json(described.read_bytes()).sha256
+        ]
+    if out.exists() and any(path.name != _CARD for path in out.iterdir()):
+        raise BundleError(f"{out} holds other files and is not a bundle: choose an empty folder")
+    return []
+
+
+def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
+    locations: dict[str, Location] = {}
+    networks, weights = {}, {}
+    for key in NETWORKS:
+        checkpoint = work / f"{key}.safetensors"
+        notes = read_notes(checkpoint)
+        placed = write_shards(key, load_network(checkpoint), folder, notes)
+        locations |= placed
+        files = tuple(dict.fromkeys(place.file for place in placed.values()))
+        networks[key] = load_network(*(folder / file for file in files))
+        count = sum(parameter.numel() for parameter in networks[key].parameters())
+        weights[key] = manifest.Weights(
+            files=files, parameters=count, training=json.loads(notes.get("position", "{}"))
+        )
+    version = hashlib.sha256(
+        "".join(checksum(path) for path in sorted(folder.iterdir())).encode()
+    ).hexdigest()[:12]
+
+    graphs, described = build_graphs(networks), {}
+    for key, graph in track(graphs.items(), "exporting"):
+        model = export_graph(graph, locations)
+        (folder / f"{key}.onnx").write_bytes(model.SerializeToString())
+        described[key] = manifest.Graph(
+            file=f"{key}.onnx",
+            inputs=shapes_of(list(model.graph.input)),
+            outputs=shapes_of(list(model.graph.output)),
+        )
+
+    content = manifest.Manifest(
+        format_version=manifest.FORMAT_VERSION,
+        name=name,
+        version=version,
+        profile="compact",
+        alignment=manifest.Alignment(
+            crop_rule="ffhq", crop_size=CROP_SIZE, matcher_template_xy=ARCFACE_XY.tolist()
+        ),
+        graphs=described,
+        networks=weights,
+        sha256={path.name: checksum(path) for path in sorted(folder.iterdir())},
+        licences=_LICENCES,
+        training_command="make bundle",
+    )
+    (folder / manifest.MANIFEST_NAME).write_text(content.model_dump_json(indent=1) + "\n", "utf-8")
+    return check_parity(graphs, open_backend("cpu", open_bundle(folder)).run)

@@ -1,0 +1,1 @@
+"""Pixel kernels, each beside the reference version that defines its answer."""

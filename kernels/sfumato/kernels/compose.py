@@ -1,0 +1,34 @@
+"""Inverse warp, blend and quantise: from a network's output into a uint8 frame."""
+
+import cv2
+import numpy as np
+
+from sfumato.kernels.warp import reach, resample
+
+
+def quantise(patch: np.ndarray) -> np.ndarray:
+    """3 x h x w float32 in [-1, 1] to h x w x 3 uint8, rounded and clipped."""
+    return cv2.merge(
+        [cv2.addWeighted(plane, 127.5, plane, 0, 127.5, dtype=cv2.CV_8U) for plane in patch]
+    )
+
+
+def compose(frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: np.ndarray) -> None:
+    """Blend a square patch into `frame`, in place. `transform` maps the frame to the patch.
+
+    `alpha` is 1 x s x s in [0, 1] and spans the patch at a resolution of its own. It is zero
+    outside the patch.
+    """
+    side = patch.shape[-1]
+    left, top, right, bottom = reach(transform, (side, side), (frame.shape[1], frame.shape[0]), 1)
+    size = (right - left, bottom - top)
+    to_region = cv2.invertAffineTransform(transform) - [[0, 0, left], [0, 0, top]]
+    step = side / alpha.shape[-1]
+    alpha_to_region = to_region @ np.array(
+        [[step, 0, (step - 1) / 2], [0, step, (step - 1) / 2], [0, 0, 1]]
+    )
+    weight = cv2.warpAffine(alpha[0], alpha_to_region, size)
+    region = frame[top:bottom, left:right]
+    region[:] = cv2.blendLinear(
+        resample(quantise(patch), to_region, size), region, weight, 1 - weight
+    )

@@ -1,0 +1,54 @@
+"""Align, warp and normalise: from a uint8 frame to a network's input."""
+
+import math
+
+import cv2
+import numpy as np
+
+
+def block_size(transform: np.ndarray) -> int:
+    """The side of the pixel blocks that are averaged before sampling, so that shrinking does not alias."""
+    return max(1, int(1 / math.hypot(transform[0, 0], transform[1, 0]) + 1e-6))
+
+
+def reach(
+    transform: np.ndarray, size: tuple[int, int], bounds: tuple[int, int], margin: int
+) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of the source pixels that map into a (width, height) picture."""
+    width, height = size
+    corners = np.array([[-0.5, -0.5, 1], [width, -0.5, 1], [-0.5, height, 1], [width, height, 1]])
+    points = corners @ cv2.invertAffineTransform(transform).T
+    left, top = np.clip(np.floor(points.min(0)) - margin, 0, np.subtract(bounds, 1)).astype(int)
+    right, bottom = np.clip(np.ceil(points.max(0)) + margin + 1, 1, bounds).astype(int)
+    return left, top, right, bottom
+
+
+def resample(
+    picture: np.ndarray, transform: np.ndarray, size: tuple[int, int], black_border: bool = False
+) -> np.ndarray:
+    """Bilinear sampling of block means. `transform` is a similarity from `picture` to the result.
+
+    Blocks lie on a grid from the picture's corner; a partial last row or column is dropped.
+    """
+    block = min(block_size(transform), *picture.shape[:2])
+    if block > 1:
+        transform = transform @ np.array(
+            [[block, 0, (block - 1) / 2], [0, block, (block - 1) / 2], [0, 0, 1]]
+        )
+        left, top, right, bottom = reach(
+            transform, size, (picture.shape[1] // block, picture.shape[0] // block), 2
+        )
+        part = picture[top * block : bottom * block, left * block : right * block]
+        picture = cv2.resize(part, (right - left, bottom - top), interpolation=cv2.INTER_AREA)
+        transform = transform @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
+    border = cv2.BORDER_CONSTANT if black_border else cv2.BORDER_REPLICATE
+    return cv2.warpAffine(picture, transform, size, borderMode=border)
+
+
+def warp(
+    frame: np.ndarray, transform: np.ndarray, out: np.ndarray, black_border: bool = False
+) -> None:
+    """H x W x 3 uint8 into `out`, which is 3 x h x w float32 in [-1, 1]."""
+    pixels = resample(frame, transform, (out.shape[2], out.shape[1]), black_border)
+    for plane, channel in zip(out, cv2.split(pixels), strict=True):
+        cv2.addWeighted(channel, 1 / 127.5, channel, 0, -1, plane, cv2.CV_32F)

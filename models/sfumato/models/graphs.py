@@ -1,0 +1,223 @@
+"""The graphs of a bundle: the steps that the pipeline runs, built from the trained networks.
+
+Export turns each into ONNX, and the torch back end runs them as they are.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sfumato.models import matting
+from sfumato.models.detector import STRIDES, Detector
+from sfumato.models.disennet import DisenNet, matcher_view
+from sfumato.models.encoder import IdentityEncoder
+from sfumato.models.generator import LATENT_SIZE, Generator
+from sfumato.models.mapper import TRUNCATION, Mapper, mix_styles
+from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
+from sfumato.models.network import Network
+from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
+
+Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
+_CROP = (3, 256, 256)
+_WIDE = (3, PARSER_SIZE, PARSER_SIZE)
+_MASK = (1, MASK_SIZE, MASK_SIZE)
+
+
+class Graph(nn.Module):
+    """`forward` takes `inputs` in order and returns a tuple in the order of `outputs`.
+
+    Networks are attributes under their names in the bundle, so weights have one name everywhere.
+    """
+
+    def __init__(self, inputs: Shapes, outputs: tuple[str, ...], **parts: Network | Tensor) -> None:
+        super().__init__()
+        self.inputs, self.outputs = inputs, outputs
+        for name, part in parts.items():
+            if isinstance(part, Tensor):
+                self.register_buffer(name, part, persistent=False)
+            else:
+                self.add_module(name, part)
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name)
+
+
+class Detect(Graph):
+    def __init__(self, detector: Detector) -> None:
+        outputs = tuple(f"map{stride}" for stride in STRIDES)
+        super().__init__({"image": (3, "height", "width")}, outputs, detector=detector)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.detector(image))
+
+
+class Encode(Graph):
+    def __init__(self, encoder: IdentityEncoder) -> None:
+        super().__init__({"face": (3, 112, 112)}, ("embedding",), encoder=encoder)
+
+    def forward(self, face: Tensor) -> tuple[Tensor, ...]:
+        return (self.encoder(face),)
+
+
+class Parse(Graph):
+    def __init__(self, parser: Parser) -> None:
+        super().__init__({"crop": _WIDE}, ("layout", "pose"), parser=parser)
+
+    def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
+        logits, pose = self.parser(crop)
+        return layout_of(logits), pose
+
+
+class Map(Graph):
+    """Style mixing: the layout steers the coarse styles, and the look decides the rest."""
+
+    def __init__(self, mapper: Mapper, generator: Generator) -> None:
+        layout = (mapper.config["classes"], MASK_SIZE, MASK_SIZE)
+        styles = (generator.style_count, LATENT_SIZE)
+        inputs: Shapes = {"layout": layout, "pose": (2,), "styles": styles}
+        super().__init__(inputs, ("mixed",), mapper=mapper)
+
+    def forward(self, layout: Tensor, pose: Tensor, styles: Tensor) -> tuple[Tensor, ...]:
+        look = styles[:, -1]
+        return (mix_styles(self.mapper(layout, pose, look), look, styles.shape[1]),)
+
+
+class Style(Graph):
+    """A look in its own layout."""
+
+    def __init__(self, generator: Generator) -> None:
+        super().__init__({"look": (LATENT_SIZE,)}, ("styles",), generator=generator)
+
+    def forward(self, look: Tensor) -> tuple[Tensor, ...]:
+        style = self.generator.style(look, TRUNCATION)
+        return (mix_styles(style, style, self.generator.style_count),)
+
+
+class Generate(Graph):
+    def __init__(self, generator: Generator) -> None:
+        super().__init__(
+            {"styles": (generator.style_count, LATENT_SIZE)}, ("virtual",), generator=generator
+        )
+
+    def forward(self, styles: Tensor) -> tuple[Tensor, ...]:
+        return (self.generator(styles).clamp(-1, 1),)
+
+
+def _attribute_shapes(disennet: DisenNet) -> Shapes:
+    levels = disennet.attributes(torch.zeros(1, *_CROP).to(disennet.mean_embedding))
+    shapes: Shapes = {"own_embedding": (len(disennet.mean_embedding),)}
+    return shapes | {f"level{index}": tuple(level.shape[1:]) for index, level in enumerate(levels)}
+
+
+class Describe(Graph):
+    """All that DisenNet needs of a face apart from its pixels. A track keeps this."""
+
+    def __init__(self, disennet: DisenNet, encoder: IdentityEncoder) -> None:
+        super().__init__(
+            {"crop": _CROP}, tuple(_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
+        )
+
+    def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
+        return self.encoder(matcher_view(crop)), *self.disennet.attributes(crop)
+
+
+class Blend(Graph):
+    """The paper's privacy-utility trade: attributes between the real face's and the virtual one's."""
+
+    def __init__(self, disennet: DisenNet, encoder: IdentityEncoder) -> None:
+        inputs: Shapes = {"real": _CROP, "virtual": _CROP, "strength": (1, 1, 1)}
+        super().__init__(
+            inputs, ("crop", *_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
+        )
+
+    def forward(self, real: Tensor, virtual: Tensor, strength: Tensor) -> tuple[Tensor, ...]:
+        pairs = zip(
+            [real, *self.disennet.attributes(real)],
+            [virtual, *self.disennet.attributes(virtual)],
+            strict=True,
+        )
+        crop, *levels = (start + strength * (end - start) for start, end in pairs)
+        return crop, self.encoder(matcher_view(crop)), *levels
+
+
+class Hide(Graph):
+    """`change` is the mean difference from `crop`, or NaN if anything on the way was not finite."""
+
+    def __init__(self, disennet: DisenNet) -> None:
+        inputs: Shapes = {"embedding": (len(disennet.mean_embedding),), "crop": _CROP}
+        super().__init__(
+            inputs | _attribute_shapes(disennet), ("protected", "change"), disennet=disennet
+        )
+
+    def forward(
+        self, embedding: Tensor, crop: Tensor, own_embedding: Tensor, *levels: Tensor
+    ) -> tuple[Tensor, ...]:
+        protected = self.disennet(embedding, crop, own_embedding, levels)
+        change = (protected - crop).abs().mean((1, 2, 3))
+        # A runtime's ReLU may turn NaN into 0, so the inputs are checked apart.
+        for part in (embedding, own_embedding, *levels):
+            mean = part.flatten(1).mean(1)
+            change = change + (mean - mean)
+        return protected, change
+
+
+class Matte(Graph):
+    """The alpha of a virtual head, whose neck fades into the real one."""
+
+    def __init__(self, parser: Parser) -> None:
+        zone = matting.oval(1, 95, 150, 162, 0.12) * matting.rim(1, 14)
+        core = matting.oval(1, 152, 56, 72, 0.1)
+        super().__init__({"virtual": _CROP}, ("alpha",), parser=parser, zone=zone, core=core)
+
+    def forward(self, virtual: Tensor) -> tuple[Tensor, ...]:
+        person = matting.person(self.parser(F.avg_pool2d(virtual, 2))[0])
+        # Leaning inwards keeps the generated background from showing as a halo.
+        return (
+            torch.maximum((3 * matting.feather(person) - 1.7).clamp(0, 1) * self.zone, self.core),
+        )
+
+
+class Outline(Graph):
+    """What must be erased: the real head with its hair and ears. The face, whatever the parser says."""
+
+    def __init__(self, parser: Parser) -> None:
+        zone = matting.oval(HEAD_VIEW, 85, 158, 152, 0.02)
+        core = matting.oval(HEAD_VIEW, 148, 72, 88, 0.02)
+        super().__init__({"head": _WIDE}, ("cover",), parser=parser, zone=zone, core=core)
+
+    def forward(self, head: Tensor) -> tuple[Tensor, ...]:
+        person = (matting.person(self.parser(head)[0]) > 0.25).to(head.dtype)
+        return (matting.feather(matting.grow(torch.maximum(person * self.zone, self.core), 2)),)
+
+
+class Backdrop(Graph):
+    """The background, continued behind the real head."""
+
+    def __init__(self) -> None:
+        super().__init__({"thumbnail": (3, MASK_SIZE, MASK_SIZE), "cover": _MASK}, ("backdrop",))
+
+    def forward(self, thumbnail: Tensor, cover: Tensor) -> tuple[Tensor, ...]:
+        return (matting.inpaint(thumbnail, (cover < 0.5).to(cover.dtype)),)
+
+
+def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
+    """Every graph of a bundle, from its networks by name."""
+    encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
+    graphs = {
+        "detector": Detect(networks["detector"]),
+        "encoder": Encode(encoder),
+        "parser": Parse(parser),
+        "styles": Style(networks["generator"]),
+        "mapper": Map(networks["mapper"], networks["generator"]),
+        "generator": Generate(networks["generator"]),
+        "attributes": Describe(disennet, encoder),
+        "blend": Blend(disennet, encoder),
+        "disennet": Hide(disennet),
+        "matte": Matte(parser),
+        "outline": Outline(parser),
+        "backdrop": Backdrop(),
+    }
+    return {name: graph.eval() for name, graph in graphs.items()}

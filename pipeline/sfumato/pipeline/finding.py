@@ -1,0 +1,81 @@
+"""Finds the faces in a batch of pictures, over scales and quarter turns."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sfumato.pipeline.batches import chunks
+from sfumato.pipeline.detections import STRIDES, Detection, decode, suppress
+from sfumato.pipeline.geometry import invert, quarter_turn
+from sfumato.runtime.backend import Backend, Buffer
+from sfumato.runtime.errors import ModelError
+
+FAINT_SCORE = 0.3  # Enough to continue a track, but not to start one.
+_UPRIGHT_SCORE = 0.85  # A still with no face this clear is also tried turned.
+_MOST_PIXELS = {True: 6_000_000, False: 2_100_000}  # For stills, and for streams.
+_STREAM_SCALE = 0.75
+_LARGEST_FACE_PX = 380  # The detector sees larger ones only at a coarser level.
+_LEVEL_STEP = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    frame: Buffer
+    size: tuple[int, int]
+    rotation: int
+    still: bool
+
+
+def _scales(search: Search) -> list[float]:
+    width, height = search.size
+    scale = min(1.0, math.sqrt(_MOST_PIXELS[search.still] / (width * height)))
+    if not search.still and min(width, height) >= 480:
+        scale = min(scale, _STREAM_SCALE)
+    scales = [scale]
+    while min(width, height) * scales[-1] > _LARGEST_FACE_PX:
+        scales.append(scales[-1] / _LEVEL_STEP)
+    return scales
+
+
+def _scan(backend: Backend, passes: Sequence[tuple[Search, int]]) -> list[list[Detection]]:
+    """The candidates for each picture and turn, in the picture's own pixels."""
+    by_size = defaultdict(list)
+    for index, (search, degrees) in enumerate(passes):
+        for scale in _scales(search):
+            transform, extent = quarter_turn(search.size, degrees, scale)
+            padded = tuple(-(-side // STRIDES[-1]) * STRIDES[-1] for side in extent)
+            by_size[padded].append((index, search.frame, transform))
+    found: list[list[Detection]] = [[] for _ in passes]
+    for (width, height), views in by_size.items():
+        # Large pictures go one at a time, which bounds memory.
+        for batch in chunks(views, max(1, backend.max_batch * 320 * 320 // (width * height))):
+            indices, frames, transforms = zip(*batch, strict=True)
+            outputs = backend.run(
+                "detector", {"image": backend.warp(frames, transforms, (width, height), True)}
+            )
+            maps = [backend.download(outputs[f"map{stride}"]) for stride in STRIDES]
+            if not all(np.isfinite(level).all() for level in maps):
+                raise ModelError("the detector returned values that are not finite")
+            for row, (index, transform) in enumerate(zip(indices, transforms, strict=True)):
+                faces = decode([level[row] for level in maps], FAINT_SCORE)
+                found[index] += [face.moved(invert(transform)) for face in faces]
+    return found
+
+
+def _best(faces: Sequence[Detection]) -> float:
+    return max((face.score for face in faces), default=0.0)
+
+
+def find_faces(backend: Backend, searches: Sequence[Search]) -> list[list[Detection]]:
+    """For each picture its faces down to `FAINT_SCORE`, best first."""
+    found = _scan(backend, [(search, search.rotation) for search in searches])
+    for search, faces in zip(searches, found, strict=True):
+        if search.still and _best(faces) < _UPRIGHT_SCORE:
+            turns = [(search, (search.rotation + degrees) % 360) for degrees in (90, 180, 270)]
+            turned = max(_scan(backend, turns), key=_best)
+            if _best(turned) > _best(faces) + 0.05:
+                faces += turned
+    return [suppress(faces) for faces in found]

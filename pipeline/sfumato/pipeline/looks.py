@@ -1,0 +1,25 @@
+"""Keyed looks: which virtual person, and which SAN member, a face gets."""
+
+import hashlib
+import hmac
+
+import numpy as np
+
+LOOK_SIZE = 512
+
+
+def look_seed(secret: bytes, *parts: bytes | str) -> bytes:
+    """An HMAC over the parts, each with its length so that no two lists read the same."""
+    encoded = (
+        part.encode(errors="surrogateescape") if isinstance(part, str) else part for part in parts
+    )
+    return hmac.digest(
+        secret, b"".join(len(part).to_bytes(8, "big") + part for part in encoded), "sha256"
+    )
+
+
+def look_noise(seed: bytes) -> np.ndarray:
+    """Gaussian noise for the generator. NumPy's own generators may change between versions."""
+    words = np.frombuffer(hashlib.shake_256(seed).digest(8 * LOOK_SIZE), "<u4")
+    radius, angle = (words.reshape(2, LOOK_SIZE) + 0.5) / 2**32
+    return (np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)).astype(np.float32)

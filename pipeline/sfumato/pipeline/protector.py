@@ -1,0 +1,60 @@
+"""The library's front door."""
+
+import secrets
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from sfumato.pipeline.codec import decode_image
+from sfumato.pipeline.engine import Engine
+from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.job import Job
+from sfumato.pipeline.options import Options
+from sfumato.pipeline.results import Result
+from sfumato.pipeline.tracking import Stream
+
+
+class Protector:
+    """Protects one picture at a time, in this process, from one thread at a time.
+
+    `key` decides the looks. Without one they are random for each `Protector`.
+    """
+
+    def __init__(
+        self, key: bytes | str = "", bundle: str | Path | None = None, backend: str = "auto"
+    ) -> None:
+        self._key = key or secrets.token_bytes(32)
+        self.engine = Engine(bundle, backend)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.close()
+
+    def protect(
+        self,
+        image: str | Path | bytes | np.ndarray,
+        *,
+        stream: Stream | None = None,
+        timestamp_s: float | None = None,
+        landmarks_xy: np.ndarray | None = None,
+        aligned: bool = False,
+        **options: Any,
+    ) -> Result:
+        """Protect a file, its bytes, or an H x W x 3 uint8 RGB array.
+
+        `options` are the fields of `Options`, and the other arguments those of `Job`. Pass one
+        `Stream` with every frame of a video. Bad input raises `InputError`.
+        """
+        if isinstance(image, str | Path):
+            image = Path(image).read_bytes()
+        pixels = decode_image(image) if isinstance(image, bytes) else image
+        chosen = Options(**{"key": self._key, **options})
+        (result,) = self.engine.process(
+            [Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s)]
+        )
+        if isinstance(result, InputError):
+            raise result
+        return result

@@ -1,0 +1,76 @@
+"""What the stages of the pipeline hand to each other."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.geometry import (
+    CROP_SIZE,
+    chain,
+    crop_transform,
+    move_points,
+    quarter_turn,
+    reframe,
+)
+from sfumato.pipeline.job import Job
+from sfumato.pipeline.results import Reason
+from sfumato.runtime.backend import Buffer
+
+
+@dataclass(eq=False, repr=False)
+class Appearance:
+    """A look, drawn in one pose. A track keeps it until the pose has moved.
+
+    `inputs` holds the virtual face and its attributes, as DisenNet takes them.
+    """
+
+    seed: bytes
+    nose_xy: np.ndarray
+    inputs: dict[str, Buffer] | None = None
+    alpha: Buffer | None = None
+    cover: Buffer | None = None
+    reason: Reason | None = None
+
+
+@dataclass(eq=False, repr=False)
+class FaceWork:
+    """A face is protected only once `protected` is set; without it, it is masked."""
+
+    job: Job
+    frame: Buffer
+    detection: Detection
+    reason: Reason | None = None
+    track: int = 0
+    embedding: np.ndarray | None = None
+    appearance: Appearance | None = None
+    protected: Buffer | None = None
+    backdrop: Buffer | None = None
+
+    @cached_property
+    def transform(self) -> np.ndarray:
+        """Frame to crop. Read it only after tracking has smoothed the landmarks."""
+        if self.job.aligned:
+            side = len(self.job.image)
+            return quarter_turn((side, side), self.job.options.rotation, CROP_SIZE / side)[0]
+        return crop_transform(self.detection.landmarks_xy)
+
+    @property
+    def nose_xy(self) -> np.ndarray:
+        """Where the nose tip lies in the crop: a cheap measure of yaw and pitch."""
+        return move_points(self.detection.landmarks_xy[2:3], self.transform)[0]
+
+    def view(self, size: int, view: float = 1.0) -> np.ndarray:
+        return chain(self.transform, reframe(size, view))
+
+
+@dataclass(eq=False, repr=False)
+class PictureWork:
+    job: Job
+    frame: Buffer
+    faces: list[FaceWork] = field(default_factory=list)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.job.image.shape[1], self.job.image.shape[0]

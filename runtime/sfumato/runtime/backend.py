@@ -1,0 +1,69 @@
+"""The interface between the pipeline and whatever does its arithmetic."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+# Opaque to everything but the back end that made it. There are two kinds: a frame is
+# H x W x 3 uint8, and a tensor is float32 with the batch first.
+Buffer = Any
+
+
+class Backend(ABC):
+    """Used from one thread at a time. A buffer lives for as long as something refers to it.
+
+    Transforms are 2 x 3 similarities from frame pixels to the tensor's pixels.
+    """
+
+    name: str
+    max_batch: int  # The most rows that `warp` and `run` are given at once.
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Buffer:
+        """The buffer may share the array's memory; only a `copy` of it is ever written to."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer) -> np.ndarray:
+        """An array that later calls on other buffers leave unchanged."""
+
+    @abstractmethod
+    def copy(self, frame: Buffer) -> Buffer: ...
+
+    @abstractmethod
+    def stack(self, rows: Sequence[Buffer]) -> Buffer:
+        """Join tensors along the batch."""
+
+    @abstractmethod
+    def split(self, batch: Buffer) -> list[Buffer]:
+        """One tensor of batch 1 for each row."""
+
+    @abstractmethod
+    def warp(
+        self,
+        frames: Sequence[Buffer],
+        transforms: Sequence[np.ndarray],
+        size: tuple[int, int],
+        black_border: bool = False,
+    ) -> Buffer:
+        """N x 3 x height x width in [-1, 1], for a `size` of (width, height)."""
+
+    @abstractmethod
+    def run(self, graph: str, inputs: Mapping[str, Buffer]) -> dict[str, Buffer]:
+        """Raises `ModelError` if this run failed, and `BackendError` if all later ones will."""
+
+    @abstractmethod
+    def quantise(self, patch: Buffer) -> Buffer:
+        """A 1 x 3 x H x W tensor as a new frame."""
+
+    @abstractmethod
+    def compose(self, frame: Buffer, patch: Buffer, alpha: Buffer, transform: np.ndarray) -> None:
+        """Blend a 1 x 3 x S x S patch into a frame, through a 1 x 1 x s x s alpha that spans it."""
+
+    @abstractmethod
+    def fill(self, frame: Buffer, box: tuple[int, int, int, int], grey: int) -> None:
+        """Paint an (x, y, width, height) box that lies inside the frame."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release the device."""

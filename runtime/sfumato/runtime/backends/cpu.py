@@ -1,0 +1,75 @@
+"""ONNX Runtime and OpenCV on the CPU. Buffers are NumPy arrays."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from sfumato.kernels.compose import compose, quantise
+from sfumato.kernels.warp import warp
+from sfumato.runtime.backend import Backend
+from sfumato.runtime.bundle import Bundle
+from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.runtime.sessions import open_session
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    max_batch = 4  # Larger batches fall out of the cache and run slower.
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        self._graphs = bundle.manifest.graphs
+        try:
+            self._sessions = {
+                name: open_session(bundle.graph_path(name), threads) for name in self._graphs
+            }
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error
+
+    def upload(self, array: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(array)
+
+    def download(self, buffer: np.ndarray) -> np.ndarray:
+        return buffer
+
+    def copy(self, frame: np.ndarray) -> np.ndarray:
+        return frame.copy()
+
+    def stack(self, rows: Sequence[np.ndarray]) -> np.ndarray:
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
+
+    def split(self, batch: np.ndarray) -> list[np.ndarray]:
+        return list(batch[:, None])
+
+    def warp(
+        self,
+        frames: Sequence[np.ndarray],
+        transforms: Sequence[np.ndarray],
+        size: tuple[int, int],
+        black_border: bool = False,
+    ) -> np.ndarray:
+        batch = np.empty((len(frames), 3, size[1], size[0]), np.float32)
+        for frame, transform, row in zip(frames, transforms, batch, strict=True):
+            warp(frame, transform, row, black_border)
+        return batch
+
+    def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        names = list(self._graphs[graph].outputs)
+        try:
+            return dict(zip(names, self._sessions[graph].run(names, dict(inputs)), strict=True))
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            raise ModelError(f"the {graph} failed: {error}") from error
+
+    def quantise(self, patch: np.ndarray) -> np.ndarray:
+        return quantise(patch[0])
+
+    def compose(
+        self, frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: np.ndarray
+    ) -> None:
+        compose(frame, patch[0], alpha[0], transform)
+
+    def fill(self, frame: np.ndarray, box: tuple[int, int, int, int], grey: int) -> None:
+        x, y, width, height = box
+        frame[y : y + height, x : x + width] = grey
+
+    def close(self) -> None:
+        self._sessions.clear()

@@ -1,0 +1,53 @@
+"""The manifest that describes a bundle."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+
+# A plain name, so that a downloaded manifest cannot point outside its folder.
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+Shape = tuple[int | str, ...]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Graph(_Frozen):
+    """An ONNX file. Every tensor is float32; a name in a shape is a dynamic axis."""
+
+    file: FileName
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+
+
+class Weights(_Frozen):
+    """One network's fp16 safetensors shards, which the graphs' external data points into."""
+
+    files: tuple[FileName, ...]
+    parameters: int
+    training: dict[str, float]
+
+
+class Alignment(_Frozen):
+    crop_rule: str
+    crop_size: int
+    matcher_template_xy: tuple[tuple[float, float], ...]
+
+
+class Manifest(_Frozen):
+    """`version` is a digest of the weights: it changes exactly when outputs can."""
+
+    format_version: int
+    name: str
+    version: str
+    profile: str
+    alignment: Alignment
+    graphs: dict[str, Graph]
+    networks: dict[str, Weights]
+    sha256: dict[FileName, str]
+    licences: dict[str, str]
+    training_command: str

@@ -1,0 +1,32 @@
+"""ONNX Runtime sessions, with telemetry off and threads that do not fight."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+# ONNX Runtime reads this once, as it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import cv2
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()
+
+_MOST_THREADS = 4  # The networks are too small to gain from more.
+
+
+def open_session(
+    model: Path | bytes,
+    threads: int | None = None,
+    providers: Sequence[Any] = ("CPUExecutionProvider",),
+) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # OpenCV's count respects the affinity mask and a container's quota.
+    options.intra_op_num_threads = threads or min(cv2.getNumberOfCPUs(), _MOST_THREADS)
+    # Each session has its own pool, and a spinning one starves the session that runs next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # An arena would keep the memory of the largest picture ever seen.
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)

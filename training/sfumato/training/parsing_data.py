@@ -1,0 +1,71 @@
+"""Face crops with class maps and poses, for the parser."""
+
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sfumato.pipeline.geometry import CROP_SIZE, HEAD_VIEW, chain, crop_transform, reframe
+from sfumato.training.generated import cached, fingerprint, free_faces, load_generator
+from sfumato.training.photos import Photos
+from sfumato.training.settings import TrainingError, TrainSettings
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """256 px crops that see `view` times an aligned crop. A NaN pose marks an unusable one."""
+
+    crops: np.ndarray
+    labels: np.ndarray
+    poses: np.ndarray
+    view: float
+
+    @property
+    def usable(self) -> np.ndarray:
+        return np.flatnonzero(np.isfinite(self.poses[:, 0]))
+
+
+def _model_labelled(
+    settings: TrainSettings, name: str, build: Callable[[], np.ndarray], view: float
+) -> Labelled:
+    crops_path, labels_path = settings.cache(f"{name}.npy"), settings.cache(f"{name}-labels.npz")
+    crops = cached(crops_path, build)
+    if not labels_path.exists():
+        if settings.labeller is None:
+            raise TrainingError(
+                "the parser needs --labeller, a Python that has mediapipe: run `make sources`"
+            )
+        script = Path(__file__).with_name("mediapipe_labeller.py")
+        done = subprocess.run(
+            [settings.labeller, "-I", script, crops_path, labels_path],
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise TrainingError(f"the labeller failed: {done.stderr[-400:]}")
+    with np.load(labels_path) as stored:
+        return Labelled(crops, stored["labels"], stored["poses"], view)
+
+
+def labelled_photos(settings: TrainSettings) -> Labelled:
+    photos = Photos(settings)
+
+    def build() -> np.ndarray:
+        widen = reframe(CROP_SIZE, HEAD_VIEW)
+        transforms = [chain(crop_transform(points), widen) for points in photos.landmarks_xy]
+        return np.stack(
+            [photos.warp(i, transform, CROP_SIZE) for i, transform in enumerate(transforms)]
+        )
+
+    return _model_labelled(settings, f"heads-{photos.digest}", build, HEAD_VIEW)
+
+
+def labelled_generated(settings: TrainSettings) -> Labelled:
+    name = (
+        f"generated-{fingerprint(settings.trained('generator'))}-{settings.seed}-{settings.samples}"
+    )
+    return _model_labelled(
+        settings, name, lambda: free_faces(settings, load_generator(settings))[1], 1.0
+    )

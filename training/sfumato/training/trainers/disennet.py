@@ -1,0 +1,198 @@
+"""Trains DisenNet with the paper's five losses."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from rich.progress import track
+from torch import Tensor
+from torch.nn import functional as F
+
+from sfumato.models.discriminator import MultiScaleDiscriminator
+from sfumato.models.disennet import DisenNet, inner, matcher_view
+from sfumato.models.encoder import IdentityEncoder
+from sfumato.pipeline.geometry import (
+    CROP_SIZE,
+    FFHQ_XY,
+    MATCHER_SIZE,
+    matcher_transform,
+    move_points,
+)
+from sfumato.training import losses
+from sfumato.training.augment import mirror
+from sfumato.training.critics import Critic, backend_view
+from sfumato.training.generated import cached, fingerprint
+from sfumato.training.importers.onnx_matcher import OnnxMatcher
+from sfumato.training.loop import Trainer
+from sfumato.training.photos import Photos, main_face, starting_detector
+from sfumato.training.pictures import to_batch
+from sfumato.training.settings import TrainSettings
+from sfumato.training.soap import Soap
+from sfumato.training.virtual import aligned_crops, mapped_faces
+
+WEIGHTS = {
+    "identity": 1.0,
+    "minor critics": 0.3,
+    "visual": 3.0,
+    "attribute": 0.05,
+    "reconstruction": 2.0,
+    "adversarial": 0.03,
+    "rough": 15.0,
+    "chroma": 5.0,
+    "stretch": 0.5,
+}
+_SHAKE = 0.2
+_SHARED = 2  # Faces of each batch that also go through the costlier, slower-moving losses.
+
+
+class DisenNetTrainer(Trainer):
+    network: DisenNet
+
+    def __init__(self, settings: TrainSettings) -> None:
+        self.settings = settings
+        self.photos = Photos(settings)
+        self.encoder = IdentityEncoder.load(settings.trained("encoder")).to(settings.device)
+        self.faces = mapped_faces(settings, self.photos)
+        self._describe_faces()
+        self.identities = self._embed_photos(self.encoder, fingerprint(settings.trained("encoder")))
+        covariance = torch.cov(self.identities.T)
+        # A floor on the variances covers kinds of face that the photos lack.
+        floor = 0.15 * covariance.diagonal().mean() * torch.eye(len(covariance)).to(covariance)
+        self.spread = torch.linalg.cholesky(covariance + floor)
+
+        speed_up: Callable[..., Callable] = partial(
+            torch.compile, dynamic=False, disable=not settings.compile
+        )
+        self.critics = [Critic(speed_up(self.encoder), self.identities, self.identities)]
+        for path in settings.teachers:
+            teacher = OnnxMatcher(path).to(settings.device)
+            theirs = self._embed_photos(teacher, fingerprint(path))
+            self.critics.append(
+                Critic(speed_up(partial(teacher, shake=_SHAKE)), self.identities, theirs)
+            )
+
+        self.network = DisenNet(self.identities.shape[1])
+        self.network.mean_embedding.copy_(self.identities.mean(0))
+        self.fields = speed_up(self.network.fields)
+        self.companions = MultiScaleDiscriminator()
+        self.optimisers = [
+            Soap(self.network.parameters(), 1.5e-3),
+            torch.optim.Adam(self.companions.parameters(), 4e-4, betas=(0.0, 0.99)),
+        ]
+
+    def _embed(
+        self, matcher: Callable[[Tensor], Tensor], faces: Callable[[np.ndarray], Tensor], count: int
+    ) -> np.ndarray:
+        batches = track(np.array_split(np.arange(count), -(-count // 8)), "embedding")
+        return torch.cat([F.normalize(matcher(faces(batch))) for batch in batches]).cpu().numpy()
+
+    def _embed_photos(self, matcher: Callable[[Tensor], Tensor], name: str) -> Tensor:
+        def faces(indices: np.ndarray) -> Tensor:
+            crops = [
+                self.photos.warp(i, matcher_transform(self.photos.landmarks_xy[i]), MATCHER_SIZE)
+                for i in indices
+            ]
+            return to_batch(crops, self.settings.device)
+
+        path = self.settings.cache(f"embeddings-{name}-{self.photos.digest}.npy")
+        return torch.tensor(
+            cached(path, lambda: self._embed(matcher, faces, len(self.photos))),
+            device=self.settings.device,
+        )
+
+    def _describe_faces(self) -> None:
+        """The landmarks and the embedding of each virtual face."""
+
+        def landmarks() -> np.ndarray:
+            detector = starting_detector(self.settings)
+            found = (main_face(detector, face) for face in track(self.faces, "finding landmarks"))
+            return np.stack([face.landmarks_xy if face else FFHQ_XY for face in found])
+
+        def views(indices: np.ndarray) -> Tensor:
+            return matcher_view(to_batch(self.faces[indices], self.settings.device))
+
+        name = f"{hash_of(self.faces)}-{fingerprint(self.settings.trained('encoder'))}"
+        self.landmarks_xy = cached(
+            self.settings.cache(f"landmarks-{hash_of(self.faces)}.npy"), landmarks
+        )
+        own = cached(
+            self.settings.cache(f"own-{name}.npy"),
+            lambda: self._embed(self.encoder, views, len(self.faces)),
+        )
+        self.own_embeddings = torch.tensor(own, device=self.settings.device)
+
+    def _virtual(self, rng: np.random.Generator, count: int) -> tuple[Tensor, np.ndarray, Tensor]:
+        chosen = rng.integers(len(self.faces), size=count)
+        faces, landmarks = self.faces[chosen], self.landmarks_xy[chosen]
+        for index in np.flatnonzero(rng.random(count) < 0.5):
+            faces[index] = faces[index, :, ::-1]
+            landmarks[index] = move_points(landmarks[index, [1, 0, 2, 4, 3]], mirror(CROP_SIZE))
+        return to_batch(faces, self.settings.device), landmarks, self.own_embeddings[chosen]
+
+    def _sample_identities(self, rng: np.random.Generator, count: int) -> Tensor:
+        """Anywhere between a real person and a draw from the Gaussian that fits them all."""
+        mean = self.network.mean_embedding
+        real = self.identities[rng.integers(len(self.identities), size=count)] - mean
+        angle = torch.rand_like(real[:, :1]) * torch.pi / 2
+        return F.normalize(
+            mean + angle.cos() * real + angle.sin() * (torch.randn_like(real) @ self.spread.T)
+        )
+
+    def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
+        count = self.settings.batch or 8
+        virtual, landmarks, own = self._virtual(rng, count)
+        identities = self._sample_identities(rng, count)
+        # The last face of the batch is a real one with its own identity: the reconstruction case.
+        person = rng.integers(len(self.photos), size=1)
+        real = to_batch(aligned_crops(self.photos, person), self.settings.device)
+        crops = torch.cat([virtual, real])
+        attributes = self.network.attributes(crops)
+        itself = self.identities[person]
+        flow, shade = self.fields(
+            torch.cat([identities, itself]), torch.cat([own, itself]), attributes
+        )
+        protected, rebuilt = self.network.paint(crops, flow, shade).split(count)
+
+        views = backend_view(rng, protected, landmarks)
+        # The encoder and its teacher know the same things, so they share the batch between them.
+        major, minor = self.critics[:2], self.critics[2:]
+        shares = zip(major, views.chunk(len(major)), identities.chunk(len(major)), strict=True)
+        shown = self.network.attributes(protected[:_SHARED])
+        terms = {
+            "identity": torch.stack([critic.distance(*share) for critic, *share in shares]).mean(),
+            "minor critics": sum(
+                (critic.distance(views, identities) for critic in minor), views.new_zeros(())
+            ),
+            "visual": F.mse_loss(inner(protected), inner(virtual)) / 2,
+            "attribute": losses.attribute_distance(
+                shown, [level[:_SHARED].detach() for level in attributes]
+            ),
+            "reconstruction": F.mse_loss(inner(rebuilt), inner(real)) / 2,
+            "rough": losses.roughness(shade),
+            "chroma": (shade[:, 1:] - shade[:, 1:].mean(1, keepdim=True)).square().mean(),
+            "stretch": losses.roughness(flow),
+        }
+        fake = inner(protected[: 2 * _SHARED])
+        terms["adversarial"] = losses.hinge_generator(self.companions.requires_grad_(False)(fake))
+        genuine = inner(self._virtual(rng, _SHARED)[0])
+        judge = self.companions.requires_grad_(True)
+        weighted = {name: WEIGHTS[name] * value for name, value in terms.items()}
+        return weighted | {
+            "discriminator": losses.hinge_discriminator(
+                judge(genuine), judge(fake[:_SHARED].detach())
+            )
+        }
+
+    def sheet(self, rng: np.random.Generator) -> list[Tensor]:
+        people = rng.integers(len(self.photos), size=7)
+        virtual, _, own = self._virtual(rng, len(people))
+        protected = self.network(
+            self.identities[people], virtual, own, self.network.attributes(virtual)
+        )
+        return [to_batch(aligned_crops(self.photos, people)), virtual, protected]
+
+
+def hash_of(faces: np.ndarray) -> str:
+    return f"{len(faces)}-{zlib.crc32(faces[0].tobytes()):x}"
