@@ -1,0 +1,1 @@
+"""What `sfumato protect` does with files: find, read, protect, write and remember them."""

@@ -1,0 +1,74 @@
+"""Protecting files through a server."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+
+from sfumato.cli.files.protection import JPEG_QUALITY, Encoding
+from sfumato.cli.flags import Remote, check_server, for_client, service_errors
+from sfumato.clients import Client, Frame, Result, ServerInfo, ServiceError, StreamOptions
+from sfumato.pipeline.codec import encode_image, open_image
+from sfumato.pipeline.errors import InputError, LimitError
+from sfumato.pipeline.options import Options, Output
+from sfumato.pipeline.video import VideoFrame
+
+# Faults of one picture. After any other, the remaining files would only fail in the same way.
+_FILE_FAULTS = ("invalid_input", "over_limit", "expired", "internal")
+
+
+class RemoteProtection:
+    def __init__(self, client: Client, info: ServerInfo, options: Options) -> None:
+        self._client, self._info, self._options = client, info, options
+        build = (info.server_version, info.bundle_name, info.bundle_version, info.backend)
+        self.models = repr((client.target, *build))
+
+    def load(self, data: bytes) -> bytes:
+        open_image(data, self._info.max_pixels)
+        if len(data) > (limit := self._info.max_image_bytes):
+            raise LimitError(f"the file has {len(data):,} bytes; the server's limit is {limit:,}")
+        return data
+
+    def still(self, loaded: bytes, encoding: Encoding) -> Result:
+        options = for_client(self._options, encoding=encoding, jpeg_quality=JPEG_QUALITY)
+        with _file_faults():
+            return self._client.protect(loaded, options)
+
+    def video(
+        self, frames: Iterable[VideoFrame], stream_id: bytes
+    ) -> Generator[Result, None, None]:
+        encoding = "raw" if self._options.output is Output.FRAME else "png"
+        answers = self._client.stream(
+            map(self._request, frames),
+            for_client(self._options, encoding=encoding),
+            StreamOptions(stream_id=stream_id),
+        )
+        with _file_faults(), closing(answers):
+            for answer in answers:
+                if answer.result is None:
+                    raise answer.error or ServiceError(f"a frame was {answer.status}")
+                yield answer.result
+
+    def _request(self, frame: VideoFrame) -> Frame:
+        """Raw pixels where they fit, so that the server sees just what an engine here would."""
+        fits = frame.image.nbytes <= self._info.max_image_bytes
+        image = frame.image if fits else encode_image(frame.image, "jpeg", JPEG_QUALITY)
+        return Frame(image, timestamp_s=frame.shown.time_s)
+
+
+@contextmanager
+def _file_faults() -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        if error.reason not in _FILE_FAULTS:
+            raise
+        raise InputError(str(error)) from error
+
+
+@contextmanager
+def through_server(
+    remote: Remote, options: Options, bundle: str | None, backend: str
+) -> Iterator[RemoteProtection]:
+    with service_errors(), Client(**remote.client_arguments()) as client:
+        info = client.info()
+        check_server(info, options, backend, bundle)
+        yield RemoteProtection(client, info, options)

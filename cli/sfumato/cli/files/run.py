@@ -1,0 +1,137 @@
+"""Reading, protecting and writing files, each on its own thread."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from av import FFmpegError
+
+from sfumato.cli.files.drafts import Draft, still_encoding
+from sfumato.cli.files.output_folder import Finished, OutputFolder
+from sfumato.cli.files.protection import Protection, Result
+from sfumato.cli.files.sources import Source
+from sfumato.cli.read_ahead import read_ahead
+from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.options import Output
+from sfumato.pipeline.video import Presentation, VideoFrame, is_video, read_video
+from sfumato.runtime.errors import ModelError
+
+
+@dataclass(eq=False)
+class Task:
+    """One input on its way. It ends with either `finished` or `error`."""
+
+    source: Source
+    error: str | None = None
+    finished: Finished | None = None
+    resumed: bool = False
+    digest: bytes = b""
+    still: Any = field(default=None, repr=False)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Keeps this file's first fault as its error, so that the run can go on."""
+        try:
+            yield
+        except (InputError, ModelError, OSError, FFmpegError) as error:
+            self.error = self.error or getattr(error, "strerror", None) or str(error)
+
+
+class _Picture(NamedTuple):
+    result: Result
+    shown: Presentation | None = None
+    progress: float = 1.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """`on_progress` is told what share of a video has been written."""
+
+    protection: Protection
+    folder: OutputFolder
+    output: Output
+    resume: bool
+    on_progress: Callable[[Source, float], None]
+
+    def tasks(self, sources: Sequence[Source]) -> Generator[Task, None, None]:
+        """Yields each source's task, in order, once it has ended."""
+        inputs = {os.path.realpath(source.path) for source in sources}
+        with (
+            read_ahead(map(self._read, sources), depth=1) as tasks,
+            closing(self._protect(tasks)) as protecting,
+            read_ahead(protecting) as events,
+        ):
+            for task, group in groupby(events, key=lambda event: event[0]):
+                if not (task.error or task.resumed):
+                    self._write(task, (picture for _, picture in group), inputs)
+                yield task
+
+    def _read(self, source: Source) -> Task:
+        task, path = Task(source, source.error), source.path
+        if task.error:
+            return task
+        with task.attempt():
+            if path.exists() and not path.is_file():
+                raise InputError("not a regular file")
+            data = None if is_video(path) else path.read_bytes()
+            with path.open("rb") as file:
+                task.digest = hashlib.file_digest(file, "sha256").digest()
+            task.finished = self.folder.recall(path, task.digest) if self.resume else None
+            task.resumed = task.finished is not None
+            if data is not None and not task.resumed:
+                task.still = self.protection.load(data)
+        return task
+
+    def _protect(
+        self, tasks: Iterable[Task]
+    ) -> Generator[tuple[Task, _Picture | None], None, None]:
+        """`None` follows a task's last picture, so that it is not held up by the next task."""
+        for task in tasks:
+            if not (task.error or task.resumed):
+                with task.attempt(), closing(self._pictures(task)) as pictures:
+                    for picture in pictures:
+                        if task.error:
+                            break
+                        yield task, picture
+            yield task, None
+
+    def _pictures(self, task: Task) -> Generator[_Picture, None, None]:
+        if task.still is not None:
+            encoding = still_encoding(task.source.path, self.output)
+            result, task.still = self.protection.still(task.still, encoding), None
+            yield _Picture(result)
+            return
+        sent: deque[tuple[Presentation, float]] = deque()
+
+        def noted(frame: VideoFrame) -> VideoFrame:
+            sent.append((frame.shown, frame.progress))
+            return frame
+
+        with (
+            read_ahead(map(noted, read_video(task.source.path))) as frames,
+            closing(self.protection.video(frames, task.digest)) as results,
+        ):
+            for result in results:
+                yield _Picture(result, *sent.popleft())
+
+    def _write(self, task: Task, pictures: Iterator[_Picture | None], inputs: set[str]) -> None:
+        def tracked() -> Iterator[tuple[Result, Presentation | None]]:
+            while picture := next(pictures):
+                self.on_progress(task.source, picture.progress)
+                yield picture.result, picture.shown
+
+        source = task.source
+        draft = Draft(source.path, self.folder.stage)
+        with task.attempt():
+            draft.write(tracked())
+            if not task.error:
+                task.finished = self.folder.publish(
+                    source.path, task.digest, source.stem, draft.files, draft.lines, inputs
+                )
+        if task.error:
+            draft.discard()

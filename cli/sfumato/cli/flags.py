@@ -1,0 +1,176 @@
+"""Flags that several commands share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from sfumato.cli.errors import CommandError
+from sfumato.pipeline import options as choices
+
+if TYPE_CHECKING:
+    from sfumato import clients
+
+_LOOK, _ENGINE, _SERVER = "Protection", "Engine", "Server"
+
+Mode = Annotated[choices.Mode, Option(help="What to hide.", rich_help_panel=_LOOK)]
+Output = Annotated[
+    choices.Output,
+    Option(help="A crop for each face, or the whole picture.", rich_help_panel=_LOOK),
+]
+Key = Annotated[
+    str,
+    Option(
+        envvar="SFUMATO_KEY",
+        metavar="SECRET",
+        show_default=False,
+        help="Chooses the looks. Other users can see a command line; prefer the variable.",
+        rich_help_panel=_LOOK,
+    ),
+]
+Strength = Annotated[
+    float, Option(help="From 0 to 1. Under 1 blends in the real face.", rich_help_panel=_LOOK)
+]
+Background = Annotated[
+    choices.Background | None,
+    Option(
+        help="What surrounds a new head. Default: keep in frames, replace in crops.",
+        rich_help_panel=_LOOK,
+    ),
+]
+Rotation = Annotated[
+    int,
+    Option(
+        help="Degrees clockwise that bring an untagged picture upright: 0, 90, 180 or 270.",
+        rich_help_panel=_LOOK,
+    ),
+]
+SubjectId = Annotated[
+    str,
+    Option(show_default=False, help="Give every face this subject's look.", rich_help_panel=_LOOK),
+]
+Bundle = Annotated[
+    str | None,
+    Option(
+        help="A bundle's folder or Hugging Face repo id. Default: the one in the package.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+Backend = Annotated[
+    str,
+    Option(
+        help="auto, cpu, cuda, tensorrt or torch. With --server, what the server must be using.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+Server = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The server to use.", rich_help_panel=_SERVER)
+]
+TokenFile = Annotated[
+    Path | None,
+    Option(help="A file that holds the token. Default: SFUMATO_TOKEN.", rich_help_panel=_SERVER),
+]
+Tls = Annotated[
+    bool, Option("--tls", help="Use TLS with the public roots.", rich_help_panel=_SERVER)
+]
+TlsCa = Annotated[
+    Path | None, Option(help="Use TLS and trust this PEM file.", rich_help_panel=_SERVER)
+]
+TlsCert = Annotated[
+    Path | None, Option(help="This client's certificate, for mutual TLS.", rich_help_panel=_SERVER)
+]
+TlsKey = Annotated[Path | None, Option(help="The key of --tls-cert.", rich_help_panel=_SERVER)]
+
+
+def chosen_options(
+    mode: choices.Mode,
+    output: choices.Output,
+    key: str,
+    strength: float,
+    background: choices.Background | None,
+    rotation: int,
+    subject_id: str,
+) -> choices.Options:
+    return choices.Options(
+        mode=mode,
+        output=output,
+        key=os.fsencode(key),
+        strength=strength,
+        background=background,
+        rotation=rotation,
+        subject_id=subject_id,
+    )
+
+
+@dataclass(frozen=True)
+class Remote:
+    """The server flags, as given."""
+
+    server: str | None
+    token_file: Path | None
+    tls: bool
+    tls_ca: Path | None
+    tls_cert: Path | None
+    tls_key: Path | None
+
+    def __post_init__(self) -> None:
+        if self.server is None and (self.token_file or self._secure):
+            raise CommandError("the token and TLS flags need --server")
+
+    @property
+    def _secure(self) -> bool:
+        return any((self.tls, self.tls_ca, self.tls_cert, self.tls_key))
+
+    def client_arguments(self) -> dict[str, Any]:
+        """For `Client` and `AsyncClient`."""
+        from sfumato import clients
+
+        token = os.environ.get("SFUMATO_TOKEN")
+        if self.token_file:
+            token = self.token_file.read_text("utf-8-sig", "replace")
+        tls = clients.Tls(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
+        return {"target": self.server, "token": token, "tls": tls if self._secure else None}
+
+
+@contextmanager
+def service_errors() -> Iterator[None]:
+    """Ends the command with one line if a call fails."""
+    from sfumato.clients import ServiceError
+
+    try:
+        yield
+    except ServiceError as error:
+        raise CommandError(str(error)) from error
+
+
+def check_server(
+    info: "clients.ServerInfo",
+    options: choices.Options,
+    backend: str = "auto",
+    bundle: str | None = None,
+) -> None:
+    """Stops before any picture is sent if the server would not do what the flags ask for."""
+    check_mode(options.mode, info.modes)
+    if bundle is not None:
+        raise CommandError("--bundle cannot be used with --server: the server has its own")
+    if backend not in ("auto", info.backend):
+        raise CommandError(f"the server uses the {info.backend} back end, not {backend}")
+    if options.strength < info.min_strength:
+        raise CommandError(
+            f"the server refuses a strength under {info.min_strength:g} (its --min-strength)"
+        )
+
+
+def check_mode(mode: str, offered: tuple[str, ...]) -> None:
+    if mode not in offered:
+        raise CommandError(f"the bundle has no {mode} mode; it offers {', '.join(offered)}")
+
+
+def for_client(options: choices.Options, **encoding: Any) -> "clients.Options":
+    from sfumato import clients
+
+    return clients.Options(**vars(options), **encoding)

@@ -1,0 +1,60 @@
+"""`sfumato protect`."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sfumato.cli import flags
+from sfumato.pipeline.options import Mode, Output
+
+
+def protect(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", readable=False, help="Images, videos and folders."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the outputs go.")],
+    mode: flags.Mode = Mode.IDENTITY,
+    output: flags.Output = Output.CROPS,
+    key: flags.Key = "",
+    strength: flags.Strength = 1.0,
+    background: flags.Background = None,
+    rotation: flags.Rotation = 0,
+    subject_id: flags.SubjectId = "",
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a JSON line for each image or video frame."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option(help="Keep what an earlier run made from the same input and options.")
+    ] = True,
+    bundle: flags.Bundle = None,
+    backend: flags.Backend = "auto",
+    server: flags.Server = None,
+    token_file: flags.TokenFile = None,
+    tls: flags.Tls = False,
+    tls_ca: flags.TlsCa = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
+) -> None:
+    """Protect the faces in images, videos and folders, here or through a server."""
+    from sfumato.cli.files.command import protect_files
+    from sfumato.cli.files.protection import Protection
+
+    options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
+    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
+    opening: AbstractContextManager[Protection]
+    if server is None:
+        from sfumato.cli.files.local import in_process
+
+        opening = in_process(options, bundle, backend)
+    else:
+        from sfumato.cli.files.remote import through_server
+
+        opening = through_server(remote, options, bundle, backend)
+    with opening as protection:
+        succeeded = protect_files(inputs, out, options, protection, report, resume)
+    if not succeeded:
+        raise typer.Exit(1)

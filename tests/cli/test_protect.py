@@ -1,0 +1,248 @@
+import os
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from sfumato.pipeline.results import Reason
+from sfumato.pipeline.video import read_video
+from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.server import local_server
+from tests.cli.command import report_lines, sfumato, visible_files
+from tests.cli.toy_files import clip, photo, tag_in
+from tests.pipeline.clips import timeline
+from tests.server.toys import picture
+
+pytestmark = pytest.mark.usefixtures("toy")
+
+
+def protect(*arguments, out="out"):
+    return sfumato("protect", *arguments, "--out", out, "--report", "report.jsonl")
+
+
+@pytest.fixture(params=["in process", "through a server"])
+def where(request):
+    return [] if request.param == "in process" else [request.getfixturevalue("served")]
+
+
+def test_the_report_has_the_fixed_form(toy, where):
+    toy.faults = {20: Reason.TOO_SMALL}
+    assert protect(photo("a.png", 10), photo("b.png", 20), *where).code == 0
+    face = {"box": [1, 2, 3, 4], "status": "protected", "reason": None, "track": 1}
+    masked = {**face, "status": "masked", "reason": "too_small", "file": None}
+    line = {"frame": 0, "file": None, "error": None}
+    assert report_lines() == [
+        {"input": "a.png", **line, "faces": [{**face, "file": "out/a-0.png"}]},
+        {"input": "b.png", **line, "faces": [masked]},
+    ]
+    assert visible_files("out") == ["a-0.png"]
+
+
+@pytest.mark.parametrize("output", ["crops", "frame"])
+def test_a_server_gives_the_same_report_and_files(served, output):
+    inputs = [photo("a.jpg", 10), photo("b.bmp", 20), clip("c.mkv"), f"--output={output}"]
+    runs = []
+    for extra in ([], [served]):
+        assert protect(*inputs, *extra).code == 0
+        runs.append(
+            (report_lines(), {f: Path("out", f).read_bytes() for f in visible_files("out")})
+        )
+    assert runs[0] == runs[1]
+    assert len(runs[0][0]) == 5
+
+
+def test_every_option_reaches_the_engine(toy, where, monkeypatch):
+    monkeypatch.setenv("SFUMATO_KEY", "sesame")
+    chosen = ["--mode=both", "--background=keep", "--rotation=90", "--subject-id=Zoë"]
+    assert protect(photo("a.png", 1), *chosen, *where).code == 0
+    got = toy.last_job.options
+    assert (got.mode, got.background, got.rotation) == ("both", "keep", 90)
+    assert (got.subject_id, got.key) == ("Zoë", b"sesame")
+
+
+def test_bad_files_are_named_and_the_rest_are_done(toy, where):
+    toy.faults = {30: ModelError("the detector failed")}
+    Path("empty.jpg").touch()
+    Path("[red]notes.png").write_text("hello")
+    Path("broken.mp4").write_text("hello")
+    Path("nothing").mkdir()
+    os.mkfifo("pipe.jpg")
+    causes = {
+        "empty.jpg": "empty",
+        "[red]notes.png": "not an image",
+        "broken.mp4": "not a readable video",
+        "absent.jpg": "No such file",
+        "absent.mkv": "No such file",
+        "nothing": "no images or videos",
+        "pipe.jpg": "not a regular file",
+        str(photo("fault.png", 30)): "fail",
+    }
+    ended = protect(*causes, photo("good.png", 9), *where)
+    assert ended.code == 1
+    *bad, good = report_lines()
+    for line, (name, cause) in zip(bad, causes.items(), strict=True):
+        assert (line["input"], line["faces"]) == (name, [])
+        assert cause in line["error"]
+        assert f"{name}: {line['error']}" in ended.text
+    assert tag_in(good["faces"][0]["file"]) == 9
+
+
+def test_folders_are_mirrored_whatever_their_names():
+    for tag, name in enumerate(["in/A.JPG", "in/日本/é 1.PNG", "in/v1.2.png", "in/.hidden/x.png"]):
+        photo(name, tag)
+    photo(os.fsdecode(b"in/caf\xe9.png"), 5)
+    Path("in/._A.JPG").write_text("resource fork")
+    Path("in/notes.txt").write_text("hello")
+    Path("in/日本/loop").symlink_to("..")
+    ended = protect("in", "in/A.JPG")
+    assert ended.code == 0
+    assert "notes.txt" in ended.text
+    assert visible_files("out") == ["A-0.png", "caf\udce9-0.png", "v1.2-0.png", "日本/é 1-0.png"]
+    assert all(Path(line["faces"][0]["file"]).exists() for line in report_lines())
+
+
+@pytest.mark.parametrize("output", ["crops", "frame"])
+def test_equal_names_never_clash_even_across_runs(output):
+    tags = {"x/a.png": 1, "y/a.png": 2, "x/a.bmp": 3, "x/a_2.png": 4, "z/a.png": 5}
+    files = {}
+    for names in (list(tags)[:4], list(tags)[4:]):
+        protect(*(photo(name, tags[name]) for name in names), f"--output={output}")
+        files |= {x["input"]: x["file"] or x["faces"][0]["file"] for x in report_lines()}
+    assert {name: tag_in(file) for name, file in files.items()} == tags
+
+
+def test_nothing_but_our_own_outputs_is_overwritten():
+    originals = [photo("in/a.png", 1), photo("in/a_2.png", 2)]
+    before = [path.read_bytes() for path in originals]
+    for key in ("one", "two"):
+        assert protect("in", "--output=frame", f"--key={key}", out="in").code == 0
+        assert [tag_in(line["file"]) for line in report_lines()] == [1, 2]
+    assert [path.read_bytes() for path in originals] == before
+    assert len(visible_files("in")) == 4
+
+
+def test_an_earlier_output_that_is_now_an_input_is_kept():
+    protect(photo("a.png", 1), "--output=frame")
+    before = Path("out/a.png").read_bytes()
+    assert protect(photo("a.png", 2), "out/a.png", "--output=frame").code == 0
+    assert Path("out/a.png").read_bytes() == before
+
+
+def test_the_report_cannot_replace_a_picture():
+    before = photo("a.png", 1).read_bytes()
+    assert sfumato("protect", "--out=out", "--report", "a.png", photo("b.png", 2)).code == 1
+    assert Path("a.png").read_bytes() == before
+
+
+def test_a_stopped_run_resumes_with_a_whole_report(toy):
+    inputs = [photo("a.png", 1), clip("b.mp4", [100, 100]), photo("c.png", 3)]
+    toy.faults = {3: BackendError("the card fell out")}
+    assert "the card fell out" in protect(*inputs).text
+    toy.faults, toy.batches = {}, []
+    assert "2 kept from an earlier run" in protect(*inputs).text
+    assert toy.tags == [3]
+    assert [line["faces"][0]["file"] for line in report_lines()] == [
+        *("out/a-0.png", "out/b/000000-0.png", "out/b/000001-0.png", "out/c-0.png")
+    ]
+
+
+@pytest.mark.parametrize(
+    "change", ["--key=other", "--strength=0.5", "--subject-id=s", "--mode=both", "--no-resume"]
+)
+def test_changed_options_are_not_resumed(toy, change):
+    protect(photo("a.png", 1))
+    protect("a.png", change)
+    assert toy.tags == [1, 1]
+    assert visible_files("out") == ["a-0.png"]
+
+
+def test_changed_content_and_missing_outputs_are_not_resumed():
+    stamp = photo("a.bmp", 1).stat()
+    protect("a.bmp", photo("b.png", 5))
+    os.utime(photo("a.bmp", 2), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    Path("out/b-0.png").unlink()
+    protect("a.bmp", "b.png")
+    assert (tag_in("out/a-0.png"), tag_in("out/b-0.png")) == (2, 5)
+
+
+def test_a_weaker_earlier_output_does_not_linger(toy):
+    protect(photo("a.png", 1), "--strength=0.1")
+    toy.faults = {1: Reason.TOO_SMALL}
+    protect("a.png")
+    assert visible_files("out") == []
+
+
+def test_the_output_folder_holds_no_key_subject_or_input_path():
+    protect(photo("patients/a.png", 1), "--key=sesame", "--subject-id=alice")
+    stored = b"".join(path.read_bytes() for path in Path("out").iterdir())
+    assert not [word for word in (b"sesame", b"alice", b"patients") if word in stored]
+
+
+def test_a_video_keeps_its_times_and_order(toy, where):
+    source = clip("in.MKV", times_ms=[0, 50, 700])
+    assert protect(source, "--output=frame", *where).code == 0
+    assert [(line["frame"], line["file"]) for line in report_lines()] == [
+        (index, "out/in.mkv") for index in range(3)
+    ]
+    assert timeline("out/in.mkv") == timeline(source)
+    tags = [255 - frame.image.mean() for frame in read_video(Path("out/in.mkv"))]
+    assert tags == pytest.approx([40, 80, 120], abs=4)
+    assert toy.last_job.timestamp_s == pytest.approx(0.7)
+
+
+def test_an_animated_gif_becomes_a_video():
+    pages = [Image.fromarray(picture(tag, 16, 16)) for tag in (10, 20)]
+    pages[0].save("a.gif", append_images=pages[1:], duration=80)
+    assert protect("a.gif", "--output=frame").code == 0
+    assert timeline("out/a.mp4")[0] == [0, Fraction(2, 25)]
+
+
+@pytest.mark.parametrize("output", ["crops", "frame"])
+def test_a_video_that_fails_half_way_leaves_nothing(toy, where, output):
+    toy.faults = dict.fromkeys(range(195, 205), ModelError("the detector failed"))
+    source = clip("a.mp4", [10] * 10 + [200] + [10] * 30)
+    assert protect(source, photo("b.png", 1), f"--output={output}", *where).code == 1
+    assert [bool(line["error"]) for line in report_lines()] == [True, False]
+    assert sorted(os.listdir("out"))[:-1] == [".sfumato-journal"]
+
+
+def test_a_file_that_cannot_be_written_fails_alone():
+    assert protect(photo("n" * 251 + ".png", 1), photo("b.png", 2)).code == 1
+    assert [line["error"] for line in report_lines()] == ["File name too long", None]
+
+
+def test_two_runs_cannot_share_a_folder():
+    from sfumato.cli.files.output_folder import OutputFolder
+
+    for _ in ("a new journal", "an old one"):
+        with OutputFolder(Path("out"), "crops", "", b""):
+            assert "another run" in protect(photo("a.png", 1)).text
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--strength=0.5", "--min-strength"),
+        ("--backend=cuda", "uses the toy back end"),
+        ("--bundle=b", "--bundle cannot"),
+        ("--rotation=45", "rotation must be"),
+        ("--tls-cert=c.pem", "together"),
+    ],
+)
+def test_what_a_server_would_not_do_stops_the_run_at_once(toy, served, flag, cause):
+    ended = protect(photo("a.png", 1), served, flag)
+    assert (ended.code, toy.tags) == (1, [])
+    assert cause in ended.text
+
+
+def test_tokens_come_from_a_file_or_the_environment(toy, monkeypatch):
+    Path("token").write_text("a-long-enough-token-for-tests\n")
+    with local_server(toy, tokens=["a-long-enough-token-for-tests"]) as server:
+        arguments = [photo("a.png", 1), f"--server={server.address}", "--no-resume"]
+        assert "token" in protect(*arguments).text
+        assert toy.tags == []
+        assert protect(*arguments, "--token-file=token").code == 0
+        monkeypatch.setenv("SFUMATO_TOKEN", "a-long-enough-token-for-tests")
+        assert protect(*arguments).code == 0
+    assert server.address in protect(*arguments).text
