@@ -1,0 +1,47 @@
+"""The running figures of a stream."""
+
+import time
+from collections import Counter, deque
+
+import numpy as np
+
+from sfumato.cli.terminal import counted
+from sfumato.clients import Answer
+
+_RECENT_S = 2.0
+_KEPT_LATENCIES = 10_000
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._started = time.monotonic()
+        self._done: deque[tuple[float, float]] = deque(maxlen=_KEPT_LATENCIES)
+
+    def add(self, answer: Answer) -> None:
+        if answer.result is None:
+            self.counts["dropped" if answer.status in ("dropped", "expired") else "failed"] += 1
+            return
+        self.counts.update((face.status for face in answer.result.faces), frames=1)
+        self._done.append((time.monotonic(), answer.latency_ms))
+
+    def recent(self) -> str:
+        """The pace over the last moments. Safe to call from another thread."""
+        since = max(self._started, time.monotonic() - _RECENT_S)
+        latencies = [latency for at, latency in self._done.copy() if at >= since]
+        return self._line(len(latencies), since, latencies)
+
+    def overall(self) -> str:
+        latencies = [latency for _, latency in self._done]
+        return self._line(self.counts["frames"], self._started, latencies)
+
+    def _line(self, frames: int, since: float, latencies_ms: list[float]) -> str:
+        counts = self.counts
+        pace = f"{frames / max(time.monotonic() - since, 1e-3):.1f} frames/s"
+        if latencies_ms:
+            pace += ", p50 {:.0f} ms, p99 {:.0f} ms".format(*np.percentile(latencies_ms, [50, 99]))
+        return (
+            f"{pace}; {counted(counts['frames'], 'frame')}, {counts['dropped']:,} dropped, "
+            f"{counts['failed']:,} failed; {counted(counts['protected'], 'face')} protected, "
+            f"{counts['masked']:,} masked"
+        )

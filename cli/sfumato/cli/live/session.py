@@ -1,0 +1,135 @@
+"""One run of `sfumato stream`."""
+
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from fractions import Fraction
+from pathlib import Path
+
+from rich.live import Live
+from rich.text import Text
+
+from sfumato.cli import flags
+from sfumato.cli.errors import CommandError
+from sfumato.cli.live.meter import Meter
+from sfumato.cli.live.recorder import open_recorder
+from sfumato.cli.report import open_report
+from sfumato.cli.terminal import plain_console, printable
+from sfumato.clients import Client, Frame, Retry, StreamOptions, camera
+from sfumato.pipeline.codec import encode_image
+from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.options import Options
+from sfumato.pipeline.video import Presentation, is_video, read_video
+
+_LOG_EVERY_S = 5.0
+_CAMERA_TICK_S, _CAMERA_RATE = Fraction(1, 1000), Fraction(30)
+
+
+class Session:
+    def __init__(
+        self, source: str, *, live: bool | None, duration_s: float | None, stream_id: bytes
+    ) -> None:
+        self._source, self._name = source, camera.public_name(source)
+        self._is_camera = camera.is_camera(source)
+        live = self._is_camera if live is None else live
+        # A live frame in flight cannot give way to a newer one here, so few are let out.
+        self._delivery = StreamOptions(live=live, stream_id=stream_id, window=2 if live else 4)
+        self._duration_s = math.inf if duration_s is None else duration_s
+        self._stop = threading.Event()
+        self._unanswered: deque[Presentation] = deque()
+        self._console = plain_console(stderr=True)
+
+    def run(
+        self, remote: flags.Remote, options: Options, out: Path | None, report: Path | None
+    ) -> None:
+        # A camera outlasts any outage of the server.
+        retry = Retry(give_up_s=math.inf) if self._is_camera else None
+        with Client(**remote.client_arguments(), retry=retry) as client:
+            flags.check_server(client.info(), options)
+            answers = client.stream(self._frames(), flags.for_client(options), self._delivery)
+            meter, logged_at, fault = Meter(), time.monotonic(), None
+            with (
+                open_recorder(out, options.output) as recorder,
+                open_report(report, [] if self._is_camera else [Path(self._source)]) as write_line,
+                self._stopped_by_signals(),
+                self._status_line(meter),
+                closing(answers),
+            ):
+                for answer in answers:
+                    meter.add(answer)
+                    write_line(self._name, recorder.keep(answer, self._unanswered.popleft()))
+                    if answer.status in ("rejected", "failed") and fault != str(answer.error):
+                        fault = str(answer.error)
+                        self._note(f"frame {answer.frame_id}: {fault}")
+                    if (
+                        not self._console.is_terminal
+                        and time.monotonic() > logged_at + _LOG_EVERY_S
+                    ):
+                        logged_at = time.monotonic()
+                        self._note(meter.recent())
+        print(meter.overall())
+        if fault:
+            raise CommandError(f"some frames failed: {fault}")
+
+    def _frames(self) -> Iterator[Frame]:
+        first_s = None
+        for frame, shown in self._camera_frames() if self._is_camera else self._file_frames():
+            first_s = shown.time_s if first_s is None else first_s
+            if self._stop.is_set() or shown.time_s - first_s >= self._duration_s:
+                return
+            self._unanswered.append(shown)
+            yield frame
+
+    def _camera_frames(self) -> Iterator[tuple[Frame, Presentation]]:
+        start = -1
+        for frame in camera.capture(
+            self._source, stop=self._stop, on_lost=lambda error: self._note(f"{error}; retrying")
+        ):
+            start = max(start + 1, round((frame.timestamp_s or 0) / _CAMERA_TICK_S))
+            duration = round(1 / (_CAMERA_RATE * _CAMERA_TICK_S))
+            yield frame, Presentation(start, duration, _CAMERA_TICK_S, _CAMERA_RATE)
+
+    def _file_frames(self) -> Iterator[tuple[Frame, Presentation]]:
+        path, origin = Path(self._source), None
+        try:
+            if not is_video(path):
+                raise InputError("a still picture; use `sfumato protect`")
+            for frame in read_video(path):
+                jpeg, time_s = encode_image(frame.image, "jpeg"), frame.shown.time_s
+                origin = time.monotonic() - time_s if origin is None else origin
+                if self._delivery.live:
+                    self._stop.wait(origin + time_s - time.monotonic())
+                yield Frame(jpeg, timestamp_s=time_s), frame.shown
+        except InputError as error:
+            raise InputError(f"{printable(path)}: {error}") from error
+
+    def _note(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def _status_line(self, meter: Meter) -> AbstractContextManager[object]:
+        if not self._console.is_terminal:
+            return nullcontext()
+        return Live(
+            get_renderable=lambda: Text(meter.recent()), console=self._console, transient=True
+        )
+
+    @contextmanager
+    def _stopped_by_signals(self) -> Iterator[None]:
+        """The first signal ends the source and waits for its answers; a second stops at once."""
+
+        def stop(*_: object) -> None:
+            if self._stop.is_set():
+                raise KeyboardInterrupt
+            self._stop.set()
+
+        before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            self._stop.set()
+            for number, handler in before.items():
+                signal.signal(number, handler)

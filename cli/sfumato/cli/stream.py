@@ -1,0 +1,58 @@
+"""`sfumato stream`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sfumato.cli import flags
+from sfumato.pipeline.options import Mode, Output
+
+
+def stream(
+    source: Annotated[
+        str, typer.Argument(help="A webcam's number or device, an RTSP URL, or a video file.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder for protected JPEGs, or a new .mkv, .mp4 or .mov file."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a JSON line for each frame.")
+    ] = None,
+    duration: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this many seconds of the source.")
+    ] = None,
+    live: Annotated[
+        bool | None,
+        typer.Option(
+            "--live/--lossless",
+            help="Drop frames to stay current, or wait. Default: live for cameras only.",
+        ),
+    ] = None,
+    stream_id: Annotated[
+        str, typer.Option(show_default=False, help="Names the camera; looks follow it.")
+    ] = "",
+    mode: flags.Mode = Mode.IDENTITY,
+    output: flags.Output = Output.CROPS,
+    key: flags.Key = "",
+    strength: flags.Strength = 1.0,
+    background: flags.Background = None,
+    rotation: flags.Rotation = 0,
+    subject_id: flags.SubjectId = "",
+    server: flags.Server = "127.0.0.1:50051",
+    token_file: flags.TokenFile = None,
+    tls: flags.Tls = False,
+    tls_ca: flags.TlsCa = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
+) -> None:
+    """Send a camera or a video through a server. Only protected pictures are ever stored."""
+    from sfumato.cli.live.session import Session
+
+    session = Session(source, live=live, duration_s=duration, stream_id=os.fsencode(stream_id))
+    options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
+    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
+    with flags.service_errors():
+        session.run(remote, options, out, report)
