@@ -1,0 +1,1 @@
+"""How fast a server protects frames, and where the time goes."""

@@ -1,0 +1,108 @@
+"""Measuring one server under one load after another."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from sfumato import clients
+from sfumato.benchmarks.speed import machine, scene
+from sfumato.benchmarks.speed.link import open_link
+from sfumato.benchmarks.speed.load import Load, Sample, drive
+from sfumato.benchmarks.speed.summary import Figures, keeps_up, label, most_passing, summarise
+from sfumato.pipeline.codec import open_image
+
+
+@dataclass
+class Bench:
+    """
+    Attributes:
+        connection: The arguments of a `Client`.
+        pid: The server's process, if it is on this machine.
+        on_point: Is given each point's figures as they are ready.
+    """
+
+    clip: Path
+    connection: Mapping[str, Any]
+    options: clients.Options
+    pid: int | None = None
+    on_point: Callable[[Figures], None] = lambda point: None
+    points: list[Figures] = field(default_factory=list)
+    runs: list[tuple[str, Sequence[Sample]]] = field(default_factory=list)
+    _boxes: list[scene.Box | None] = field(default_factory=list)
+
+    def frames(self, size: scene.Size | None, faces: int | None) -> list[bytes]:
+        """`None` leaves the clip's own size, or its own faces."""
+        if faces is None:
+            return scene.jpeg_frames(self.clip, size)
+        self._boxes = self._boxes or self._find_heads()
+        size = size or next(scene.pictures(self.clip)).size
+        return scene.crowd_frames(self.clip, self._boxes, faces, size)
+
+    def measure(self, frames: Sequence[bytes], faces: int | None, load: Load) -> Figures:
+        samples, cpu_s = asyncio.run(self._drive(frames, load))
+        figures = summarise(samples, load)
+        done = figures["protected_frames"] + figures["unprotected_frames"]
+        point = {
+            "load": {
+                **asdict(load),
+                "resolution": "{}x{}".format(*open_image(frames[0]).size),
+                "faces": faces,
+            },
+            **figures,
+            "server_cpu_ms_per_frame": 1000 * cpu_s / done if cpu_s is not None and done else None,
+            "server_peak_memory_mb": machine.peak_memory_mb(self.pid),
+        }
+        self.points.append(point)
+        self.runs.append((label(point), samples))
+        self.on_point(point)
+        return point
+
+    def count_cameras(
+        self, frames: Sequence[bytes], faces: int | None, load: Load, p99_ms: float, limit: int
+    ) -> tuple[int, Figures]:
+        """How many streams like `load` fit, and their figures; those of one, if none fits."""
+        tried = {}
+
+        def passes(streams: int) -> bool:
+            tried[streams] = self.measure(frames, faces, replace(load, streams=streams))
+            return keeps_up(tried[streams], p99_ms)
+
+        count = most_passing(passes, limit)
+        return count, tried[max(count, 1)]
+
+    async def _drive(
+        self, frames: Sequence[bytes], load: Load
+    ) -> tuple[list[Sample], float | None]:
+        before: list[float | None] = []
+        async with AsyncExitStack() as stack:
+            links = [
+                await stack.enter_async_context(
+                    open_link(self.connection, self.options, load.rate is not None, f"bench-{n}")
+                )
+                for n in range(load.streams)
+            ]
+            samples = await drive(
+                links, frames, load, lambda: before.append(machine.cpu_s(self.pid))
+            )
+            after = machine.cpu_s(self.pid)
+        return samples, None if after is None or before[0] is None else after - before[0]
+
+    def _find_heads(self) -> list[scene.Box | None]:
+        """The largest protected face of each frame, by the server's own detector."""
+        with clients.Client(**self.connection) as client:
+            results = [a.result for a in client.stream(scene.jpeg_frames(self.clip))]
+        return [
+            max(
+                (
+                    face.box
+                    for face in (result.faces if result else ())
+                    if face.status == "protected"
+                ),
+                key=lambda box: box[2] * box[3],
+                default=None,
+            )
+            for result in results
+        ]

@@ -1,0 +1,1 @@
+"""What `sfumato bench` does with its flags, and how it prints."""

@@ -1,0 +1,19 @@
+"""`sfumato doctor`."""
+
+import typer
+
+from sfumato.cli import flags
+from sfumato.cli.errors import CommandError
+from sfumato.cli.terminal import counted, printable
+
+
+def doctor(bundle: flags.Bundle = None, backend: flags.Backend = "auto") -> None:
+    """Check this installation: versions, the bundle, the back ends, and a self-test."""
+    from sfumato.cli.checks import findings
+
+    failures = 0
+    for verdict, subject, detail in findings(bundle, backend):
+        typer.echo(f"{verdict:<5}{subject}: {printable(detail)}")
+        failures += verdict == "FAIL"
+    if failures:
+        raise CommandError(f"{counted(failures, 'check')} failed")

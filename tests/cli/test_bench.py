@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from sfumato.pipeline.results import Reason
+from sfumato.server import local_server
+from tests.cli.command import sfumato
+from tests.cli.toy_files import clip, photo
+
+QUICK = ("--duration=0.1", "--warm-up=1")
+
+
+def bench(*arguments, name="run.json"):
+    ended = sfumato("bench", "--input", clip("in.mkv"), "--json", name, *QUICK, *arguments)
+    assert ended.code == 0, ended.text
+    return json.loads(Path(name).read_text()), ended.text
+
+
+def test_the_json_has_the_fixed_fields_and_the_setting(served, toy):
+    run, text = bench(served)
+    assert run["frames_per_s"] > 0
+    assert set(run["latency_ms"]) >= {"p50", "p95", "p99", "max"}
+    assert (run["dropped"], run["backend"]) == (0, "toy")
+    assert run["hardware"]["cores"] >= 1
+    assert "grpcio" in run["versions"]
+    assert run["sent"] == len(toy.tags) - 1
+    assert (toy.last_job.options.mode, toy.last_job.options.output) == ("identity", "frame")
+    assert all(stage in text for stage in ("decode", "queue", "toy", "encode", "transport"))
+
+
+def test_a_sweep_measures_every_combination_and_draws_it(served, toy):
+    sweeps = ["--streams=1,2", "--resolution=96x64,200x100", "--faces=2"]
+    run, _ = bench(served, *sweeps, "--plot=p.png", "--trace=t.json")
+    loads = [(point["load"]["resolution"], point["load"]["streams"]) for point in run["points"]]
+    assert loads == [("96x64", 1), ("96x64", 2), ("200x100", 1), ("200x100", 2)]
+    assert toy.last_job.image.shape == (100, 200, 3)
+    assert Image.open("p.png").width > 500
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert sum(e["name"] == "frame" for e in events) == sum(p["sent"] for p in run["points"])
+
+
+def test_overload_is_answered_as_drops(served, toy):
+    toy.delay_s = 0.2
+    run, _ = bench(served, "--rate=200")
+    assert run["sent"] == 20 == run["dropped"] + run["protected_frames"]
+    assert run["dropped"] > 0
+
+
+@pytest.mark.parametrize(("p99_ms", "cameras"), [(60_000, 3), (0.001, 0)])
+def test_cameras_are_counted_up_to_the_servers_limit(toy, p99_ms, cameras):
+    with local_server(toy, max_streams=3) as server:
+        run, text = bench(f"--server={server.address}", "--rate=5", f"--cameras-at-p99={p99_ms}")
+    assert run["cameras"]["count"] == cameras
+    assert f"{cameras} cameras" in text
+
+
+def test_two_runs_are_compared_with_what_else_differs(served):
+    old, _ = bench(served, name="old.json")
+    old["points"][0]["frames_per_s"] /= 2
+    old["hardware"]["cores"] = 99
+    Path("slow.json").write_text(json.dumps(old))
+    text = sfumato("bench", "--compare=slow.json", "--compare=old.json").text
+    assert "+100%" in text
+    assert "hardware cores: 99" in text
+    assert "change" in bench(served, "--compare=old.json")[1]
+
+
+def test_masked_faces_are_no_result(served, toy):
+    toy.faults = {7: Reason.TOO_SMALL, 8: Reason.TOO_SMALL}
+    ended = sfumato("bench", "--input", photo("a.png", 7), served, *QUICK)
+    assert ended.code == 1
+    assert "0.0 frames/s" in ended.text
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--streams=0", "--streams"),
+        ("--rate=fast", "--rate"),
+        ("--rate=-1", "more than 0"),
+        ("--duration=0", "more than 0"),
+        ("--resolution=big", "1280x720"),
+        ("--faces=500", "do not fit"),
+        ("--poisson", "needs --rate"),
+        ("--cameras-at-p99=80", "needs one --rate"),
+        ("--compare=in.mkv", "not a file from"),
+        ("--json=in.mkv", "overwritten"),
+        ("--plot=plot.doc", ".png"),
+        ("--backend=cuda", "uses the toy back end"),
+    ],
+)
+def test_mistakes_are_named(served, flag, cause):
+    ended = sfumato("bench", "--input", clip("in.mkv"), served, *QUICK, flag)
+    assert ended.code == 1
+    assert cause in ended.text
+
+
+def test_a_server_that_cannot_start_says_why(toy):
+    ended = sfumato("bench", "--input", clip("in.mkv"), "--bundle=absent")
+    assert ended.code == 1
+    assert "did not start: the bundle folder absent does not exist" in ended.text

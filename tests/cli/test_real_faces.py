@@ -1,0 +1,92 @@
+"""The commands with the default bundle."""
+
+import json
+import shutil
+from importlib import metadata
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sfumato.benchmarks.speed.scene import crowd_frames
+from sfumato.pipeline.codec import decode_image
+from tests.cli.command import report_lines, sfumato
+from tests.pipeline.clips import write_clip
+
+
+@pytest.fixture(autouse=True)
+def face(tmp_path, monkeypatch, portraits):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SFUMATO_KEY", raising=False)
+    Image.fromarray(portraits[0]).save("face.png")
+
+
+def first_crop(source, out, *arguments):
+    ended = sfumato("protect", source, f"--out={out}", "--report=report.jsonl", *arguments)
+    assert ended.code == 0, ended.text
+    return Path(report_lines()[0]["faces"][0]["file"]).read_bytes()
+
+
+def test_a_key_repeats_looks_by_content_and_no_key_does_not(portraits):
+    shutil.copy(write_clip(Path("a.mp4"), [portraits[0]] * 2), "renamed.mp4")
+    assert first_crop("a.mp4", 1, "--key=k") == first_crop("renamed.mp4", 2, "--key=k")
+    assert first_crop("face.png", 3) != first_crop("face.png", 4)
+
+
+def test_every_face_of_a_group_photo_is_protected_or_masked(shared):
+    source = shared / "data/scenes/solvay-1927.jpg"
+    assert sfumato("protect", source, "--out=out", "--report=report.jsonl").code == 0
+    assert len(report_lines()[0]["faces"]) >= 29
+
+
+def test_bench_starts_a_server_of_its_own(monkeypatch):
+    monkeypatch.setenv("SFUMATO_TOKEN", "meant for another server")
+    quick = ["--duration=0.1", "--warm-up=1", "--backend=cpu"]
+    ended = sfumato("bench", "--input=face.png", "--json=run.json", *quick)
+    assert ended.code == 0, ended.text
+    run = json.loads(Path("run.json").read_text())
+    assert (run["backend"], run["protected_frames"]) == ("cpu", run["sent"])
+    assert "detect" in run["stages_ms"]
+
+
+def test_a_crowd_has_as_many_faces_as_were_asked_for(engine, portraits):
+    box = engine.detect(portraits[0])[0].box.tolist()
+    (frame,) = crowd_frames(Path("face.png"), [box], 5, (640, 480))
+    assert len(engine.detect(decode_image(frame))) == 5
+
+
+def test_the_demo_draws_changed_faces_under_the_originals(portraits):
+    ended = sfumato("demo", "--out=demo.png")
+    assert ended.code == 0, ended.text
+    assert str(Path("demo.png").absolute()) in ended.text
+    before, after = (row[-256:] for row in np.vsplit(np.asarray(Image.open("demo.png")), 2))
+    assert (before == np.hstack(portraits)).all()
+    assert np.abs(after.astype(int) - before).mean() > 4
+
+
+def test_the_doctor_passes_a_sound_install():
+    ended = sfumato("doctor", "--backend=cpu")
+    assert ended.code == 0, ended.text
+    assert "ok   self-test" in ended.text
+
+
+def test_the_doctor_finds_a_damaged_bundle(engine):
+    weights = next(Path(shutil.copytree(engine.bundle.folder, "bundle")).glob("*.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-1])
+    ended = sfumato("doctor", "--bundle=bundle")
+    assert ended.code == 1
+    assert f"{weights.name} is damaged" in ended.text
+
+
+def test_the_doctor_finds_two_runtimes_and_a_back_end_that_cannot_start(monkeypatch):
+    real = metadata.distributions
+    both = [SimpleNamespace(version="1.0")]
+    monkeypatch.setattr(
+        metadata, "distributions", lambda **q: both if "onnxruntime" in str(q) else real(**q)
+    )
+    ended = sfumato("doctor", "--backend=abacus")
+    assert ended.code == 1
+    assert "FAIL onnxruntime" in ended.text
+    assert "FAIL self-test: there is no back end 'abacus'" in ended.text
