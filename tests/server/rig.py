@@ -1,7 +1,7 @@
 """A real server on loopback, and plain stubs to talk to it."""
 
 import queue
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import grpc
 from google.rpc import error_details_pb2
@@ -17,7 +17,8 @@ LIVE = pb.StreamSettings(delivery=pb.DELIVERY_LIVE)
 
 
 class Rig:
-    def __init__(self, server, engine, channel):
+    def __init__(self, server, engine, channel, stop):
+        self.stop = stop
         self.server = server
         self.address = server.address
         self.engine = engine
@@ -42,9 +43,9 @@ class Rig:
 class Call:
     """A stream that is fed by hand."""
 
-    def __init__(self, stub):
+    def __init__(self, stub, timeout_s=PATIENCE_S):
         self._requests = queue.SimpleQueue()
-        self.responses = stub.ProtectStream(iter(self._requests.get, None), timeout=PATIENCE_S)
+        self.responses = stub.ProtectStream(iter(self._requests.get, None), timeout=timeout_s)
         self.responses.add_done_callback(lambda _: self._requests.put(None))
 
     def send(self, *requests):
@@ -60,13 +61,13 @@ class Call:
 @contextmanager
 def rig(engine=None, **settings):
     engine = engine or ToyEngine()
-    with (
-        local_server(engine, **settings) as server,
-        grpc.insecure_channel(server.address) as channel,
-    ):
+    with ExitStack() as stack:
+        server = stack.enter_context(local_server(engine, **settings))
+        channel = grpc.insecure_channel(server.address)
         try:
-            yield Rig(server, engine, channel)
+            yield Rig(server, engine, channel, stack.close)
         finally:
+            channel.close()
             if isinstance(engine, ToyEngine):
                 engine.running.set()
 

@@ -9,7 +9,7 @@ from sfumato.runtime.errors import ModelError
 from sfumato.server.streams import MAX_HELD_FRAMES
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
-from tests.server.rig import LIVE, Call, health, refusal, rig, statuses
+from tests.server.rig import LIVE, health, refusal, rig, statuses
 from tests.server.toys import ToyEngine, eventually, frame, picture, raw, tag_of
 
 
@@ -202,13 +202,3 @@ def test_health_answers_beside_idle_streams_a_4k_stream_and_a_busy_engine():
         toy.engine.running.set()
         assert [len(call.finish()) for call in calls] == [0] * 40 + [2]
         assert statuses(toy.stream([frame(1)])) == ["OK"]
-
-
-def test_a_client_that_pings_every_ten_seconds_stays_connected(toy):
-    """gRPC's default policy drops a client at its third early ping, so this outlasts four."""
-    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
-    with grpc.insecure_channel(toy.address, pings) as channel:
-        call = Call(SfumatoServiceStub(channel)).send(frame(1))
-        next(call.responses)
-        time.sleep(42)
-        assert statuses(call.send(frame(2)).finish()) == ["OK"]

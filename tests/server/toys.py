@@ -100,9 +100,9 @@ def tag_of(result):
     return 255 - PIL.Image.open(io.BytesIO(data)).getpixel((0, 0))[0]
 
 
-def eventually(condition):
+def eventually(condition, patience_s=PATIENCE_S):
     """Waits for something that must happen, however slow the machine is."""
-    give_up_at = time.monotonic() + PATIENCE_S
+    give_up_at = time.monotonic() + patience_s
     while not (value := condition()):
         assert time.monotonic() < give_up_at, "it never happened"
         time.sleep(0.01)

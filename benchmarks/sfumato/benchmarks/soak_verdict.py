@@ -1,0 +1,133 @@
+"""What a soak run recorded, and whether that passes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+MEMORY_SPREAD = 0.10
+THROUGHPUT_SHARE = 0.80
+AGE_P99_MS = 250.0
+# A stalled stream's clock starts only once gRPC's buffers are full.
+STALL_SLACK_S = 15.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One answer. `outcome` is "protected", "unprotected", "crossed", or the error's reason."""
+
+    frame_id: int
+    captured_at: float
+    answered_at: float
+    outcome: str
+
+
+@dataclass
+class Reader:
+    live: bool
+    sent: int = 0
+    connections: int = 0
+    samples: list[Sample] = field(default_factory=list)
+
+
+@dataclass
+class Record:
+    """Times are on one monotonic clock.
+
+    Attributes:
+        rss_bytes: For each server process, a reading every second.
+        stalls_s: For each stalled reader, from opening until the server closed it, if it did.
+    """
+
+    capacity_per_s: float
+    stall_timeout_s: float
+    cancels_wanted: int
+    started_at: float = 0.0
+    ended_at: float = 0.0
+    restart: tuple[float, float] = (0.0, 0.0)
+    readers: list[Reader] = field(default_factory=list)
+    rss_bytes: list[list[float]] = field(default_factory=list)
+    stalls_s: list[float | None] = field(default_factory=list)
+    exit_codes: list[int] = field(default_factory=list)
+    cancels: int = 0
+    streams_left_open: int = 0
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    measured: str
+
+
+def judge(record: Record) -> list[Check]:
+    down_at, up_at = record.restart
+    duration_s = record.ended_at - record.started_at
+    everything = [sample for reader in record.readers for sample in reader.samples]
+    live = [sample for reader in record.readers if reader.live for sample in reader.samples]
+
+    def steady(samples: list[Sample]) -> list[Sample]:
+        return [s for s in samples if s.answered_at < down_at or s.captured_at > up_at]
+
+    protected = sum(
+        sample.outcome == "protected" and sample.answered_at <= record.ended_at
+        for sample in steady(everything)
+    )
+    share = protected / (duration_s - (up_at - down_at)) / record.capacity_per_s
+    offered = len(live) / duration_s / record.capacity_per_s
+    ages_ms = [
+        1000 * (s.answered_at - s.captured_at) for s in steady(live) if s.outcome == "protected"
+    ]
+    age_ms = float(np.percentile(ages_ms, 99)) if ages_ms else np.inf
+    crossed = sum(sample.outcome == "crossed" for sample in everything)
+    spread = max(map(_spread, record.rss_bytes))
+    stalls = ", ".join("never" if s is None else f"{s:.1f} s" for s in record.stalls_s)
+    limit_s = record.stall_timeout_s + STALL_SLACK_S
+    return [
+        Check("twice the capacity offered", offered >= 1.95, f"{offered:.2f} times, from cameras"),
+        Check(
+            "every frame answered",
+            all(_complete(reader, steady(reader.samples)) for reader in record.readers),
+            f"{len(everything)} answers to {sum(r.sent for r in record.readers)} frames; "
+            f"connections {[reader.connections for reader in record.readers]}",
+        ),
+        Check("none crossed", not crossed, f"{crossed} crossed"),
+        Check(
+            "stalled streams closed",
+            bool(record.stalls_s)
+            and all(
+                s is not None and record.stall_timeout_s <= s <= limit_s for s in record.stalls_s
+            ),
+            f"after {stalls}; the timeout is {record.stall_timeout_s:g} s",
+        ),
+        Check(
+            "cancelled streams freed",
+            record.cancels >= record.cancels_wanted and not record.streams_left_open,
+            f"{record.cancels} cancelled, {record.streams_left_open} left open",
+        ),
+        Check("clean restart", record.exit_codes == [0, 0], f"exit codes {record.exit_codes}"),
+        Check("memory flat within 10%", spread <= MEMORY_SPREAD, f"{spread:.1%}"),
+        Check(
+            "throughput above 80% of capacity",
+            share > THROUGHPUT_SHARE,
+            f"{share:.0%} of {record.capacity_per_s:.1f} protected frames/s",
+        ),
+        Check("live p99 age under 250 ms", age_ms < AGE_P99_MS, f"{age_ms:.0f} ms"),
+    ]
+
+
+def _complete(reader: Reader, steady: list[Sample]) -> bool:
+    """The client library answers lost frames itself, so its answers count only in the restart."""
+    allowed = {"protected", "unprotected", "crossed", *(["superseded"] if reader.live else [])}
+    return (
+        [sample.frame_id for sample in reader.samples] == list(range(reader.sent))
+        and reader.connections == 2
+        and {sample.outcome for sample in (steady if reader.live else reader.samples)} <= allowed
+    )
+
+
+def _spread(rss_bytes: list[float]) -> float:
+    """Between the medians of a process's last four fifths; the first is its warm-up."""
+    if len(rss_bytes) < 5:
+        return np.inf
+    medians = [float(np.median(part)) for part in np.array_split(rss_bytes, 5)[1:]]
+    return max(medians) / min(medians) - 1

@@ -1,0 +1,174 @@
+"""The same service as a Ray Serve deployment. Each stream stays on one replica."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+import grpc
+import ray
+from grpc_health.v1 import health_pb2
+from ray import serve
+from ray.serve.grpc_util import RayServegRPCContext
+
+from sfumato.pipeline.errors import InputError
+from sfumato.runtime.errors import BackendError
+from sfumato.server.auth import Rights
+from sfumato.server.refusals import Cause, Refusal
+from sfumato.server.service import Service
+from sfumato.server.settings import Settings, split_address
+from sfumato.v1 import sfumato_pb2 as pb
+
+_log = logging.getLogger(__name__)
+_APPLICATION = "sfumato"
+_SERVICERS = [
+    "sfumato.v1.sfumato_pb2_grpc.add_SfumatoServiceServicer_to_server",
+    "grpc_health.v1.health_pb2_grpc.add_HealthServicer_to_server",
+]
+
+
+class Replica:
+    """Ray calls the method that has the RPC's name, and passes `grpc_context` by that name."""
+
+    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+        self._service = Service(settings)
+        await self._service.start()
+
+    async def Protect(
+        self, request: pb.ProtectRequest, grpc_context: RayServegRPCContext
+    ) -> pb.ProtectResponse:
+        async def read() -> tuple[pb.ProtectRequest, int]:
+            return request, request.ByteSize()
+
+        try:
+            return await self._service.protect(self._admit(grpc_context), read)
+        except Refusal as refusal:
+            _set_status(grpc_context, refusal)
+            return pb.ProtectResponse()
+
+    async def GetServerInfo(
+        self, _: pb.GetServerInfoRequest, grpc_context: RayServegRPCContext
+    ) -> pb.GetServerInfoResponse:
+        try:
+            return await self._service.info(self._admit(grpc_context))
+        except Refusal as refusal:
+            _set_status(grpc_context, refusal)
+            return pb.GetServerInfoResponse()
+
+    async def ProtectStream(
+        self, requests: AsyncIterator[pb.ProtectStreamRequest], grpc_context: RayServegRPCContext
+    ) -> AsyncIterator[pb.ProtectStreamResponse]:
+        arrivals = ((request, request.ByteSize()) async for request in requests)
+        try:
+            stream = self._service.stream(self._admit(grpc_context), arrivals)
+            async with aclosing(stream) as answers:
+                async for answer in answers:
+                    yield answer
+        except Refusal as refusal:
+            _end_stream(grpc_context, refusal)
+
+    async def Check(self, _: health_pb2.HealthCheckRequest) -> health_pb2.HealthCheckResponse:
+        failed = self._service.fault is not None
+        return health_pb2.HealthCheckResponse(status="NOT_SERVING" if failed else "SERVING")
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        if self._service.fault is not None:
+            raise self._service.fault
+
+    def _admit(self, context: RayServegRPCContext) -> Rights:
+        return self._service.gate.admit(context.invocation_metadata())
+
+
+def _set_status(context: RayServegRPCContext, refusal: Refusal) -> None:
+    status = refusal.status()
+    context.set_code(status.code)
+    context.set_details(status.details)
+    context.set_trailing_metadata(list(status.trailing_metadata))
+
+
+def _end_stream(context: RayServegRPCContext, refusal: Refusal) -> NoReturn:
+    # Ray passes on only the code and message of a failed stream, and RESOURCE_EXHAUSTED alone
+    # would not tell a client to try again.
+    busy = refusal.cause is Cause.BUSY
+    context.set_code(grpc.StatusCode.UNAVAILABLE if busy else refusal.cause.code)
+    context.set_details(refusal.message)
+    raise RuntimeError(refusal.message) from None
+
+
+def serve_cluster(settings: Settings) -> None:
+    """Deploys the replicas, and removes them on SIGTERM or SIGINT."""
+    stop = threading.Event()
+    _join_ray(settings.ray_address)
+    try:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stop.set())
+        _deploy(settings)
+        facts = {"listen": settings.listen, "replicas": settings.replicas}
+        _log.info("ready", extra={"facts": facts})
+        stop.wait()
+        _log.info("draining")
+        serve.delete(_APPLICATION)
+    finally:
+        ray.shutdown()
+
+
+def _join_ray(address: str | None) -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    quiet: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
+    if address is None:
+        # Spilling would write frames with real faces to disk.
+        no_spilling = {"automatic_object_spilling_enabled": False}
+        ray.init("local", include_dashboard=False, _system_config=no_spilling, **quiet)
+    else:
+        ray.init(address, **quiet)
+    # Ray has no public way to read this setting.
+    if ray._private.state.state.get_system_config().get("automatic_object_spilling_enabled", True):
+        ray.shutdown()
+        raise InputError(
+            "this Ray cluster may spill frames to disk: start its head with "
+            """--system-config='{"automatic_object_spilling_enabled": false}'"""
+        )
+
+
+def _deploy(settings: Settings) -> None:
+    _, port = split_address(settings.listen)
+    serve.start(
+        proxy_location="EveryNode",
+        http_options={"host": "127.0.0.1"},
+        grpc_options={"port": port, "grpc_servicer_functions": _SERVICERS},
+    )
+    wants_gpu = settings.backend in ("cuda", "tensorrt") or (
+        settings.backend != "cpu" and "GPU" in ray.cluster_resources()
+    )
+    threads = settings.threads or 1
+    needs = {"CPU": threads, "GPU": int(wants_gpu)}
+    if settings.ray_address is None:
+        # Ray would wait for ever for nodes that cannot come.
+        for kind, each in needs.items():
+            needed, present = each * (settings.replicas or 1), ray.cluster_resources().get(kind, 0)
+            if needed > present:
+                raise InputError(
+                    f"the replicas need {needed} {kind}s; this machine has {present:g}"
+                )
+    deployment = serve.deployment(
+        Replica,
+        num_replicas=settings.replicas,
+        # Above our own limits, so that a full replica refuses and Ray does not queue.
+        max_ongoing_requests=2 * (settings.max_streams + settings.max_stills),
+        max_queued_requests=settings.max_stills,
+        graceful_shutdown_timeout_s=settings.drain_timeout_s,
+        health_check_period_s=2,
+        ray_actor_options={"num_cpus": needs["CPU"], "num_gpus": needs["GPU"]},
+        logging_config={"encoding": "JSON", "enable_access_log": False},
+    )
+    try:
+        serve.run(
+            deployment.bind(settings.model_copy(update={"threads": threads})), name=_APPLICATION
+        )
+    except RuntimeError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise BackendError(f"the replicas did not start: {cause}") from None

@@ -1,0 +1,98 @@
+"""These only load settings: nothing here opens a port."""
+
+import inspect
+
+import pytest
+
+from sfumato.cli.serve import serve
+from sfumato.pipeline.errors import InputError
+from sfumato.server.settings import Settings, load_settings
+
+TLS = {"tls_cert": "a.pem", "tls_key": "a.key"}
+TOKEN = {"SFUMATO_TOKENS": "t"}
+
+
+def test_flags_win_over_the_environment_which_wins_over_the_file(tmp_path):
+    file = tmp_path / "sfumato.toml"
+    file.write_text('max_faces = 1\nmax-streams = 1\nmax_batch = 1\nsecret_file = "secret"\n')
+    (tmp_path / "secret").write_text("from a file\n")
+    environ = {"SFUMATO_MAX_STREAMS": "2", "SFUMATO_MAX_BATCH": "2", "SFUMATO_KEY": "other"}
+    settings = load_settings({"max_batch": 3, "max_faces": None}, file, environ)
+    assert (settings.max_faces, settings.max_streams, settings.max_batch) == (1, 2, 3)
+    assert settings.secret == b"from a file"
+    assert load_settings({}, file, {"SFUMATO_SECRET": "newer"}).secret == b"newer"
+    assert "from a file" not in repr(settings)
+
+
+def test_files_saved_on_windows_mean_the_same(tmp_path):
+    texts = {
+        "a.toml": 'secret_file = "secret"\ntoken_file = "tokens"\n',
+        "secret": "abc\n",
+        "tokens": "# the gate's cameras\none \n\ntwo==\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+    settings = load_settings({}, tmp_path / "a.toml", {})
+    assert (settings.secret, settings.tokens) == (b"abc", ("one", "two=="))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b"max_stream = 3", "max_stream is not a setting"),
+        (b"max_streams = ", "line 1|end of document"),
+        ("max_streams = 3".encode("utf-16"), "UTF-8"),
+        (b"min_strength = 2", "min_strength"),
+        (b'listen = "50051"', "HOST:PORT"),
+        (b'secret = "hush"', "secret_file"),
+        (b'token_file = "empty"', "holds no tokens"),
+        (b'secret_file = "blank"', "holds no secret"),
+        (b'token_file = "wide"', "ASCII"),
+        (b'tls_cert = "a"', "together"),
+        (b'tls_client_ca = "a"', "needs --tls-cert"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, text, words):
+    (tmp_path / "empty").write_text("# nobody yet\n")
+    (tmp_path / "blank").write_text("\n")
+    (tmp_path / "wide").write_text("hush", "utf-16")
+    (tmp_path / "a.toml").write_bytes(text)
+    with pytest.raises(InputError, match=words) as caught:
+        load_settings({}, tmp_path / "a.toml", {})
+    assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.1", "camera.example"])
+def test_leaving_loopback_needs_tls_and_credentials_or_the_flag(host):
+    listen = {"listen": f"{host}:50051"}
+    for flags, environ in (({}, {}), (TLS, {}), ({}, TOKEN), (TLS, {"SFUMATO_MEMBER_TOKENS": "m"})):
+        with pytest.raises(InputError, match="--allow-insecure"):
+            load_settings(listen | flags, None, environ)
+    for flags, environ in (
+        (TLS, TOKEN),
+        (TLS | {"tls_client_ca": "ca.pem"}, {}),
+        ({"allow_insecure": True}, {}),
+    ):
+        assert load_settings(listen | flags, None, environ).listen == listen["listen"]
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:0", "localhost:1", "[::1]:50051"])
+def test_loopback_needs_nothing(address):
+    assert load_settings({"listen": address}, None, {}).listen == address
+
+
+def test_a_cluster_needs_the_flag_and_a_secret():
+    secret, flags = {"SFUMATO_SECRET": "s"}, {"replicas": 2, "allow_insecure": True}
+    with pytest.raises(InputError, match="every interface"):
+        load_settings({"replicas": 2}, None, secret)
+    with pytest.raises(InputError, match="one secret"):
+        load_settings(flags, None, {})
+    with pytest.raises(InputError, match="no TLS"):
+        load_settings(flags | TLS, None, secret)
+    assert load_settings(flags, None, secret).replicas == 2
+
+
+def test_each_setting_has_a_flag_and_no_flag_takes_a_secret():
+    flags, fields = set(inspect.signature(serve).parameters), set(Settings.model_fields)
+    assert fields - flags == {"secret", "tokens", "member_tokens"}
+    assert flags - fields == {"config", "secret_file", "token_file", "member_token_file"}
