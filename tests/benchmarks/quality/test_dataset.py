@@ -82,6 +82,14 @@ def test_label_rows_for_absent_photos_are_reported(folder):
     assert "1 of 2 label rows name no photo" in load_dataset(folder).notes[0]
 
 
+def test_another_gender_is_a_group_and_is_reported(folder):
+    (folder / "labels.csv").write_text(f"file,gender\n{FILES[0]},Non-binary\n{FILES[1]},F.")
+    dataset = load_dataset(folder)
+    assert list(dataset.groups) == ["gender: female", "gender: non-binary"]
+    assert np.isnan(dataset.male[0])
+    assert "['non-binary'] are left out" in dataset.notes[0]
+
+
 def test_a_flat_folder_takes_its_people_from_the_labels(tmp_path):
     for name in "abc":
         (tmp_path / f"{name}.jpg").touch()

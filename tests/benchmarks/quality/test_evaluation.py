@@ -33,6 +33,8 @@ def test_passing_faces_through_matches_perfectly_and_leaks_everything(people, ma
     assert max(hiding[variant]["leak"]["mean"] for variant in ("virtual", "stranger")) < 0.4
     assert hiding["protected"]["mae"]["mean"] == 0
     assert hiding["protected"]["pa"]["mean"] == 1
+    assert hiding["protected"]["yaw_error"]["mean"] == 0 < hiding["stranger"]["yaw_error"]["mean"]
+    assert "gives strangers the same map" in report["warnings"][0]
 
 
 def test_swapping_in_a_stranger_hides_and_does_not_match(people, matcher):
@@ -114,6 +116,7 @@ def test_gender_is_scored_for_the_keyed_choice_each_member_and_the_best(
         assert results["unprotected"]["auc"] == results["member_0"]["auc"] == 1
         assert (results["member_1"]["auc"], results["member_1"]["disclosure"]) == (0, 1)
         assert results["best_member"]["auc"] == 0
+        assert [rates[0] for rates in results["unprotected"]["roc"].values()] == [0, 1]
         assert results["protected"]["disclosure"] < 0.7
 
 
@@ -136,10 +139,12 @@ def test_retraining_undoes_a_flip_and_never_uses_evaluated_people(people, tmp_pa
         assert results["retrained"]["training_faces"] == 24
 
 
-def test_a_judge_that_fails_on_unprotected_faces_is_flagged(people, tmp_path):
+def test_a_judge_or_an_attack_that_fails_on_unprotected_faces_is_flagged(people, tmp_path):
     blind = toys.linear_model(tmp_path / "blind.onnx", np.zeros((3 * 112 * 112, 4)))
-    warnings = figures(ToyEngine(), people, matchers=(blind,), limit=4)["warnings"]
+    attackers = toys.write_people(tmp_path / "attackers", range(20, 26))
+    warnings = figures(ToyEngine(), people, matchers=(blind,), attack_data=attackers)["warnings"]
     assert "blind reaches only AUC 0.500" in warnings[0]
+    assert any("attack on blind reaches only AUC 0.500" in warning for warning in warnings)
 
 
 def test_what_cannot_be_measured_is_refused_before_any_photo_is_protected(

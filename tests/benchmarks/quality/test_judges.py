@@ -8,6 +8,7 @@ from sfumato.benchmarks.quality import judges
 from sfumato.benchmarks.quality.dataset import load_dataset
 from sfumato.benchmarks.quality.gender import separation
 from sfumato.benchmarks.quality.leak import leak
+from sfumato.benchmarks.quality.lineup import open_observer
 from sfumato.benchmarks.quality.onnx_models import FaceModel, YuNet
 from sfumato.benchmarks.quality.verification import Trials
 from sfumato.benchmarks.quality.views import View, find_subject
@@ -15,7 +16,7 @@ from sfumato.pipeline.codec import decode_image
 from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import ARCFACE_XY
-from tests.benchmarks.quality.toys import linear_model, pixel_reader
+from tests.benchmarks.quality.toys import detect, linear_model, pixel_reader, portrait
 
 # Already aligned. Red is the column, green the row, and blue is full.
 RAMP = View(
@@ -77,6 +78,16 @@ def test_augmentation_averages_seven_different_lightings():
     judge = judges.Judge("mean", lambda view: seen.append(view.image.mean()) or np.array(seen[-1:]))
     assert judges.augmented(judge).read(RAMP) == pytest.approx([np.mean(seen)])
     assert len(set(seen)) == 7
+
+
+def test_the_line_up_observer_loads_from_a_folder(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    observer = open_observer(str(tmp_path))
+    first, again, other = (observer.read(find_subject(detect, portrait(n))) for n in (1, 1, 2))
+    assert first.shape == (8,)
+    assert np.array_equal(first, again) and not np.allclose(first, other)
 
 
 @pytest.fixture(scope="module")

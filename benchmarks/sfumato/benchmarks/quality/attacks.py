@@ -4,9 +4,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from sfumato.benchmarks.quality.dataset import Dataset
 from sfumato.benchmarks.quality.gender import separation
@@ -45,11 +42,12 @@ def _describe(view: View) -> np.ndarray:
 PICTURE_FEATURES = Judge("picture", _describe, ("unprotected", "protected"))
 
 
-def attackers_photos(candidates: Dataset, evaluated: Dataset) -> Dataset:
+def attackers_photos(candidates: Dataset, evaluated: Dataset, limit: int | None) -> Dataset:
     """The photos with a gender label, without anyone who is evaluated."""
     known = {photo.person for photo in evaluated.photos}
     unseen = np.array([photo.person not in known for photo in candidates.photos])
-    usable = candidates.subset(np.flatnonzero(unseen & np.isfinite(candidates.male)).tolist())
+    labelled = np.flatnonzero(unseen & np.isfinite(candidates.male))
+    usable = candidates.subset(np.random.default_rng(0).permutation(labelled)[:limit].tolist())
     if min(np.sum(usable.male == 0), np.sum(usable.male == 1)) < _LEAST_OF_EACH:
         raise InputError(
             f"the attack data needs a labels.csv with at least {_LEAST_OF_EACH} photos of each "
@@ -62,6 +60,11 @@ def attack(
     features: Judge, taught: Readings, training: Dataset, tested: Readings, dataset: Dataset
 ) -> dict[str, Any]:
     """Fit a linear classifier to a judge's vectors of the attacker's photos, and score ours."""
+    # scikit-learn is slow to load, and most runs do not need it.
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     results = {}
     for name, (source, target) in _ATTACKS.items():
         examples, faces = taught.of(features, source), tested.of(features, target)

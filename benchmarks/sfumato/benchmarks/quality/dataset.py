@@ -158,6 +158,9 @@ def load_dataset(folder: Path, pairs: Path | None = None, labels: Path | None = 
         if len(strays) == len(table):
             raise InputError(f"{labels}: {problem}; write paths like {photos[0].name!r}")
         notes.append(f"{problem}.")
+    genders = {row["gender"] for row in table.values() if "gender" in row}
+    if others := sorted(genders - {"female", "male"}):
+        notes.append(f"Photos with gender {others} are left out of the gender figures.")
 
     if pairs:
         listed = _listed_pairs(pairs, photos)

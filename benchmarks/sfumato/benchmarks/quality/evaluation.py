@@ -26,6 +26,8 @@ from sfumato.pipeline.errors import InputError, UnsupportedError
 Progress = Callable[[Sequence[Photo], str], Iterable[Photo]]
 
 _SOUND_JUDGE_AUC = 0.9
+_SOUND_ATTACK_AUC = 0.8
+_BLIND_PARSER_PA = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,17 @@ def _warnings(figures: dict[str, Any]) -> list[str]:
                 f"{name} reaches only AUC {area:.3f} on unprotected faces, so its figures say "
                 "little. Check the range, colour order and framing of its input."
             )
+    if figures["hiding"].get("stranger", {}).get("pa", {}).get("mean", 0) > _BLIND_PARSER_PA:
+        warnings.append(
+            "The parser gives strangers the same map, so the layout figures say little."
+        )
+    if attacks := figures["attacks"]:
+        for name, results in [("pictures", attacks["picture"]), *attacks["embedding"].items()]:
+            if not (area := results["unprotected"]["auc"]) >= _SOUND_ATTACK_AUC:
+                warnings.append(
+                    f"The attack on {name} reaches only AUC {area:.3f} with no protection, so its "
+                    "failure proves little. Give it more photos."
+                )
     counts = [results["xdr"]["impostor_trials"] for results in figures["matching"].values()]
     if counts and min(counts) * min(FARS) < 10:
         warnings.append(f"{min(counts)} impostor trials are too few to fix FAR {min(FARS)} well.")
@@ -119,13 +132,12 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         raise UnsupportedError(f"this bundle offers {', '.join(info.modes)}, not {options.mode}")
     if not info.members:
         settings = replace(settings, options=replace(options, all_members=False))
-    dataset = load_dataset(settings.data, settings.pairs, settings.labels).limited(settings.limit)
+    everyone = load_dataset(settings.data, settings.pairs, settings.labels)
+    dataset = everyone.limited(settings.limit)
     _check(dataset, settings)
     training = None
     if settings.attack_data:
-        training = attackers_photos(load_dataset(settings.attack_data), dataset).limited(
-            settings.limit
-        )
+        training = attackers_photos(load_dataset(settings.attack_data), everyone, settings.limit)
     panel = Panel(settings, info.members)
 
     readings, hiding = Readings(panel.judges), Hiding(dataset, engine, panel.lpips)

@@ -29,8 +29,8 @@ def separation(scores: np.ndarray, dataset: Dataset) -> dict[str, Any]:
         "auc_interval": interval(draws),
         "disclosure": max(area, 1 - area),
         "roc": {
-            "women_called_men": [0.0, *(float(np.mean(scores[women] >= cut)) for cut in cuts)],
-            "men_called_men": [0.0, *(float(np.mean(scores[men] >= cut)) for cut in cuts)],
+            "women_called_men": [*(float(np.mean(scores[women] > cut)) for cut in cuts), 1.0],
+            "men_called_men": [*(float(np.mean(scores[men] > cut)) for cut in cuts), 1.0],
         },
     }
 
@@ -42,9 +42,10 @@ def classify(classifier: Judge, readings: Readings, dataset: Dataset) -> dict[st
     if separation(scores["unprotected"], dataset)["auc"] < 0.5:
         scores = {variant: -values for variant, values in scores.items()}
     if readings.members:
-        members = [scores[member] for member in readings.members]
+        members = np.array([scores[member] for member in readings.members])
         # Equation 1 of the SAN paper.
-        worst = np.where(dataset.male == 1, np.fmin.reduce(members), np.fmax.reduce(members))
+        lowest, highest = np.fmin.reduce(members, 0), np.fmax.reduce(members, 0)
+        worst = np.where(dataset.male == 1, np.asarray(lowest), np.asarray(highest))
         scores |= {"best_member": worst, "mean_of_members": np.mean(members, 0)}
     results = {name.replace(" ", "_"): separation(s, dataset) for name, s in scores.items()}
     for variant in ("unprotected", "protected"):

@@ -64,6 +64,8 @@ class Hiding:
             if view:
                 measures[name] = self._pixels(original.portrait, view.portrait)
                 measures[name]["leak"] = leak(original.portrait, view.portrait)
+                if name != "mirrored":
+                    measures[name] |= self._layout(original.portrait, view.portrait)
         return measures
 
     def add(self, index: int, specimen: Specimen) -> None:

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sfumato.pipeline.errors import InputError
@@ -76,13 +77,13 @@ def read_pairs(path: Path) -> dict[int, tuple[Picture, Picture]]:
 
 def _label(column: str, value: str, place: str) -> str:
     if column == "age":
-        value = value.replace(",", ".")
-        if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", value) or float(value) > 130:
-            raise InputError(f"{place}: age must be a number of years, not {value!r}")
-        return f"{float(value):g}"
+        with suppress(ValueError):
+            if 0 <= (years := float(value.replace(",", "."))) <= 130:
+                return f"{years:g}"
+        raise InputError(f"{place}: age must be a number of years, not {value!r}")
     if column == "gender" and not value[0].isalpha():
         raise InputError(f"{place}: gender {value!r} is ambiguous: write F or M")
-    value = " ".join(name_key(value).split())
+    value = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".")
     return _GENDERS.get(value, value) if column == "gender" else value
 
 
@@ -113,6 +114,6 @@ def read_labels(path: Path) -> dict[str, dict[str, str]]:
             for column, value in row.items()
             if column and value.casefold() not in _MISSING
         }
-        if name and labels.setdefault(name_key(name), known) != known:
+        if name and known and labels.setdefault(name_key(name), known) != known:
             raise InputError(f"{place} gives {name!r} other labels than an earlier line does")
     return labels

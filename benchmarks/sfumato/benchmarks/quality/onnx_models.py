@@ -21,7 +21,7 @@ from sfumato.pipeline.geometry import (
 from sfumato.runtime.sessions import open_session
 
 # The mean and the spread, in grey levels, that each word stands for.
-RANGES = {
+RANGES: dict[str, tuple[float | np.ndarray, float | np.ndarray]] = {
     "-1..1": (127.5, 127.5),
     "0..1": (0, 255),
     "0..255": (0, 1),

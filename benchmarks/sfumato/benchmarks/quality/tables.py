@@ -155,8 +155,12 @@ def _hiding(hiding: dict[str, Any], mode: str) -> Iterator[Table]:
         "Layout kept",
         "Parsing, yaw and pitch are measured by the bundle's own parser, which the mapper was "
         "trained against, so they flatter it. Angles are mean absolute errors in degrees.",
-        ["PA", "MPA", "MIoU", "FWIoU", "Yaw", "Pitch", "Roll"],
-        [[_mean(protected, name) for name in _LAYOUT]],
+        ["Picture", "PA", "MPA", "MIoU", "FWIoU", "Yaw", "Pitch", "Roll"],
+        [
+            [title(variant), *(_mean(hiding[variant], name) for name in _LAYOUT)]
+            for variant in ("protected", "virtual", "stranger")
+            if variant in hiding
+        ],
     )
 
 
@@ -220,7 +224,8 @@ def _attacks(attacks: dict[str, Any]) -> Table:
         "attacks",
         "Gender attacks",
         f"AUC of linear classifiers fitted to {attacks['picture']['retrained']['training_faces']} "
-        "photos of other people. A deeper network or more photos may do better.",
+        "photos of other people. A deeper network or more photos may do better. An AUC far "
+        "below 0.5 discloses as much as one far above.",
         ["Input", "No protection", "Trained on unprotected", "Retrained on protected"],
         [
             [name, *(_number(r["auc"], r["auc_interval"]) for r in results.values())]
