@@ -20,7 +20,7 @@ _ROWS = ("Before: generated faces of nobody", "After: as they came back from the
 
 def demo(
     out: Annotated[Path, typer.Option(help="The PNG file to write.")] = Path("sfumato-demo.png"),
-    seed: Annotated[int, typer.Option(help="Chooses the generated faces.")] = 0,
+    seed: Annotated[int, typer.Option(help="Chooses the faces and their looks.")] = 0,
     bundle: flags.Bundle = None,
     backend: flags.Backend = "auto",
 ) -> None:
@@ -37,17 +37,18 @@ def demo(
         before = generated_faces(engine, _FACES, seed)
         with local_server(engine) as server, Client(server.address) as client:
             print(f"Serving on {server.address} with the {engine.info.backend} back end")
-            after = [_protect(client, number, face) for number, face in enumerate(before, 1)]
+            after = [_protect(client, seed, n, face) for n, face in enumerate(before, 1)]
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(encode_image(_sheet(before, after), "png"))
     print(f"Before and after: {printable(out.absolute())}")
 
 
-def _protect(client: "Client", number: int, portrait: "np.ndarray") -> "np.ndarray":
-    from sfumato.clients import Options
+def _protect(client: "Client", seed: int, number: int, portrait: "np.ndarray") -> "np.ndarray":
+    from sfumato.clients import Options, StreamOptions
 
     # A stream for each person, or the tracker could take them all for one.
-    (answer,) = client.stream([portrait], Options(output="frame"))
+    delivery = StreamOptions(stream_id=f"demo {seed}/{number}")
+    (answer,) = client.stream([portrait], Options(output="frame"), delivery)
     result = answer.result
     if not (result and result.frame and any(face.status == "protected" for face in result.faces)):
         cause = answer.error or "it was masked or not found"

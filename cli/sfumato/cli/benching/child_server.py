@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 
 from sfumato.cli.errors import CommandError
 
-_POLL_S, _EXIT_S = 0.02, 10.0
+_POLL_S, _EXIT_S = 0.05, 10.0
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,11 @@ class OutputFolder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)
         self._journal.close()
+        if isinstance(error, sqlite3.Error):
+            raise CommandError(f"cannot update {self._path / JOURNAL}: {error}") from error
 
     def is_output(self, file: Path) -> bool:
         """Whether some run wrote this file, and nobody has changed it since."""

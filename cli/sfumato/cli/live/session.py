@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -26,6 +27,9 @@ from sfumato.pipeline.options import Options
 from sfumato.pipeline.video import Presentation, is_video, read_video
 
 _LOG_EVERY_S = 5.0
+# A small window, since a frame on the wire cannot give way to a newer one. The deadline lets a
+# stopped stream end while the server is away.
+_LIVE = StreamOptions(live=True, window=2, deadline_s=5.0)
 _CAMERA_TICK_S, _CAMERA_RATE = Fraction(1, 1000), Fraction(30)
 
 
@@ -36,8 +40,7 @@ class Session:
         self._source, self._name = source, camera.public_name(source)
         self._is_camera = camera.is_camera(source)
         live = self._is_camera if live is None else live
-        # A live frame in flight cannot give way to a newer one here, so few are let out.
-        self._delivery = StreamOptions(live=live, stream_id=stream_id, window=2 if live else 4)
+        self._delivery = replace(_LIVE if live else StreamOptions(), stream_id=stream_id)
         self._duration_s = math.inf if duration_s is None else duration_s
         self._stop = threading.Event()
         self._unanswered: deque[Presentation] = deque()
