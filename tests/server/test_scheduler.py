@@ -77,6 +77,7 @@ def test_under_any_mix_each_ticket_leaves_once_in_order_and_within_bounds(seed):
         if len(world.scheduler):
             world.step()
 
+    assert len(world.scheduler) == 0
     assert all(len(world.fates[ticket]) == 1 for ticket in world.added)
     assert all(ticket.ready_at <= at < ticket.deadline for ticket, at in world.started.items())
     for batch in world.batches:

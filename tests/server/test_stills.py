@@ -23,8 +23,8 @@ from tests.server.toys import ToyEngine, eventually, file_of, picture, raw, tag_
 POINTS = ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth")
 
 
-def landmarks(x=1.0, names=POINTS):
-    return pb.Landmarks(**{name: pb.Point(x=x * i, y=0) for i, name in enumerate(names)})
+def landmarks(names=POINTS):
+    return pb.Landmarks(**{name: pb.Point(x=i, y=0) for i, name in enumerate(names)})
 
 
 def test_the_image_alone_gives_full_strength_identity_crops(toy):
@@ -107,8 +107,6 @@ def test_bad_requests_name_their_cause_and_the_server_goes_on(toy):
         "rotation": {"image": good, "options": {"rotation": 45}},
         "jpeg_quality": {"image": good, "options": {"jpeg_quality": 101}},
         "five points": {"image": good, "hints": {"landmarks": [landmarks(names=POINTS[:4])]}},
-        "finite": {"image": good, "hints": {"landmarks": [landmarks(float("inf"))]}},
-        "aligned": {"image": good, "hints": {"landmarks": [landmarks()], "aligned": True}},
     }
     for words, fields in cases.items():
         code, reason, message = refusal(toy.stub.Protect, pb.ProtectRequest(**fields))

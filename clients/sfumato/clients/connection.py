@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -56,7 +57,7 @@ class Retry:
     at_start: bool = False
 
 
-class Connection:
+class Connection(ABC):
     """What the blocking and asyncio clients share."""
 
     def __init__(
@@ -86,8 +87,8 @@ class Connection:
         self._reached = self._retry.at_start
         self._open(tls)
 
-    def _open(self, tls: Tls | None) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _open(self, tls: Tls | None) -> None: ...
 
     def _channel(self, api: ModuleType, tls: Tls | None) -> grpc.Channel:
         """A channel from `grpc` or `grpc.aio`."""

@@ -90,7 +90,7 @@ class Frame:
 
 
 def as_bytes(value: bytes | str) -> bytes:
-    return value.encode() if isinstance(value, str) else value
+    return value.encode(errors="surrogateescape") if isinstance(value, str) else value
 
 
 def options_message(options: Options) -> pb.Options:
@@ -102,7 +102,9 @@ def options_message(options: Options) -> pb.Options:
         mode=_enum(pb.Mode, options.mode),
         output=_enum(pb.Output, options.output),
         strength=options.strength,
-        background=None if background is None else _enum(pb.Background, background),
+        background=pb.BACKGROUND_UNSPECIFIED
+        if background is None
+        else _enum(pb.Background, background),
         key=as_bytes(options.key),
         subject_id=options.subject_id,
         rotation=options.rotation,

@@ -118,13 +118,15 @@ def serve_cluster(settings: Settings) -> None:
 
 def _join_ray(address: str | None) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    quiet: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
-    if address is None:
-        # Spilling would write frames with real faces to disk.
-        no_spilling = {"automatic_object_spilling_enabled": False}
-        ray.init("local", include_dashboard=False, _system_config=no_spilling, **quiet)
-    else:
-        ray.init(address, **quiet)
+    # Spilling would write frames with real faces to disk.
+    own: dict[str, Any] = {
+        "include_dashboard": False,
+        "_system_config": {"automatic_object_spilling_enabled": False},
+    }
+    try:
+        ray.init(address or "local", log_to_driver=False, **({} if address else own))
+    except Exception as error:  # Ray raises the base class itself.
+        raise BackendError(f"Ray did not start: {error}") from None
     # Ray has no public way to read this setting.
     if ray._private.state.state.get_system_config().get("automatic_object_spilling_enabled", True):
         ray.shutdown()
@@ -155,7 +157,6 @@ def _deploy(settings: Settings) -> None:
                     f"the replicas need {needed} {kind}s; this machine has {present:g}"
                 )
     deployment = serve.deployment(
-        Replica,
         num_replicas=settings.replicas,
         # Above our own limits, so that a full replica refuses and Ray does not queue.
         max_ongoing_requests=2 * (settings.max_streams + settings.max_stills),
@@ -164,7 +165,7 @@ def _deploy(settings: Settings) -> None:
         health_check_period_s=2,
         ray_actor_options={"num_cpus": needs["CPU"], "num_gpus": needs["GPU"]},
         logging_config={"encoding": "JSON", "enable_access_log": False},
-    )
+    )(Replica)
     try:
         serve.run(
             deployment.bind(settings.model_copy(update={"threads": threads})), name=_APPLICATION

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
+from grpc.aio import ServicerContext
 
 from sfumato.server.auth import Rights
 from sfumato.server.refusals import Cause, Refusal, refusal_for
@@ -20,7 +21,6 @@ SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SfumatoService"].full_name
 
 _log = logging.getLogger(__name__)
 _M = TypeVar("_M", bound=Message)
-_Context = grpc.aio.ServicerContext
 
 
 class Handlers:
@@ -51,9 +51,9 @@ class Handlers:
     async def _guarded(
         self,
         name: str,
-        method: Callable[[Rights, _Context], Awaitable[Any]],
+        method: Callable[[Rights, ServicerContext], Awaitable[Any]],
         _requests: object,
-        context: _Context,
+        context: ServicerContext,
     ) -> bytes | None:
         started_at, outcome, peer = time.monotonic(), "cancelled", context.peer()
         try:
@@ -77,16 +77,16 @@ class Handlers:
         context.set_trailing_metadata(status.trailing_metadata)
         return None
 
-    async def _info(self, rights: Rights, _: _Context) -> pb.GetServerInfoResponse:
+    async def _info(self, rights: Rights, _: ServicerContext) -> pb.GetServerInfoResponse:
         return await self._service.info(rights)
 
-    async def _protect(self, rights: Rights, context: _Context) -> pb.ProtectResponse:
+    async def _protect(self, rights: Rights, context: ServicerContext) -> pb.ProtectResponse:
         async def read() -> tuple[pb.ProtectRequest | None, int]:
             return _parse(pb.ProtectRequest, await context.read())
 
         return await self._service.protect(rights, read)
 
-    async def _stream(self, rights: Rights, context: _Context) -> None:
+    async def _stream(self, rights: Rights, context: ServicerContext) -> None:
         async with aclosing(self._service.stream(rights, _Arrivals(context))) as answers:
             async for answer in answers:
                 try:
@@ -106,7 +106,7 @@ class _Gone(Exception):
 class _Arrivals(AsyncIterator[tuple[pb.ProtectStreamRequest | None, int]]):
     """Not a generator, which would hold on to the last request while it waited."""
 
-    def __init__(self, context: _Context) -> None:
+    def __init__(self, context: ServicerContext) -> None:
         self._context = context
 
     async def __anext__(self) -> tuple[pb.ProtectStreamRequest | None, int]:

@@ -116,12 +116,10 @@ def choice(kind: Any, number: int, default: str | None) -> Any:
 
 
 def _landmarks(hints: pb.FaceHints, max_faces: int) -> np.ndarray:
-    if hints.aligned:
-        raise InputError("an aligned crop takes no landmarks")
     if len(hints.landmarks) > max_faces:
         count = len(hints.landmarks)
         raise LimitError(f"there are landmarks for {count} faces, over the limit of {max_faces}")
     faces = [[(point.x, point.y) for _, point in face.ListFields()] for face in hints.landmarks]
-    if any(len(points) != 5 for points in faces) or not np.isfinite(faces).all():
-        raise InputError("each face's landmarks need five points with finite coordinates")
+    if any(len(points) != 5 for points in faces):
+        raise InputError("each face's landmarks need all five points")
     return np.array(faces, np.float32)

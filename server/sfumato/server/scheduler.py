@@ -70,15 +70,20 @@ class Scheduler:
         self._backlog: dict[Lane, None] = {}  # an ordered set, so that ties go to the earliest
         self._staged: list[Ticket] = []
         self._turn = 0.0
+        self._waiting = 0
+        self._next_deadline = math.inf
 
     def __len__(self) -> int:
-        return len(self._staged) + sum(len(lane.waiting) for lane in self._backlog)
+        return len(self._staged) + self._waiting
 
     def add(self, ticket: Ticket) -> None:
         lane = ticket.lane
         if lane.kind is Kind.LIVE and lane.waiting:
             self._on_skip(lane.waiting.pop(), Skip.SUPERSEDED)
+        else:
+            self._waiting += 1
         lane.waiting.append(ticket)
+        self._next_deadline = min(self._next_deadline, ticket.deadline)
         if lane not in self._backlog:
             self._enqueue(lane)
 
@@ -89,6 +94,7 @@ class Scheduler:
             self._staged.remove(ticket)
         elif ticket in lane.waiting:
             lane.waiting.remove(ticket)
+            self._waiting -= 1
             if not lane.waiting:
                 del self._backlog[lane]
                 lane.turn = self._turn
@@ -139,6 +145,7 @@ class Scheduler:
     def _take(self, lane: Lane) -> Ticket:
         del self._backlog[lane]
         ticket = lane.waiting.popleft()
+        self._waiting -= 1
         ticket.cost = lane.cost
         return ticket
 
@@ -155,16 +162,15 @@ class Scheduler:
         return fresh
 
     def _expire(self, now: float) -> None:
-        heads = [lane.waiting for lane in self._backlog]
-        late = [
-            ticket
-            for tickets in (self._staged, *heads)
-            for ticket in tickets
-            if ticket.deadline <= now
-        ]
-        for ticket in late:
-            self.remove(ticket)
-            self._on_skip(ticket, Skip.EXPIRED)
+        if now < self._next_deadline:
+            return
+        self._next_deadline = math.inf
+        for ticket in [*self._staged, *(t for lane in self._backlog for t in lane.waiting)]:
+            if ticket.deadline > now:
+                self._next_deadline = min(self._next_deadline, ticket.deadline)
+            else:
+                self.remove(ticket)
+                self._on_skip(ticket, Skip.EXPIRED)
 
     def _has_room(self, engine_idle: bool) -> bool:
         if self._decoding() >= self._decoders:

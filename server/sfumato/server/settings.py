@@ -32,31 +32,31 @@ class Settings(BaseModel):
     listen: str = "127.0.0.1:50051"
     backend: str = "auto"
     bundle: str | Path | None = None
-    threads: int | None = Field(None, ge=1)
-    replicas: int | None = Field(None, ge=1)
+    threads: int | None = Field(default=None, ge=1)
+    replicas: int | None = Field(default=None, ge=1)
     ray_address: str | None = None
 
-    secret: bytes = Field(b"", repr=False)
-    tokens: tuple[str, ...] = Field((), repr=False)
-    member_tokens: tuple[str, ...] = Field((), repr=False)
+    secret: bytes = Field(default=b"", repr=False)
+    tokens: tuple[str, ...] = Field(default=(), repr=False)
+    member_tokens: tuple[str, ...] = Field(default=(), repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     allow_insecure: bool = False
     allow_members: bool = False
-    min_strength: float = Field(1.0, ge=0, le=1)
+    min_strength: float = Field(default=1.0, ge=0, le=1)
 
-    max_image_bytes: int = Field(192 << 20, ge=1, le=1 << 30)
-    max_pixels: int = Field(MAX_PIXELS, ge=1)
-    max_faces: int = Field(128, ge=1, lt=2**32)
-    max_streams: int = Field(512, ge=1, lt=2**32)
-    max_stills: int = Field(256, ge=1)
+    max_image_bytes: int = Field(default=192 << 20, ge=1, le=1 << 30)
+    max_pixels: int = Field(default=MAX_PIXELS, ge=1)
+    max_faces: int = Field(default=128, ge=1, lt=2**32)
+    max_streams: int = Field(default=512, ge=1, lt=2**32)
+    max_stills: int = Field(default=256, ge=1)
 
-    max_batch: int = Field(32, ge=1)
-    batch_wait_ms: float = Field(2.0, ge=0)
-    batch_target_ms: float = Field(40.0, gt=0)
-    stall_timeout_s: float = Field(30.0, gt=0)
-    drain_timeout_s: float = Field(20.0, ge=0)
+    max_batch: int = Field(default=32, ge=1)
+    batch_wait_ms: float = Field(default=2.0, ge=0)
+    batch_target_ms: float = Field(default=40.0, gt=0)
+    stall_timeout_s: float = Field(default=30.0, gt=0)
+    drain_timeout_s: float = Field(default=20.0, ge=0)
 
     metrics_listen: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -90,6 +90,8 @@ class Settings(BaseModel):
     def _check_cluster(self) -> None:
         if self.tls_cert:
             raise ValueError("Ray's proxy has no TLS: end TLS at an ingress in front of it")
+        if self.metrics_listen:
+            raise ValueError("replicas have no --metrics-listen: use Ray's own metrics")
         if not self.allow_insecure:
             raise ValueError(
                 "Ray's proxy listens on every interface with no TLS: put it on a private network "

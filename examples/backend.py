@@ -1,0 +1,107 @@
+"""A recognition backend that never stores a real face.
+
+    python examples/backend.py enrol ada first.jpg --matcher arcface.onnx
+    python examples/backend.py verify ada second.jpg --matcher arcface.onnx
+
+Each photo goes to a Sfumato server, and only the protected crop is matched or kept. The gallery
+holds crops and not embeddings, so changing the matcher needs no new enrolment. The exit code is 0
+for a match, 1 for none and 2 for an error.
+"""
+
+import argparse
+import io
+import os
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sfumato.clients import Client, Options, ServiceError
+from sfumato.runtime.sessions import open_session
+
+# Crops are FFHQ-aligned, so the square that ArcFace-style matchers want is always the same one.
+ARCFACE_BOX = (32.1, 30.2, 223.8, 221.9)
+
+
+class Matcher:
+    """An ONNX network from 1 x 3 x 112 x 112 (or x 96) RGB in [-1, 1] to an embedding."""
+
+    def __init__(self, model: Path) -> None:
+        self._session = open_session(model.resolve(strict=True))
+        self._input = self._session.get_inputs()[0]
+
+    def embed(self, png: bytes) -> np.ndarray:
+        face = Image.open(io.BytesIO(png)).resize((112, 112), box=ARCFACE_BOX)
+        pixels = np.asarray(face, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1
+        if self._input.shape[3] == 96:
+            pixels = pixels[..., 8:104]
+        embedding = np.ravel(self._session.run(None, {self._input.name: pixels})[0])
+        return embedding / np.linalg.norm(embedding)
+
+
+class Backend:
+    def __init__(self, client: Client, matcher: Matcher, gallery: sqlite3.Connection) -> None:
+        self._client, self._matcher, self._gallery = client, matcher, gallery
+        gallery.execute("CREATE TABLE IF NOT EXISTS faces (person TEXT, crop BLOB, bundle TEXT)")
+
+    def enrol(self, person: str, photo: Path) -> None:
+        crop, bundle = self._protect(person, photo)
+        with self._gallery:
+            self._gallery.execute("INSERT INTO faces VALUES (?, ?, ?)", (person, crop, bundle))
+
+    def score(self, person: str, photo: Path) -> float:
+        """The best cosine between the photo and the person's enrolled crops."""
+        rows = self._gallery.execute(
+            "SELECT crop FROM faces WHERE person = ?", (person,)
+        ).fetchall()
+        if not rows:
+            raise ValueError(f"{person} is not enrolled")
+        # Not the claimed person's look: sharing it would make an impostor seem more like them.
+        probe = self._matcher.embed(self._protect("", photo)[0])
+        return max(float(probe @ self._matcher.embed(crop)) for (crop,) in rows)
+
+    def _protect(self, subject_id: str, photo: Path) -> tuple[bytes, str]:
+        key = os.environ.get("SFUMATO_KEY", "")
+        result = self._client.protect(
+            photo, Options(key=key, subject_id=subject_id, encoding="png")
+        )
+        crops = [face.crop for face in result.faces if face.crop is not None]
+        if len(crops) != 1:
+            found = ", ".join(face.reason or face.status for face in result.faces) or "none"
+            raise ValueError(f"{photo} must show one clear face (found: {found})")
+        return crops[0].data, result.bundle_version
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Enrol and verify protected faces.")
+    parser.add_argument("action", choices=("enrol", "verify"))
+    parser.add_argument("person")
+    parser.add_argument("photo", type=Path)
+    parser.add_argument("--matcher", type=Path, required=True, help="an ArcFace-style ONNX file")
+    parser.add_argument("--threshold", type=float, default=0.4, help="set it for your matcher")
+    parser.add_argument("--gallery", default="gallery.db")
+    parser.add_argument("--server", default="127.0.0.1:50051")
+    args = parser.parse_args(argv)
+    try:
+        with (
+            Client(args.server, token=os.environ.get("SFUMATO_TOKEN")) as client,
+            closing(sqlite3.connect(args.gallery)) as gallery,
+        ):
+            backend = Backend(client, Matcher(args.matcher), gallery)
+            if args.action == "enrol":
+                backend.enrol(args.person, args.photo)
+                print(f"enrolled {args.person}")
+                return 0
+            score = backend.score(args.person, args.photo)
+    except (ServiceError, ValueError, OSError, sqlite3.Error) as error:
+        print(error, file=sys.stderr)
+        return 2
+    print(f"{'match' if score >= args.threshold else 'no match'} (cosine {score:.3f})")
+    return int(score < args.threshold)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,36 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+from tests.server.process import ROOT
+
+# Ray listens on every interface, so it gets a network of its own. With its own process ids too,
+# nothing that it started can outlive the test.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+# Despite its name, the second makes Ray use loopback on any system, and look for no other address.
+RAY_SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def test_two_replicas_serve_the_same_stubs_and_a_stream_outlives_one(request, tmp_path):
+    if importlib.util.find_spec("ray") is None:
+        pytest.skip("needs the cluster extra")
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("needs network namespaces")
+    np.save(tmp_path / "portrait.npy", request.getfixturevalue("portraits")[0])
+    # Ray's sockets need a shorter path than pytest's, and it writes a token into the home folder.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
+        run = subprocess.run(
+            [*ISOLATED, sys.executable, "-m", "tests.server.cluster_run", tmp_path],
+            cwd=ROOT,
+            env=os.environ | RAY_SETTINGS | {"RAY_TMPDIR": short, "HOME": short},
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+    assert run.returncode == 0, run.stderr
