@@ -14,35 +14,42 @@ from tests.server.toys import file_of, picture
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/backend.py"))
 
 
+@pytest.fixture
+def run(engine, portraits, tmp_path, capsys):
+    """Runs the example on a picture, and gives its exit code and what it printed."""
+    matcher, photo = engine.bundle.folder / "encoder.onnx", tmp_path / "photo.png"
+
+    def run(action, person, pixels, *flags):
+        photo.write_bytes(file_of(pixels))
+        places = f"--server={server.address}", f"--matcher={matcher}", f"--gallery={tmp_path}/g.db"
+        code = EXAMPLE["main"]([action, person, str(photo), *places, *flags])
+        return code, "".join(capsys.readouterr())
+
+    with local_server(engine) as server:
+        yield run
+
+
 def test_its_box_is_the_matcher_s_view_of_a_crop():
     edges = np.array([[-0.5, -0.5], [111.5, 111.5]])
     box = move_points(edges, invert(matcher_transform(FFHQ_XY))) + 0.5
     assert box.ravel() == pytest.approx(EXAMPLE["ARCFACE_BOX"], abs=0.2)
 
 
-def test_it_enrols_and_verifies_and_keeps_only_protected_faces(engine, portraits, tmp_path, capsys):
-    photos = {"a": portraits[0], "a2": portraits[0][4:, 6:], "b": portraits[1], "wall": picture(9)}
-    for name, pixels in photos.items():
-        (tmp_path / name).write_bytes(file_of(pixels))
-    matcher, gallery = engine.bundle.folder / "encoder.onnx", tmp_path / "gallery.db"
-    with local_server(engine) as server:
-
-        def run(action, person, photo, *flags):
-            places = f"--server={server.address}", f"--matcher={matcher}", f"--gallery={gallery}"
-            code = EXAMPLE["main"]([action, person, str(tmp_path / photo), *places, *flags])
-            return code, "".join(capsys.readouterr())
-
-        def score(person, photo):
-            return float(run("verify", person, photo)[1].split()[-1].rstrip(")"))
-
-        assert run("enrol", "a", "a")[0] == run("enrol", "b'; --", "b")[0] == 0
-        same, other = score("a", "a2"), score("b'; --", "a2")
-        assert same > other
-        between = f"--threshold={(same + other) / 2}"
-        assert run("verify", "a", "a2", between)[0] == 0
-        assert run("verify", "b'; --", "a2", between)[0] == 1
-        assert run("verify", "c", "a") == (2, "c is not enrolled\n")
-        assert "one clear face" in run("enrol", "c", "wall")[1]
-    with closing(sqlite3.connect(gallery)) as database:
-        (kept,) = database.execute("SELECT crop FROM faces WHERE person = 'a'").fetchone()
+def test_it_keeps_only_protected_faces_and_exits_by_the_outcome(run, portraits, tmp_path):
+    assert run("enrol", "o'hara", portraits[0])[0] == 0
+    assert run("verify", "o'hara", portraits[0], "--threshold=-1")[0] == 0
+    assert run("verify", "o'hara", portraits[0], "--threshold=1")[0] == 1
+    assert run("verify", "c", portraits[0]) == (2, "c is not enrolled\n")
+    assert "one clear face" in run("enrol", "c", picture(9))[1]
+    with closing(sqlite3.connect(tmp_path / "g.db")) as database:
+        ((kept,),) = database.execute("SELECT crop FROM faces")
     assert np.abs(decode_image(kept).astype(int) - portraits[0]).mean() > 15
+
+
+def test_it_tells_people_apart(run, portraits):
+    for person in (0, 1):
+        run("enrol", str(person), portraits[person])
+    for person in (0, 1):
+        printed = [run("verify", str(claim), portraits[person][4:, 6:])[1] for claim in (0, 1)]
+        scores = [float(line.split()[-1].rstrip(")")) for line in printed]
+        assert scores[person] > scores[1 - person] + 0.1

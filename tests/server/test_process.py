@@ -93,6 +93,6 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, flag, words):
 
 def test_a_client_that_pings_every_ten_seconds_on_an_idle_stream_stays_connected(pinging):
     call, since = pinging
-    # gRPC's default policy lets the first ping pass, and drops the client at the third after it.
-    time.sleep(max(0, since + 43 - time.monotonic()))
+    # Under gRPC's default policy, the third ping would end the connection.
+    time.sleep(max(0, since + 34 - time.monotonic()))
     assert statuses(call.send(frame(2)).finish()) == ["OK"]

@@ -23,7 +23,12 @@ FRAMES = 32
 _WIDTH, _HEIGHT = 640, 480
 _BITS, _BLOCK = 16, 32
 _RETRY = Retry(max_delay_s=0.25, give_up_s=300)
-_OWN_CONNECTION = (("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 250))
+_OWN_CONNECTION = (
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    # Keeps the receive window small, so that a stall begins at once however slow the server is.
+    ("grpc.http2.bdp_probe", 0),
+)
 
 
 def make_clip(portrait: np.ndarray, client: int) -> list[bytes]:

@@ -127,7 +127,7 @@ def _complete(reader: Reader, steady: list[Sample]) -> bool:
 
 def _spread(rss_bytes: list[float]) -> float:
     """Between the medians of a process's last four fifths; the first is its warm-up."""
-    if len(rss_bytes) < 5:
+    if len(rss_bytes) < 5 or not all(rss_bytes):  # RSS is known only on Linux
         return np.inf
     medians = [float(np.median(part)) for part in np.array_split(rss_bytes, 5)[1:]]
     return max(medians) / min(medians) - 1

@@ -15,7 +15,7 @@ _SIZES = (1, 2, 4, 8, 16, 32, 64)
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = prometheus.CollectorRegistry()
+        self.registry = prometheus.CollectorRegistry(auto_describe=True)
         prometheus.ProcessCollector(registry=self.registry)
         ours: dict = {"namespace": "sfumato", "registry": self.registry}
         counter, gauge, histogram = prometheus.Counter, prometheus.Gauge, prometheus.Histogram
