@@ -7,7 +7,7 @@ import numpy as np
 
 
 def block_size(transform: np.ndarray) -> int:
-    """The side of the pixel blocks that are averaged before sampling, so that shrinking does not alias."""
+    """The side of the blocks that are averaged before sampling, so that shrinking cannot alias."""
     return max(1, int(1 / math.hypot(transform[0, 0], transform[1, 0]) + 1e-6))
 
 

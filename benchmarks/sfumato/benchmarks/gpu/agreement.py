@@ -1,0 +1,115 @@
+"""Compares a back end's pixel kernels, and the whole pipeline on it, with the CPU."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from sfumato.kernels.compose import compose, quantise
+from sfumato.kernels.warp import warp
+from sfumato.pipeline.engine import Engine
+from sfumato.pipeline.job import Job
+from sfumato.pipeline.options import Options, Output
+from sfumato.pipeline.results import Result, Status
+from sfumato.runtime.backend import Backend
+from sfumato.runtime.gpu.probes import TOLERANCE, Probes, in_order, relative_error
+
+
+class Comparison(NamedTuple):
+    subject: str
+    error: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+def _similarity(scale: float, degrees: float, source_xy: Sequence[float], to: float) -> np.ndarray:
+    transform = cv2.getRotationMatrix2D(tuple(source_xy), degrees, scale)
+    transform[:, 2] += to - np.array(source_xy)
+    return transform
+
+
+def _levels(subject: str, found: np.ndarray, wanted: np.ndarray) -> Iterator[Comparison]:
+    """In grey levels. OpenCV rounds a tie in a block's mean upwards, and CUDA to even."""
+    errors = np.abs(found.astype(np.float64) - wanted)
+    yield Comparison(f"{subject}, worst pixel", float(errors.max()), 2.01)
+    yield Comparison(f"{subject}, mean", float(errors.mean()), 0.2)
+
+
+def compare_pixels(backend: Backend) -> Iterator[Comparison]:
+    """On noise, where a slip of a tenth of a pixel shows, and at odd sizes."""
+    noise = np.random.default_rng(0)
+    frames = [
+        noise.integers(0, 256, (*size, 3), np.uint8) for size in ((131, 203), (77, 45), (1, 3))
+    ]
+    uploaded = [backend.upload(frame) for frame in frames]
+    moves = [(1, 0), (0.75, 90), (2.3, -17), (0.5, 0), (0.31, 40), (0.09, 200)]
+    for black_border in (False, True):
+        views = [(n, _similarity(*move, (40.3, 21.6), 18)) for n in range(3) for move in moves] * 4
+        wanted = np.empty((len(views), 3, 37, 51), np.float32)
+        for (number, transform), row in zip(views, wanted, strict=True):
+            warp(frames[number], transform, row, black_border)
+        found = backend.warp(
+            [uploaded[n] for n, _ in views], [t for _, t in views], (51, 37), black_border
+        )
+        subject = "resize" if black_border else "warp"
+        yield from _levels(subject, 127.5 * backend.download(found), 127.5 * wanted)
+
+    patch = noise.uniform(-1.2, 1.2, (1, 3, 45, 45)).astype(np.float32)
+    alpha = noise.uniform(-0.5, 1.5, (1, 1, 13, 13)).clip(0, 1).astype(np.float32)
+    on_device = backend.upload(patch), backend.upload(alpha)
+    yield from _levels(
+        "quantise", backend.download(backend.quantise(on_device[0])), quantise(patch[0])
+    )
+    canvas, expected = backend.copy(uploaded[0]), frames[0].copy()
+    for scale, degrees, middle in [
+        *((1, 0, (22, 22)), (0.6, 25, (190, 120)), (2.1, -70, (100, 60))),
+        *((3.4, 10, (60, 100)), (1, 0, (-500, 900))),
+    ]:
+        transform = _similarity(scale, degrees, middle, 22)
+        backend.compose(canvas, *on_device, transform)
+        compose(expected, patch[0], alpha[0], transform)
+    backend.fill(canvas, (170, 3, 33, 9), 96)
+    expected[3:12, 170:] = 96
+    yield from _levels("compose and fill", backend.download(canvas), expected)
+
+    batch = noise.standard_normal((70, 3, 7), np.float32)
+    rows = backend.split(backend.upload(batch))
+    error = np.abs(backend.download(backend.stack(rows[::-1])) - batch[::-1]).max()
+    yield Comparison("split and stack", float(error), 0)
+
+
+def compare_graphs(engine: Engine, rows: int = 7) -> Iterator[Comparison]:
+    """Each graph at a shape that is no bucket, with NaN in the last row."""
+    backend, probes = engine.backend, Probes(engine.bundle)
+    for graph in in_order(engine.bundle):
+        inputs, outputs = probes.probe(graph, (160, 224) if graph == "detector" else ())
+        order = np.arange(rows) % 2
+        batch = {name: tensor[order] for name, tensor in inputs.items()}
+        next(iter(batch.values()))[-1].flat[-1] = np.nan
+        results = backend.run(graph, {name: backend.upload(t) for name, t in batch.items()})
+        found = {name: backend.download(result) for name, result in results.items()}
+        error = max(relative_error(found[n][:-1], t[order][:-1]) for n, t in outputs.items())
+        yield Comparison(graph, error, TOLERANCE)
+        survivors = sum(int(np.isfinite(tensor[-1]).sum()) for tensor in found.values())
+        yield Comparison(f"{graph}, finite values after NaN", survivors, 0)
+
+
+def compare_pipeline(engine: Engine, cpu: Engine, frame: np.ndarray) -> Iterator[Comparison]:
+    """The mean difference over the face, in grey levels. Both must protect it."""
+    for mode in engine.info.modes:
+        job = Job(frame, Options(mode=mode, output=Output.FRAME, key="check", subject_id="check"))
+        found, wanted = engine.process([job])[0], cpu.process([job])[0]
+        assert isinstance(found, Result) and isinstance(wanted, Result)
+        error = math.inf
+        if all(
+            [f.status for f in result.faces] == [Status.PROTECTED] for result in (found, wanted)
+        ):
+            x, y, width, height = map(int, wanted.faces[0].box)
+            difference = np.abs(np.subtract(found.frame, wanted.frame, dtype=np.float32))  # type: ignore[arg-type]
+            error = float(difference[y : y + height, x : x + width].mean())
+        yield Comparison(f"a frame in {mode} mode", error, 4)

@@ -1,0 +1,91 @@
+"""Launches of the kernels whose references are in warp.py and compose.py."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from sfumato.kernels.launch import TILE, Launch, pack, tiles
+from sfumato.kernels.warp import block_size, reach
+
+_MOST_VIEWS = 64
+_BLOCKS = "3i6f"
+
+
+class Memory(Protocol):
+    """A dense array on the device: an H x W x 3 uint8 frame, or N x C x H x W float32."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def _coarser(transform: np.ndarray, step: float) -> list[float]:
+    """The same transform, into cells of `step` pixels."""
+    a, b, x, c, d, y = transform.ravel().tolist()
+    middle = (step - 1) / 2
+    return [value / step for value in (a, b, x - middle, c, d, y - middle)]
+
+
+def _blocks(transform: np.ndarray, height: int, width: int) -> list[float]:
+    side = min(block_size(transform), height, width)
+    return [
+        side,
+        width // side,
+        height // side,
+        *_coarser(cv2.invertAffineTransform(transform), side),
+    ]
+
+
+def _region(frame: Memory, box: Sequence[int]) -> bytes:
+    return pack("P5i", frame.address, frame.shape[1], *box)
+
+
+def warp(
+    frames: Sequence[Memory], transforms: Sequence[np.ndarray], out: Memory, black_border: bool
+) -> Iterator[Launch]:
+    _, _, height, width = out.shape
+    views = [
+        pack(f"Pi{_BLOCKS}", frame.address, frame.shape[1], *_blocks(transform, *frame.shape[:2]))
+        for frame, transform in zip(frames, transforms, strict=True)
+    ]
+    for first in range(0, len(views), _MOST_VIEWS):
+        some = views[first : first + _MOST_VIEWS]
+        header = pack("P3i", out.address + first * 12 * width * height, width, height, black_border)
+        table = b"".join(some).ljust(_MOST_VIEWS * len(some[0]), b"\0")
+        yield Launch("warp", "warp", tiles(width, height, len(some)), TILE, header + table)
+
+
+def quantise(patch: Memory, frame: Memory) -> Iterator[Launch]:
+    height, width, _ = frame.shape
+    arguments = _region(frame, (0, 0, width, height)) + pack("P", patch.address)
+    yield Launch("compose", "quantise", tiles(width, height), TILE, arguments)
+
+
+def fill(frame: Memory, box: tuple[int, int, int, int], grey: int) -> Iterator[Launch]:
+    x, y, width, height = map(int, box)
+    if min(x, y) < 0 or x + width > frame.shape[1] or y + height > frame.shape[0]:
+        raise ValueError(f"the box {box} does not lie inside the frame")
+    if width > 0 and height > 0:
+        arguments = _region(frame, (x, y, width, height)) + pack("f", grey)
+        yield Launch("compose", "fill", tiles(width, height), TILE, arguments)
+
+
+def compose(frame: Memory, patch: Memory, alpha: Memory, transform: np.ndarray) -> Iterator[Launch]:
+    side, alpha_side = patch.shape[-1], alpha.shape[-1]
+    bounds = (frame.shape[1], frame.shape[0])
+    left, top, right, bottom = map(int, reach(transform, (side, side), bounds, 1))
+    to_patch = transform @ np.array([[1.0, 0, left], [0, 1, top], [0, 0, 1]])
+    arguments = _region(frame, (left, top, right - left, bottom - top)) + pack(
+        f"2P2i{_BLOCKS}6f",
+        patch.address,
+        alpha.address,
+        side,
+        alpha_side,
+        *_blocks(cv2.invertAffineTransform(to_patch), side, side),
+        *_coarser(to_patch, side / alpha_side),
+    )
+    yield Launch("compose", "compose", tiles(right - left, bottom - top), TILE, arguments)

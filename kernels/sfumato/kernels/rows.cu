@@ -1,0 +1,66 @@
+// Moves tensors between batches, buckets and canvases.
+#include "common.cuh"
+
+struct Span {
+  const unsigned* from;
+  unsigned* to;  // Null: only look.
+  long long words;
+};
+
+enum Guard { NONE, MARK, POISON };
+
+struct CopyRows {
+  long long* marks;  // A row is marked while its entry equals `stamp`, so nothing needs clearing.
+  long long stamp;
+  int source_rows;  // Rows beyond these repeat the last one.
+  int guard;
+  Span spans[64];
+};
+
+// Works on the bits, where no compiler can reason NaN away.
+INLINE unsigned guarded(unsigned word, bool poisoned, bool& unsound) {
+  unsound |= (word & 0x7f800000u) == 0x7f800000u;
+  return poisoned ? 0x7fc00000u : word;
+}
+
+KERNEL(copy_rows, CopyRows) {
+  const Span& span = a.spans[blockIdx.z];
+  const int row = blockIdx.y;
+  const unsigned* from = span.from + min(row, a.source_rows - 1) * span.words;
+  unsigned* to = span.to ? span.to + row * span.words : nullptr;
+  const bool poisoned = a.guard == POISON && a.marks[row] == a.stamp;
+  const long long step = gridDim.x * blockDim.x;
+  const long long packs = aligned(from, to) ? span.words / 4 : 0;
+  bool unsound = false;
+  for (long long index = thread_x(); index < packs; index += step) {
+    Pack<unsigned> pack = reinterpret_cast<const Pack<unsigned>*>(from)[index];
+    for (unsigned& word : pack.values) word = guarded(word, poisoned, unsound);
+    if (to) reinterpret_cast<Pack<unsigned>*>(to)[index] = pack;
+  }
+  for (long long index = 4 * packs + thread_x(); index < span.words; index += step) {
+    const unsigned word = guarded(from[index], poisoned, unsound);
+    if (to) to[index] = word;
+  }
+  if (a.guard == MARK && unsound) a.marks[row] = a.stamp;
+}
+
+struct Window {
+  float* planes;
+  int height, width, top, left;
+
+  INLINE float& at(int y, int x) const {
+    return planes[(size_t(blockIdx.z) * height + top + y) * width + left + x];
+  }
+};
+
+struct Paste {
+  Window from, to;
+  int height, width;
+};
+
+KERNEL(paste, Paste) {
+  const int x = thread_x(), y = thread_y();
+  if (x >= a.width || y >= a.height) return;
+  const bool inside = a.from.left + x < a.from.width && a.from.top + y < a.from.height;
+  a.to.at(y, x) = inside ? a.from.at(y, x) : 0;
+}

@@ -1,0 +1,59 @@
+"""Launches of the kernels that move tensors about."""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+from sfumato.kernels.launch import THREADS, TILE, Launch, blocks_for, pack, tiles
+from sfumato.kernels.pixels import Memory
+
+# The source's address, the target's (0 to copy nothing), and the 4-byte words in one row.
+Span = tuple[int, int, int]
+_MOST_SPANS = 64
+_ENOUGH_BLOCKS = 4096
+
+
+class Guard(IntEnum):
+    NONE = 0
+    MARK = 1  # Marks each row that holds NaN or infinity.
+    POISON = 2  # Writes NaN in place of each marked row.
+
+
+def copy_rows(
+    spans: Sequence[Span],
+    rows: int = 1,
+    source_rows: int = 1,
+    guard: Guard = Guard.NONE,
+    marks: int = 0,
+    stamp: int = 0,
+) -> Iterator[Launch]:
+    """Copy `rows` rows of each span. Those beyond `source_rows` repeat the source's last.
+
+    `marks` is the address of an int64 for each row, which counts as set while it equals `stamp`.
+    """
+    header = pack("Pq2i", marks, stamp, source_rows, guard)
+    for first in range(0, len(spans), _MOST_SPANS):
+        some = spans[first : first + _MOST_SPANS]
+        table = b"".join(pack("2Pq", *span) for span in some).ljust(24 * _MOST_SPANS, b"\0")
+        width = min(
+            blocks_for(max(words for _, _, words in some), 16 * THREADS),
+            blocks_for(_ENOUGH_BLOCKS, rows * len(some)),
+        )
+        yield Launch("rows", "copy_rows", (width, rows, len(some)), (THREADS, 1, 1), header + table)
+
+
+def paste(
+    source: Memory,
+    source_yx: Sequence[int],
+    target: Memory,
+    target_yx: Sequence[int],
+    extent_yx: Sequence[int],
+) -> Iterator[Launch]:
+    """Copy a window of every plane. What it takes in beyond the source's edge is zero."""
+    arguments = pack(
+        "P4iP4i2i",
+        *(source.address, *source.shape[2:], *source_yx),
+        *(target.address, *target.shape[2:], *target_yx),
+        *extent_yx,
+    )
+    grid = tiles(extent_yx[1], extent_yx[0], source.shape[0] * source.shape[1])
+    yield Launch("rows", "paste", grid, TILE, arguments)

@@ -1,0 +1,64 @@
+"""ONNX Runtime's CUDA provider, bound to our buffers and our stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from sfumato.runtime.backends.gpu import GpuBackend
+from sfumato.runtime.bundle import Bundle
+from sfumato.runtime.errors import BackendError
+from sfumato.runtime.gpu.mixed import load_graph
+from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
+from sfumato.runtime.gpu.pycuda_device import PycudaDevice
+from sfumato.runtime.sessions import onnxruntime, open_session
+
+PROVIDER = "CUDAExecutionProvider"
+
+
+class SessionRunner(Runner):
+    """A session for each bucket: one alone would plan its convolutions anew at each change."""
+
+    name = "cuda"
+
+    def __init__(self, bundle: Bundle, device: PycudaDevice) -> None:
+        self._bundle = bundle
+        self._settings = {
+            "device_id": "0",
+            "user_compute_stream": str(device.stream_handle),
+            "cudnn_conv_algo_search": "HEURISTIC",
+            "arena_extend_strategy": "kSameAsRequested",
+        }
+        self._options = onnxruntime.RunOptions()
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def prepare(
+        self, graph: str, bindings: Sequence[Binding], precision: Precision
+    ) -> list[Enqueue]:
+        model = load_graph(self._bundle, graph, precision)
+        return [self._bind(model, binding) for binding in bindings]
+
+    def _bind(self, model: onnx.ModelProto, binding: Binding) -> Enqueue:
+        # With every size known, the arithmetic on shapes folds away.
+        for value in model.graph.input:
+            sizes = binding.inputs[value.name].shape
+            for axis, size in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
+                axis.dim_value = size
+        session = open_session(model.SerializeToString(), 1, [(PROVIDER, self._settings)])
+        if session.get_providers()[0] != PROVIDER:
+            raise BackendError(
+                "ONNX Runtime could not load its CUDA provider, which needs CUDA 13 and cuDNN 9"
+            )
+        bound = session.io_binding()
+        for bind, arrays in zip((bound.bind_input, bound.bind_output), binding, strict=True):
+            for name, array in arrays.items():
+                bind(name, "cuda", 0, np.float32, array.shape, array.address)
+        return lambda: session.run_with_iobinding(bound, self._options)
+
+
+def open_gpu(bundle: Bundle) -> GpuBackend:
+    if PROVIDER not in onnxruntime.get_available_providers():
+        raise BackendError("this ONNX Runtime has no CUDA provider: run `make gpu`")
+    onnxruntime.preload_dlls()
+    device = PycudaDevice()
+    return GpuBackend(bundle, device, SessionRunner(bundle, device))

@@ -1,0 +1,113 @@
+"""TensorRT engines from the cache. `sfumato export --tensorrt` builds them; serving never does."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import tensorrt as trt
+
+from sfumato.kernels.cache import cache_path
+from sfumato.runtime.backends.gpu import GpuBackend
+from sfumato.runtime.bundle import Bundle
+from sfumato.runtime.errors import BackendError
+from sfumato.runtime.gpu.buckets import buckets_of
+from sfumato.runtime.gpu.device import DeviceArray
+from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
+from sfumato.runtime.gpu.pycuda_device import PycudaDevice
+
+_RECIPE = 1  # Counts the changes to gpu/mixed.py and to the builder's settings.
+_BUILD = "run `sfumato export --tensorrt` on this machine, with the same --bundle"
+
+
+@cache
+def logger() -> Any:
+    """TensorRT keeps the first logger that it is given for the life of the process."""
+    return trt.Logger(trt.Logger.WARNING)
+
+
+def checked(result: Any, call: str) -> Any:
+    """TensorRT reports a failure by returning False or None, and logs the cause."""
+    if result is None or result is False:
+        raise RuntimeError(f"TensorRT's {call} failed")
+    return result
+
+
+class EngineRunner(Runner):
+    """Each bucket has a profile of one shape, and a context that is bound once."""
+
+    name = "tensorrt"
+
+    def __init__(self, bundle: Bundle, device: PycudaDevice) -> None:
+        self._bundle, self._device = bundle, device
+        self._platform = (device.name, device.capability, trt.__version__)
+        self._runtime: Any = None
+        self._scratch: DeviceArray | None = None
+        self._contexts: list[Any] = []
+
+    def _path(self, graph: str, precision: Precision) -> Path:
+        manifest = self._bundle.manifest
+        described = manifest.graphs[graph]
+        weights = [manifest.sha256[f] for net in manifest.networks.values() for f in net.files]
+        content = manifest.sha256[described.file], weights, buckets_of(described, manifest.profile)
+        name = f"{Path(described.file).stem}-{precision}.engine"
+        return cache_path("engines", name, self._platform, _RECIPE, content)
+
+    def _cached(self, graph: str) -> list[Precision]:
+        return [p for p in get_args(Precision) if self._path(graph, p).is_file()]
+
+    def precisions(self, graph: str) -> Sequence[Precision]:
+        if cached := self._cached(graph):
+            return cached
+        raise BackendError(f"there is no TensorRT engine of the {graph} for this GPU: {_BUILD}")
+
+    def _engine(self, graph: str, bindings: Sequence[Binding], precision: Precision) -> Any:
+        path = self._path(graph, precision)
+        if (engine := self._load(path.read_bytes())) is None:
+            raise BackendError(f"TensorRT cannot load {path}: {_BUILD}")
+        return engine
+
+    def _load(self, serialised: bytes) -> Any:
+        if self._runtime is None:
+            self._runtime = trt.Runtime(logger())
+        return self._runtime.deserialize_cuda_engine(serialised)
+
+    def prepare(
+        self, graph: str, bindings: Sequence[Binding], precision: Precision
+    ) -> list[Enqueue]:
+        engine = self._engine(graph, bindings, precision)
+        contexts = [self._bind(engine, *numbered) for numbered in enumerate(bindings)]
+        self._contexts += contexts
+        # Contexts never overlap on the one stream, so the largest one's scratch serves them all.
+        if self._scratch is None or self._scratch.nbytes < engine.device_memory_size_v2:
+            size = max(256, engine.device_memory_size_v2)
+            self._scratch = self._device.empty((size,), np.dtype(np.uint8))
+        for context in self._contexts:
+            context.set_device_memory(self._scratch.address, self._scratch.nbytes)
+        return [partial(self._enqueue, context) for context in contexts]
+
+    def _bind(self, engine: Any, profile: int, binding: Binding) -> Any:
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = checked(engine.create_execution_context(strategy), "create_execution_context")
+        chosen = context.set_optimization_profile_async(profile, self._device.stream_handle)
+        checked(chosen, "set_optimization_profile_async")
+        for name, array in binding.inputs.items():
+            checked(context.set_input_shape(name, array.shape), "set_input_shape")
+        for name, array in (binding.inputs | binding.outputs).items():
+            if (shape := tuple(context.get_tensor_shape(name))) != array.shape:
+                raise RuntimeError(f"the engine's {name} is {shape}, not {array.shape}")
+            checked(context.set_tensor_address(name, array.address), "set_tensor_address")
+        return context
+
+    def _enqueue(self, context: Any) -> None:
+        checked(context.execute_async_v3(self._device.stream_handle), "execute_async_v3")
+
+    def close(self) -> None:
+        self._contexts.clear()
+        self._runtime = self._scratch = None
+
+
+def open_gpu(bundle: Bundle) -> GpuBackend:
+    device = PycudaDevice()
+    return GpuBackend(bundle, device, EngineRunner(bundle, device))

@@ -1,0 +1,128 @@
+"""The torch modules on a GPU: fp16, channels-last, fused kernels, a CUDA graph for each bucket."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from copy import deepcopy
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sfumato.kernels.tensors import references_only
+from sfumato.models.graphs import Graph
+from sfumato.runtime.backends.gpu import GpuBackend
+from sfumato.runtime.backends.torch_cpu import load_graphs
+from sfumato.runtime.bundle import Bundle
+from sfumato.runtime.errors import BackendError
+from sfumato.runtime.gpu.buckets import INSIDE
+from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
+from sfumato.runtime.gpu.torch_device import TorchDevice, as_tensor
+from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
+
+
+def _eager(
+    module: Graph, binding: Binding, manner: Callable[[], AbstractContextManager[object]]
+) -> Enqueue:
+    inputs = [as_tensor(binding.inputs[name]) for name in module.inputs]
+    outputs = [as_tensor(binding.outputs[name]) for name in module.outputs]
+
+    @torch.no_grad()
+    def enqueue() -> None:
+        with manner():
+            results = module(*inputs)
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
+
+    return enqueue
+
+
+@contextmanager
+def _serving(module: Graph, binding: Binding, half: bool) -> Iterator[None]:
+    """One pass in the chosen precision, confined to the picture if it lies on a canvas."""
+
+    @cache
+    def mask(size: torch.Size, dtype: torch.dtype) -> Tensor:
+        return F.interpolate(as_tensor(binding.inputs[INSIDE]), size).to(dtype)
+
+    with ExitStack() as stack:
+        for part in module.modules() if INSIDE in binding.inputs else ():
+            if isinstance(part, nn.Conv2d) and part.kernel_size != (1, 1):
+                hook = part.register_forward_pre_hook(
+                    lambda _, given: given[0] * mask(given[0].shape[2:], given[0].dtype)
+                )
+                stack.callback(hook.remove)
+        with HalfMaps() if half else nullcontext():
+            yield
+
+
+class CapturingRunner(Runner):
+    name = "torch"
+
+    def __init__(self, bundle: Bundle, device: TorchDevice) -> None:
+        self._modules, self._device = load_graphs(bundle), device
+        # Graphs never overlap and keep nothing between runs, so they can share one pool.
+        self._pool = torch.cuda.graph_pool_handle()
+        # A graph holds only its weights' addresses, and the pool dies with its last graph.
+        self._alive: list[object] = []
+
+    def prepare(
+        self, graph: str, bindings: Sequence[Binding], precision: Precision
+    ) -> list[Enqueue]:
+        module, half = deepcopy(self._modules[graph]), precision == "fp16"
+        if half:
+            narrow_weights(module)
+        module.to(self._device.place)
+        return [
+            self._capture(_eager(module, binding, partial(_serving, module, binding, half)))
+            for binding in bindings
+        ]
+
+    def _capture(self, enqueue: Enqueue) -> Enqueue:
+        enqueue()  # Loads kernels and makes cuDNN's plans, which a capture does not allow.
+        self._device.synchronize()
+        captured = torch.cuda.CUDAGraph()
+        self._alive += [captured, enqueue]
+        # The default mode would make other threads' CUDA calls fail meanwhile.
+        with torch.cuda.graph(
+            captured, pool=self._pool, stream=self._device.stream, capture_error_mode="thread_local"
+        ):
+            enqueue()
+        return captured.replay
+
+    def close(self) -> None:
+        self._alive.clear()
+        self._modules.clear()
+
+
+class EagerRunner(Runner):
+    """The baseline on a GPU: plain fp32 modules, operation by operation.
+
+    It is for timing only: so as to add no work, it does not confine the detector to the picture.
+    """
+
+    name = "eager"
+
+    def __init__(self, bundle: Bundle, device: TorchDevice) -> None:
+        self._modules, self._device = load_graphs(bundle), device
+
+    def precisions(self, graph: str) -> Sequence[Precision]:
+        return ("fp32",)
+
+    def prepare(
+        self, graph: str, bindings: Sequence[Binding], precision: Precision
+    ) -> list[Enqueue]:
+        module = self._modules[graph].to(self._device.place)
+        return [_eager(module, binding, references_only) for binding in bindings]
+
+    def close(self) -> None:
+        self._modules.clear()
+
+
+def open_gpu(
+    bundle: Bundle, runner: Callable[[Bundle, TorchDevice], Runner] = CapturingRunner
+) -> GpuBackend:
+    if not torch.cuda.is_available():
+        raise BackendError(f"torch {torch.__version__} sees no CUDA device")
+    device = TorchDevice()
+    return GpuBackend(bundle, device, runner(bundle, device))

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from sfumato.benchmarks.gpu.agreement import compare_pixels
+from sfumato.runtime.errors import ModelError
+from tests.runtime.doubles import machine
+
+
+@pytest.fixture
+def backend(monkeypatch, tmp_path):
+    machine.install(monkeypatch, tmp_path)
+    return machine.open_pixels()
+
+
+def test_the_host_build_matches_the_references(backend):
+    assert not machine.failures(compare_pixels(backend))
+
+
+def test_a_warp_that_is_a_tenth_of_a_pixel_off_is_noticed(backend, monkeypatch):
+    warp, slip = backend.warp, [[0, 0, 0.1], [0, 0, 0]]
+    monkeypatch.setattr(
+        backend, "warp", lambda f, ts, *rest: warp(f, [t + slip for t in ts], *rest)
+    )
+    failed = {
+        failure.subject.split(",")[0] for failure in machine.failures(compare_pixels(backend))
+    }
+    assert failed == {"warp", "resize"}
+
+
+def test_a_patch_that_is_not_finite_still_covers_the_face(backend):
+    frame = backend.upload(np.full((9, 9, 3), 200, np.uint8))
+    patch = backend.upload(np.full((1, 3, 9, 9), np.nan, np.float32))
+    backend.compose(frame, patch, backend.upload(np.ones((1, 1, 9, 9), np.float32)), np.eye(2, 3))
+    assert not backend.download(frame).any()
+
+
+def test_buffers_that_a_kernel_would_overrun_are_refused(backend):
+    frame = backend.upload(np.zeros((9, 9, 3), np.uint8))
+    grey = backend.upload(np.zeros((1, 1, 9, 9), np.float32))
+    for call in (
+        lambda: backend.quantise(grey),
+        lambda: backend.warp([grey], [np.eye(2, 3)], (4, 4)),
+        lambda: backend.fill(frame, (5, 5, 5, 5), 0),
+        lambda: backend.stack([grey, backend.upload(np.zeros((1, 1, 9, 10), np.float32))]),
+    ):
+        with pytest.raises(ModelError, match=r"is not|inside the frame"):
+            call()

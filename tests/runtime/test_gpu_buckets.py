@@ -1,0 +1,50 @@
+import cv2
+import numpy as np
+import pytest
+
+from sfumato.pipeline.detections import STRIDES
+from sfumato.runtime.backends import open_backend
+from sfumato.runtime.errors import ModelError
+from sfumato.runtime.gpu.buckets import BATCHES, pieces
+from sfumato.runtime.gpu.networks import Runner
+from tests.runtime.doubles import machine
+from tests.runtime.doubles.torch_cuda import pose_as_gpu
+
+
+def test_pieces_cover_any_batch_with_little_padding():
+    for count in range(1, 200):
+        runs = list(pieces(count, BATCHES))
+        assert [row for first, rows, _ in runs for row in range(first, first + rows)] == [
+            *range(count)
+        ]
+        assert all(size in BATCHES and rows <= size <= 2 * rows for _, rows, size in runs)
+
+
+@pytest.fixture(params=["cuda", "torch"])
+def detect(request, monkeypatch, tmp_path, engine):
+    """The detector's maps on a double, in fp32, and on the CPU."""
+    machine.install(monkeypatch, tmp_path)
+    pose_as_gpu(monkeypatch)
+    machine.small_buckets(monkeypatch, ((256, 256), (544, 576)))
+    monkeypatch.setattr(Runner, "precisions", lambda *_: ["fp32"])
+    gpu = open_backend(request.param, machine.only("detector"))
+
+    def maps(backend, pictures):
+        image = np.stack(pictures).transpose(0, 3, 1, 2) / np.float32(127.5) - 1
+        outputs = backend.run("detector", {"image": backend.upload(image)})
+        return [backend.download(outputs[f"map{stride}"]) for stride in STRIDES]
+
+    return lambda pictures: zip(maps(gpu, pictures), maps(engine.backend, pictures), strict=True)
+
+
+def test_padded_and_tiled_pictures_give_the_maps_of_the_picture_itself(detect, portraits):
+    crowd = np.vstack([np.hstack(portraits[:3]), np.hstack(portraits[3:6])])
+    for pictures in (
+        [cv2.resize(portrait, (192, 160)) for portrait in portraits[:3]],
+        [cv2.resize(crowd, (672, 640))],
+        [cv2.resize(crowd, (608, 96))],
+    ):
+        for found, wanted in detect(pictures):
+            np.testing.assert_allclose(found, wanted, atol=5e-4)
+    with pytest.raises(ModelError, match="not multiples of 32"):
+        detect([np.zeros((100, 96, 3), np.uint8)])

@@ -1,0 +1,101 @@
+"""`make gpu-check` and `make gpu-pack`, as far as they go with no GPU and no network."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sfumato.benchmarks.gpu import check, pack, timing
+from sfumato.benchmarks.gpu.verdict import failures, targets
+from sfumato.pipeline.errors import InputError
+
+# Steps that pass, crash and have no engines.
+TOY_STEP = """
+import json, sys
+def tell(kind, **figures): print("finding", json.dumps([kind, figures]), flush=True)
+step, name, *_ = *sys.argv[1:], *[""] * (3 - len(sys.argv))
+if name == "tensorrt": sys.exit("there is no TensorRT engine of the styles")
+tell("checks", subject="warp", error=0, passed=True)
+if name == "cuda": sys.exit("an illegal memory access")
+tell("pipeline", load="streams", faces_per_s=400 if name == "torch" else 100)
+"""
+
+
+def test_a_step_that_crashes_fails_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(check, "STEP_COMMAND", (sys.executable, "-S", "-c", TOY_STEP))
+    monkeypatch.setattr(check, "_absence", lambda name: None)
+    failed = check.check(tmp_path / "out.json")
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert failed == [
+        f"{profile}/cuda: failed: an illegal memory access" for profile in ("compact", "paper")
+    ]
+    assert report["failures"] == failed and report["steps"]["compact/cuda"]["checks"]
+    assert report["steps"]["paper/tensorrt"]["status"] == "skipped"
+    assert report["targets"] == {
+        "compact_p99_ms": {"goal": 8, "measured": None},
+        "compact_faces_per_s": {"goal": 5000, "measured": 400, "backend": "torch", "met": False},
+        "paper_times_eager": {"goal": 3, "measured": 4, "backend": "torch", "met": True},
+    }
+
+
+def test_a_step_that_hangs_is_ended_and_keeps_its_findings(tmp_path, monkeypatch):
+    os.mkfifo(ready := tmp_path / "ready")
+    script = """echo 'finding ["checks", {"passed": true}]'; echo >"$0"; exec sleep 600"""
+    monkeypatch.setattr(check, "STEP_COMMAND", ("sh", "-c", script))
+    with check.Step(str(ready)) as step:
+        ready.read_bytes()
+        result = step.finish(0)
+    assert (result["status"], result["checks"]) == ("out of time", [{"passed": True}])
+    assert failures({"kernels": result}) == ["kernels: out of time"]
+
+
+def test_a_back_end_with_wrong_answers_sets_no_record():
+    def result(passed, p99):
+        return {
+            "status": "done",
+            "checks": [{"subject": "warp", "error": 9, "passed": passed}],
+            "server": [{"streams": 1, "protected_frames": 5, "latency_ms": {"p99": p99}}],
+        }
+
+    results = {"compact/cuda": result(False, 1), "compact/torch": result(True, 7)}
+    assert failures(results) == ["compact/cuda: warp is off by 9"]
+    assert targets(results)["compact_p99_ms"]["backend"] == "torch"
+    assert failures({"compact/tensorrt": {"status": "skipped"}}) == ["nothing was checked"]
+
+
+def test_the_loads_protect_one_face_in_each_picture(engine, portraits):
+    points = list(timing.time_pipeline(engine, portraits[0], [1], 0))
+    assert [(p["load"], p["protected"]) for p in points] == [("streams", 1), ("crops", 1)]
+    (served,) = timing.time_server(engine, portraits[0], [2], 0.1)
+    assert served["protected_frames"] == served["sent"] > 0
+
+
+def test_the_pack_keeps_to_its_size_and_its_python_finds_the_work_tree(
+    tmp_path, portraits, monkeypatch
+):
+    monkeypatch.setattr(pack, "add_packages", lambda site: None)
+    monkeypatch.setattr(pack, "MOST_BYTES", 36_000)
+    (teacher := tmp_path / "teacher.onnx").write_bytes(np.random.default_rng(0).bytes(20_000))
+    (photos := tmp_path / "photos").mkdir()
+    for number, portrait in enumerate(portraits):
+        Image.fromarray(portrait).save(photos / f"{number}.jpg")
+    out, unpacked = tmp_path / "pack.tar.xz", tmp_path / "build" / "gpu-pack"
+
+    count = pack.write_pack(out, [teacher], [photos])
+
+    with tarfile.open(out) as archive:
+        archive.extractall(unpacked, filter="data")
+    assert out.stat().st_size <= 36_000 and 0 < count < len(portraits)
+    assert [Image.open(p).size for p in (unpacked / "crops").iterdir()] == [(192, 192)] * count
+    assert (unpacked / "teachers" / teacher.name).read_bytes() == teacher.read_bytes()
+    (tmp_path / "extra" / "sfumato" / "extra").mkdir(parents=True)
+    script = "import sfumato.extra, importlib.metadata as m; m.version('sfumato')"
+    subprocess.run([unpacked / "python", "-S", "-c", script], check=True)
+    with pytest.raises(InputError, match="packages and teachers take"):
+        pack.write_pack(out, [teacher, *photos.iterdir()], [])

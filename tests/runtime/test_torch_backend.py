@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from sfumato.benchmarks.gpu.agreement import compare_pipeline
+from sfumato.kernels.tensors import references_only
+from sfumato.models.paper.disennet import FullDisenNet
+from sfumato.models.paper.stylegan2 import StyleGan2
+from sfumato.pipeline.engine import Engine
+from sfumato.runtime.backends import open_backend, torch_gpu
+from sfumato.runtime.bundle import open_bundle
+from sfumato.runtime.gpu import buckets
+from sfumato.runtime.gpu.probes import TOLERANCE, relative_error
+from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
+from tests.runtime.doubles import machine
+from tests.runtime.doubles.torch_cuda import pose_as_gpu
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    machine.small_buckets(monkeypatch)
+    return pose_as_gpu(monkeypatch)
+
+
+def test_without_a_gpu_it_gives_the_cpu_back_ends_picture(engine, portraits, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with Engine(backend="torch") as eager:
+        assert eager.info.backend == "torch"
+        assert max(c.error for c in compare_pipeline(eager, engine, portraits[0])) < 0.2
+
+
+def test_every_graph_holds_in_fp16_and_none_is_captured_while_serving(
+    gpu, engine, portraits, monkeypatch
+):
+    monkeypatch.setattr(buckets, "BATCHES", (1,))
+    with Engine(backend="torch") as captured:
+        assert {parity.precision for parity in captured.backend.parity.values()} == {"fp16"}
+        assert gpu.captures == len(open_bundle().manifest.graphs)
+        assert "modulate_float16" in gpu.launched
+        assert not machine.failures(compare_pipeline(captured, engine, portraits[0]))
+        assert gpu.captures == len(open_bundle().manifest.graphs)
+
+
+def test_a_graph_that_fails_in_fp16_runs_in_fp32_with_a_warning(gpu, monkeypatch, caplog):
+    def overflow(module):
+        narrow_weights(module)
+        next(module.parameters()).fill_(np.inf)
+
+    monkeypatch.setattr(torch_gpu, "narrow_weights", overflow)
+    backend = open_backend("torch", machine.only("parser"))
+    assert backend.parity["parser"].precision == "fp32"
+    assert "the parser runs in fp32, because in fp16 it differs" in caplog.text
+
+
+def test_the_baseline_captures_nothing_and_fuses_nothing(gpu):
+    backend = torch_gpu.open_gpu(machine.only("disennet"), torch_gpu.EagerRunner)
+    assert backend.parity["disennet"].error < 1e-3
+    assert not gpu.captures and "modulate_float32" not in gpu.launched
+
+
+@pytest.mark.parametrize("kind", ["generator", "disennet", "encoder"])
+@torch.no_grad()
+def test_the_papers_networks_hold_in_fp16(gpu, kind):
+    torch.manual_seed(0)
+    if kind == "generator":
+        network = StyleGan2((16, 16, 8), depth=1)
+        inputs = [30 * torch.randn(1, network.style_count, 512)]
+    elif kind == "disennet":
+        network, crop = FullDisenNet(16, 2).eval(), torch.rand(1, 3, 256, 256)
+        network.blocks = network.blocks[:4]
+        inputs = [torch.randn(1, 16), crop, None, network.attributes(crop)[:4]]
+    else:
+        layers = nn.Conv2d(3, 8, 3), nn.PReLU(8), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(8, 4)
+        network, inputs = nn.Sequential(*layers), [torch.rand(1, 3, 3, 3)]
+    with references_only():
+        wanted = network.eval()(*inputs)
+    narrow_weights(network)
+    with gpu, HalfMaps():
+        found = network(*inputs)
+    assert relative_error(found.float().numpy(), wanted.numpy()) < TOLERANCE
+    assert kind == "encoder" or {name[-7:] for name in gpu.launched} == {"float16"}
