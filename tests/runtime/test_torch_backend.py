@@ -11,7 +11,7 @@ from sfumato.pipeline.engine import Engine
 from sfumato.runtime.backends import open_backend, torch_gpu
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.gpu import buckets
-from sfumato.runtime.gpu.probes import TOLERANCE, relative_error
+from sfumato.runtime.gpu.probes import TOLERANCE, Probes, relative_error
 from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
 from tests.runtime.doubles import machine
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
@@ -28,6 +28,18 @@ def test_without_a_gpu_it_gives_the_cpu_back_ends_picture(engine, portraits, mon
     with Engine(backend="torch") as eager:
         assert eager.info.backend == "torch"
         assert max(c.error for c in compare_pipeline(eager, engine, portraits[0])) < 0.2
+
+
+@pytest.mark.parametrize("name", ["cpu", "torch"])
+def test_on_the_cpu_too_no_input_that_is_not_finite_goes_unnoticed(name, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    bundle = machine.only("disennet")
+    backend, sound = open_backend(name, bundle), Probes(bundle).probe("disennet").inputs
+    for number, key in enumerate(sound):
+        spoilt = sound[key].copy()
+        spoilt[0].flat[0] = (np.nan, -np.inf)[number % 2]
+        change = backend.run("disennet", sound | {key: spoilt})["change"]
+        assert np.isfinite(change).tolist() == [False, True], key
 
 
 def test_every_graph_holds_in_fp16_and_none_is_captured_while_serving(

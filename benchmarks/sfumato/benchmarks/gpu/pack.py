@@ -38,7 +38,8 @@ for folder in "$pack"/../../*/sfumato; do path=$path:$(dirname "$folder"); done
 PYTHONPATH=$path exec python3 "$@"
 """
 _SFUMATO = """#!/bin/sh
-exec "$(dirname "$0")/python" -c 'from sfumato.cli.main import main; main()' "$@"
+start='import sys; from sfumato.cli.main import main; sys.argv[0] = "sfumato"; main()'
+exec "$(dirname "$0")/python" -c "$start" "$@"
 """
 
 

@@ -63,6 +63,8 @@ def tiles(extent: int, side: int) -> Iterator[tuple[int, int, int]]:
 
     What is kept lies a halo away from any cut, and so equals the answer for the whole picture.
     """
+    if extent > side <= 2 * HALO_PX:
+        raise ValueError(f"a tile of {side} px is all halo")
     kept = 0
     while kept < extent:
         start = max(0, min(kept - HALO_PX, extent - side))

@@ -128,7 +128,8 @@ def _floats(model: onnx.ModelProto) -> set[str]:
 
 
 def _narrow(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> list[NodeProto]:
-    floats, feeding = _floats(model), set()
+    floats = _floats(model)
+    feeding: set[str] = set()  # What some later convolution depends on.
     for node in reversed(model.graph.node):
         if node.op_type in _CONVOLUTIONS or feeding.intersection(node.output):
             feeding.update(floats.intersection(node.input))
