@@ -17,6 +17,15 @@ from tests.runtime.doubles import machine
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, torch's threads spend most of these small operations waiting."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     machine.small_buckets(monkeypatch)
