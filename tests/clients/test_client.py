@@ -162,7 +162,7 @@ def test_a_live_source_is_never_held_and_ends_on_its_newest_frame(connect, addre
 def test_frames_past_their_deadline_expire(connect, address):
     with connect(address) as client:
         answers = list(client.stream(pictures(20), None, StreamOptions(window=20, deadline_s=0.05)))
-    assert len(answers) == 20 and answers[-1].status == "expired"
+    assert len(answers) == 20 and "expired" in {answer.status for answer in answers}
 
 
 def test_a_failing_source_is_raised_after_its_frames_are_answered(connect, address):

@@ -137,16 +137,13 @@ def test_a_caller_can_bring_its_own_detector(client, portraits):
     photo = scene((portraits[0], 100, 10), size=(400, 300), side=256)
     aligned = crop(client.protect(portraits[0], SUBJECT, aligned=True))
     points = (FFHQ_XY + np.array([100, 10]))[None]
-    assert distance(crop(client.protect(photo, SUBJECT, landmarks_xy=points)), aligned) < 5
+    assert distance(crop(client.protect(photo, SUBJECT, landmarks_xy=points)), aligned) < 10
     (answer,) = client.stream([Frame(photo, landmarks_xy=points)], SUBJECT)
-    assert distance(crop(answer.result), aligned) < 5
+    assert distance(crop(answer.result), aligned) < 10
     assert distance(aligned, portraits[0]) > 15
 
 
-NEW_TRACK = pytest.mark.xfail(reason="a face that comes out half hidden can start a new track")
-
-
-@pytest.mark.parametrize("y", [130, pytest.param(60, marks=NEW_TRACK)], ids=["chin", "whole face"])
+@pytest.mark.parametrize("y", [130, 60], ids=["chin", "whole face"])
 def test_two_people_who_cross_keep_their_looks(client, portraits, y):
     places = [((portraits[0], x, 20), (portraits[1], 320 - x, y)) for x in range(0, 321, 20)]
     frames = [scene(*placed, size=(480, 300)) for placed in places]

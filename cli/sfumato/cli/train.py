@@ -26,6 +26,15 @@ def train(
     labeller: Annotated[
         Path | None, typer.Option(help="A Python that has mediapipe, for the parser's labels.")
     ] = None,
+    profile: Annotated[
+        str, typer.Option(help="compact, or paper for the papers' sizes and settings.")
+    ] = "compact",
+    weights: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, dir_okay=False, help="Your StyleGAN2 or ArcFace checkpoint, for paper."
+        ),
+    ] = None,
     minutes: Annotated[
         float, typer.Option(min=0.001, help="Training time, counting earlier runs.")
     ] = 10,
@@ -49,6 +58,7 @@ def train(
     ] = None,
     device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.")] = None,
+    mixed_precision: Annotated[bool, typer.Option(help="Compute in bfloat16, for paper.")] = False,
     compile: Annotated[
         bool, typer.Option(help="Use torch.compile for disennet. Needs a C++ compiler.")
     ] = False,
@@ -57,6 +67,7 @@ def train(
     require_extra("train", "torch", "onnx", "elftools")
     import torch
 
+    from sfumato.models.network import CheckpointError
     from sfumato.training import train as training
     from sfumato.training.settings import TrainingError, TrainSettings
 
@@ -75,11 +86,15 @@ def train(
         rate=rate,
         device=device,
         compile=compile,
+        profile=profile,
+        weights=weights,
+        mixed_precision=mixed_precision,
     )
     try:
         if start_from:
             training.restore(None if start_from == "default" else start_from, settings)
         checkpoint = training.train(network, settings)
-    except TrainingError as error:
+    except (TrainingError, CheckpointError) as error:
         raise CommandError(str(error)) from error
-    typer.echo(f"{checkpoint} is trained; look at {checkpoint.with_suffix('.png')}")
+    sheet = checkpoint.with_suffix(".png")
+    typer.echo(f"wrote {checkpoint}" + (f"; look at {sheet}" if sheet.exists() else ""))

@@ -14,19 +14,29 @@ from sfumato.export.weights import Location, write_shards
 from sfumato.models.catalogue import load_network
 from sfumato.models.graphs import build_graphs
 from sfumato.models.network import read_notes
-from sfumato.pipeline.geometry import ARCFACE_XY, CROP_SIZE
+from sfumato.models.paper.disennet import FullDisenNet
 from sfumato.runtime import manifest
+from sfumato.runtime.alignment import ARCFACE_XY, CROP_SIZE
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import checksum, open_bundle
 from sfumato.runtime.errors import BundleError
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
 _CARD = "MODEL_CARD.md"
+_DETECTOR_TERMS = "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause"
 _LICENCES = {
-    "detector": "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause",
-    "generator": "Pruned from MobileStyleGAN (Sergei Belousov), Apache-2.0; FFHQ and its StyleGAN2 teacher are non-commercial",
-    "others": "Trained from random weights; the terms of the training photos and teachers apply",
+    "compact": {
+        "detector": _DETECTOR_TERMS,
+        "generator": "Pruned from MobileStyleGAN (Sergei Belousov), Apache-2.0; "
+        "FFHQ and its StyleGAN2 teacher are non-commercial",
+        "others": "Trained from random weights; the terms of the photos and teachers apply",
+    },
+    "paper": {
+        "detector": _DETECTOR_TERMS,
+        "others": "The terms of the imported checkpoints and of the photos apply",
+    },
 }
+_COMMANDS = {"compact": "make bundle", "paper": "sfumato train NETWORK --profile paper"}
 
 
 def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, float]:
@@ -46,7 +56,7 @@ def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, flo
 
 
 def _files_to_replace(out: Path) -> list[Path]:
-    """The files of the bundle already in `out`. Anything else there, such as a model card, stays."""
+    """The files of the bundle already in `out`. Anything else, such as a model card, stays."""
     described = out / manifest.MANIFEST_NAME
     if described.is_file():
         return [
@@ -86,19 +96,20 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
             outputs=shapes_of(list(model.graph.output)),
         )
 
+    profile = "paper" if isinstance(networks["disennet"], FullDisenNet) else "compact"
     content = manifest.Manifest(
         format_version=manifest.FORMAT_VERSION,
         name=name,
         version=version,
-        profile="compact",
+        profile=profile,
         alignment=manifest.Alignment(
             crop_rule="ffhq", crop_size=CROP_SIZE, matcher_template_xy=ARCFACE_XY.tolist()
         ),
         graphs=described,
         networks=weights,
         sha256={path.name: checksum(path) for path in sorted(folder.iterdir())},
-        licences=_LICENCES,
-        training_command="make bundle",
+        licences=_LICENCES[profile],
+        training_command=_COMMANDS[profile],
     )
     (folder / manifest.MANIFEST_NAME).write_text(content.model_dump_json(indent=1) + "\n", "utf-8")
     return check_parity(graphs, open_backend("cpu", open_bundle(folder)).run)

@@ -1,5 +1,6 @@
 """Exports one graph to ONNX, with a dynamic batch and its weights outside the file."""
 
+import logging
 import warnings
 from collections.abc import Mapping
 
@@ -29,7 +30,7 @@ class _WeightsAsInputs(nn.Module):
 
 
 def export_graph(graph: Graph, locations: Mapping[str, Location]) -> onnx.ModelProto:
-    weights = {k: v.clone() for k, v in graph.state_dict().items() if v.is_floating_point()}
+    weights = {k: v.detach() for k, v in graph.state_dict().items() if v.is_floating_point()}
     examples: list[Tensor] = []
     axes: list[dict[int, object]] = []
     for shape in graph.inputs.values():
@@ -41,6 +42,8 @@ def export_graph(graph: Graph, locations: Mapping[str, Location]) -> onnx.ModelP
             if isinstance(size, str)
         }
         axes.append({0: Dim.DYNAMIC, **sides})
+    # It warns, for each graph, that torchvision is missing.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _WeightsAsInputs(graph, list(weights)).eval(),

@@ -67,7 +67,7 @@ def check_parity(
             for output, wanted in zip(graph.outputs, graph(*examples[name].values()), strict=True):
                 if found[output].shape != wanted.shape:
                     raise BundleError(
-                        f"{name}.{output} has shape {found[output].shape}, not {tuple(wanted.shape)}"
+                        f"{name}.{output} is {found[output].shape}, not {tuple(wanted.shape)}"
                     )
                 difference = np.abs(found[output] - wanted.numpy()) / max(
                     1.0, wanted.abs().max().item()

@@ -7,10 +7,16 @@ from sfumato.models.disennet import DisenNet
 from sfumato.models.encoder import IdentityEncoder
 from sfumato.models.generator import Generator
 from sfumato.models.mapper import Mapper
-from sfumato.models.network import Network, read_notes
+from sfumato.models.network import CheckpointError, Network, read_notes
+from sfumato.models.paper.arcface import ArcFace
+from sfumato.models.paper.disennet import FullDisenNet
+from sfumato.models.paper.mapper import ResNetMapper
+from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.models.parser import Parser
 
-_KINDS: tuple[type[Network], ...] = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser)
+_COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser)
+_PAPER = (ArcFace, FullDisenNet, ResNetMapper, StyleGan2)
+_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER)
 
 
 def load_network(*shards: Path) -> Network:
@@ -18,4 +24,4 @@ def load_network(*shards: Path) -> Network:
     for kind in _KINDS:
         if kind.__name__ == name:
             return kind.load(*shards)
-    raise ValueError(f"{shards[0]} holds no network that this version knows: {name!r}")
+    raise CheckpointError(f"{shards[0]} holds no network that this version knows: {name!r}")

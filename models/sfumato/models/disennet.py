@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sfumato.kernels.aad import aad
 from sfumato.models.layers import conv_leaky
 from sfumato.models.network import Network
 
 TOP, LEFT, WINDOW = 72, 48, 160  # The part of a 256 px crop that can change.
 _FLOW_PX = 10.0
+_SKIN_GAIN = (0.88, 1.04, 1.12)  # Skin reddens in shadow; an even gain would look like soot.
 
 
 def inner(crop: Tensor) -> Tensor:
@@ -62,14 +64,9 @@ class Aad(nn.Module):
         self.mask = nn.Conv2d(width, 1, 1)
 
     def forward(self, x: Tensor, attributes: Tensor, identity: Tensor) -> Tensor:
-        x = F.instance_norm(x)
-        gain, shift = self.from_attributes(attributes).chunk(2, 1)
-        identity_gain, identity_shift = self.from_identity(identity)[:, :, None, None].chunk(2, 1)
-        by_attributes, by_identity = (
-            x * (1 + gain) + shift,
-            x * (1 + identity_gain) + identity_shift,
-        )
-        return by_attributes + torch.sigmoid(self.mask(x)) * (by_identity - by_attributes)
+        by_attributes = self.from_attributes(attributes).chunk(2, 1)
+        by_identity = self.from_identity(identity)[:, :, None, None].chunk(2, 1)
+        return aad(x, *by_attributes, *by_identity, *self.mask.parameters())
 
 
 class AadBlock(nn.Module):
@@ -118,8 +115,7 @@ class AadGenerator(nn.Module):
             for block in blocks.children():
                 x = block(x, maps, identity)
             levels.append(x)
-        x = F.interpolate(self.entries[-1](x), scale_factor=2, mode="bilinear")
-        x = self.polish(x + self.join(attributes[-1]))
+        x = self.polish(_double(self.entries[-1](x)) + self.join(attributes[-1]))
         return torch.tanh(0.1 * self.to_flow(levels[1])), 0.1 * self.to_shade(x)
 
 
@@ -129,13 +125,22 @@ def _fade(size: int) -> Tensor:
     return ((1 - (axis[None] + axis[:, None]) ** 0.25) * 6).clamp(0, 1)[None, None]
 
 
-class DisenNet(Network):
-    """Crops are N x 3 x 256 x 256 RGB in [-1, 1]. Embeddings come straight from the encoder."""
+class Disentangler(Network):
+    """Crops are N x 3 x 256 x 256 RGB in [-1, 1]. Embeddings come straight from the encoder.
 
+    `attributes(crop)` gives a list of maps, and `forward(embedding, crop, own_embedding, maps)`
+    the crop with that identity. `own_embedding` is the crop's own.
+    """
+
+    attributes: nn.Module
+
+
+class DisenNet(Disentangler):
     mean_embedding: Tensor
     grid: Tensor
     flow_fade: Tensor
     shade_fade: Tensor
+    tint: Tensor
 
     def __init__(
         self,
@@ -155,6 +160,7 @@ class DisenNet(Network):
         self.register_buffer("mean_embedding", torch.zeros(embedding_size))
         axis = (torch.arange(WINDOW) * 2 + 1) / WINDOW - 1
         grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))[None]
+        self.register_buffer("tint", torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("grid", grid, persistent=False)
         self.register_buffer("flow_fade", _fade(WINDOW // 8), persistent=False)
         self.register_buffer("shade_fade", _fade(WINDOW // 2), persistent=False)
@@ -179,7 +185,7 @@ class DisenNet(Network):
         grid = (self.grid + flow).permute(0, 2, 3, 1)
         moved = F.grid_sample(face, grid, padding_mode="border", align_corners=False)
         shade = F.interpolate(shade, WINDOW, mode="bilinear")
-        change = moved + (moved + 1) * shade[:, :1] + 0.3 * shade[:, 1:] - face
+        change = moved + (moved + 1) * self.tint * shade[:, :1] + 0.3 * shade[:, 1:] - face
         return crop + F.pad(change, (LEFT, 256 - LEFT - WINDOW, TOP, 256 - TOP - WINDOW))
 
     def forward(

@@ -29,9 +29,11 @@ class Bottleneck(nn.Module):
         return self.body(x) + self.linear(x)
 
 
-class IdentityEncoder(Network):
+class Encoder(Network):
     """N x 3 x 112 x 112 RGB in [-1, 1], on the ArcFace points, to an unnormalised embedding."""
 
+
+class IdentityEncoder(Encoder):
     def __init__(self, embedding_size: int = 128) -> None:
         super().__init__(embedding_size=embedding_size)
         self.blocks = nn.Sequential(

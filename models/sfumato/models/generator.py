@@ -6,7 +6,7 @@ scale the activations around shared-weight convolutions, which keeps the batch s
 
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -144,22 +144,40 @@ class Head(nn.Module):
         return F.pixel_shuffle(self.draw(x * gains[3]), 2) + self.tint(brief)[:, :, None, None]
 
 
-class Generator(Network):
+class StyleGenerator(Network):
     """N x `style_count` x 512 styles, coarse to fine, to N x 3 x 256 x 256 RGB in about [-1, 1]."""
 
     mean_style: Tensor
 
+    def __init__(self, style_count: int, **config: Any) -> None:
+        super().__init__(**config)
+        self.style_count = style_count
+        self.register_buffer("mean_style", torch.zeros(LATENT_SIZE))
+
+    def to_style(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def style(self, z: Tensor, truncation: float) -> Tensor:
+        """Gaussian noise to styles, pulled towards the mean face."""
+        return self.mean_style + truncation * (self.to_style(z) - self.mean_style)
+
+    @torch.no_grad()
+    def measure_mean_style(self) -> None:
+        z = torch.randn(4096, LATENT_SIZE, generator=torch.Generator().manual_seed(0))
+        self.mean_style.copy_(self.to_style(z).mean(0))
+
+
+class Generator(StyleGenerator):
+    """Takes one style for each resolution from 4 to 64 px, and one for the head."""
+
     def __init__(self, width: int = 512, kept: int = 256) -> None:
-        super().__init__(width=width, kept=kept)
+        super().__init__(6, width=width, kept=kept)
         self.mapping = Mapping()
         self.trunk = Trunk([(width, width, width)] * 3 + [(width, width, kept)])
         self.head = Head(kept)
-        self.style_count = len(self.trunk.blocks) + 2
-        self.register_buffer("mean_style", torch.zeros(LATENT_SIZE))
 
-    def style(self, z: Tensor, truncation: float) -> Tensor:
-        """N x 512 noise to N x 512 styles, pulled towards the mean face."""
-        return self.mean_style + truncation * (self.mapping(z) - self.mean_style)
+    def to_style(self, z: Tensor) -> Tensor:
+        return self.mapping(z)
 
     def forward(self, styles: Tensor) -> Tensor:
         return self.head(self.trunk(styles), styles[:, -1])

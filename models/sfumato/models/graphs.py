@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from sfumato.models import matting
 from sfumato.models.detector import STRIDES, Detector
-from sfumato.models.disennet import DisenNet, matcher_view
-from sfumato.models.encoder import IdentityEncoder
-from sfumato.models.generator import LATENT_SIZE, Generator
-from sfumato.models.mapper import TRUNCATION, Mapper, mix_styles
+from sfumato.models.disennet import Disentangler, matcher_view
+from sfumato.models.encoder import Encoder
+from sfumato.models.generator import LATENT_SIZE, StyleGenerator
+from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
 from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
 from sfumato.models.network import Network
 from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
@@ -55,7 +55,7 @@ class Detect(Graph):
 
 
 class Encode(Graph):
-    def __init__(self, encoder: IdentityEncoder) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__({"face": (3, 112, 112)}, ("embedding",), encoder=encoder)
 
     def forward(self, face: Tensor) -> tuple[Tensor, ...]:
@@ -72,23 +72,20 @@ class Parse(Graph):
 
 
 class Map(Graph):
-    """Style mixing: the layout steers the coarse styles, and the look decides the rest."""
-
-    def __init__(self, mapper: Mapper, generator: Generator) -> None:
+    def __init__(self, mapper: LatentMapper, generator: StyleGenerator) -> None:
         layout = (mapper.config["classes"], MASK_SIZE, MASK_SIZE)
         styles = (generator.style_count, LATENT_SIZE)
         inputs: Shapes = {"layout": layout, "pose": (2,), "styles": styles}
-        super().__init__(inputs, ("mixed",), mapper=mapper)
+        super().__init__(inputs, ("mixed",), mapper=mapper, generator=generator)
 
     def forward(self, layout: Tensor, pose: Tensor, styles: Tensor) -> tuple[Tensor, ...]:
-        look = styles[:, -1]
-        return (mix_styles(self.mapper(layout, pose, look), look, styles.shape[1]),)
+        return (self.mapper.steer(layout, pose, styles, self.generator),)
 
 
 class Style(Graph):
     """A look in its own layout."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: StyleGenerator) -> None:
         super().__init__({"look": (LATENT_SIZE,)}, ("styles",), generator=generator)
 
     def forward(self, look: Tensor) -> tuple[Tensor, ...]:
@@ -97,7 +94,7 @@ class Style(Graph):
 
 
 class Generate(Graph):
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: StyleGenerator) -> None:
         super().__init__(
             {"styles": (generator.style_count, LATENT_SIZE)}, ("virtual",), generator=generator
         )
@@ -106,16 +103,16 @@ class Generate(Graph):
         return (self.generator(styles).clamp(-1, 1),)
 
 
-def _attribute_shapes(disennet: DisenNet) -> Shapes:
-    levels = disennet.attributes(torch.zeros(1, *_CROP).to(disennet.mean_embedding))
-    shapes: Shapes = {"own_embedding": (len(disennet.mean_embedding),)}
+def _attribute_shapes(disennet: Disentangler) -> Shapes:
+    levels = disennet.attributes(torch.zeros(1, *_CROP).to(next(disennet.parameters())))
+    shapes: Shapes = {"own_embedding": (disennet.config["embedding_size"],)}
     return shapes | {f"level{index}": tuple(level.shape[1:]) for index, level in enumerate(levels)}
 
 
 class Describe(Graph):
     """All that DisenNet needs of a face apart from its pixels. A track keeps this."""
 
-    def __init__(self, disennet: DisenNet, encoder: IdentityEncoder) -> None:
+    def __init__(self, disennet: Disentangler, encoder: Encoder) -> None:
         super().__init__(
             {"crop": _CROP}, tuple(_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
         )
@@ -125,9 +122,9 @@ class Describe(Graph):
 
 
 class Blend(Graph):
-    """The paper's privacy-utility trade: attributes between the real face's and the virtual one's."""
+    """The paper's privacy-utility trade: attributes part way from real to virtual."""
 
-    def __init__(self, disennet: DisenNet, encoder: IdentityEncoder) -> None:
+    def __init__(self, disennet: Disentangler, encoder: Encoder) -> None:
         inputs: Shapes = {"real": _CROP, "virtual": _CROP, "strength": (1, 1, 1)}
         super().__init__(
             inputs, ("crop", *_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
@@ -146,8 +143,8 @@ class Blend(Graph):
 class Hide(Graph):
     """`change` is the mean difference from `crop`, or NaN if anything on the way was not finite."""
 
-    def __init__(self, disennet: DisenNet) -> None:
-        inputs: Shapes = {"embedding": (len(disennet.mean_embedding),), "crop": _CROP}
+    def __init__(self, disennet: Disentangler) -> None:
+        inputs: Shapes = {"embedding": (disennet.config["embedding_size"],), "crop": _CROP}
         super().__init__(
             inputs | _attribute_shapes(disennet), ("protected", "change"), disennet=disennet
         )
@@ -168,7 +165,7 @@ class Matte(Graph):
     """The alpha of a virtual head, whose neck fades into the real one."""
 
     def __init__(self, parser: Parser) -> None:
-        zone = matting.oval(1, 95, 150, 162, 0.12) * matting.rim(1, 14)
+        zone = matting.oval(1, 80, 142, 178, 0.1) * matting.rim(1, 14)
         core = matting.oval(1, 152, 56, 72, 0.1)
         super().__init__({"virtual": _CROP}, ("alpha",), parser=parser, zone=zone, core=core)
 
@@ -181,16 +178,19 @@ class Matte(Graph):
 
 
 class Outline(Graph):
-    """What must be erased: the real head with its hair and ears. The face, whatever the parser says."""
+    """What must be erased: the real head, and the face's place whatever the parser says."""
 
     def __init__(self, parser: Parser) -> None:
-        zone = matting.oval(HEAD_VIEW, 85, 158, 152, 0.02)
-        core = matting.oval(HEAD_VIEW, 148, 72, 88, 0.02)
+        zone = matting.oval(HEAD_VIEW, 65, 160, 172, 0.02)
+        core = matting.oval(HEAD_VIEW, 145, 72, 82, 0.02)
         super().__init__({"head": _WIDE}, ("cover",), parser=parser, zone=zone, core=core)
 
     def forward(self, head: Tensor) -> tuple[Tensor, ...]:
-        person = (matting.person(self.parser(head)[0]) > 0.25).to(head.dtype)
-        return (matting.feather(matting.grow(torch.maximum(person * self.zone, self.core), 2)),)
+        logits = self.parser(head)[0]
+        person = matting.grow((matting.person(logits) > 0.25).to(head.dtype), 2) * self.zone
+        # A long chin reaches below the zone, which spares the neck and shoulders.
+        face = torch.maximum((logits.softmax(1)[:, 1:2] > 0.3).to(head.dtype), self.core)
+        return (matting.feather(torch.maximum(person, matting.grow(face, 1))),)
 
 
 class Backdrop(Graph):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sfumato.models.generator import LATENT_SIZE
+from sfumato.models.generator import LATENT_SIZE, StyleGenerator
 from sfumato.models.layers import conv_leaky
 from sfumato.models.network import Network
 from sfumato.models.parser import CLASSES, POSE_UNIT_DEGREES
@@ -12,7 +12,15 @@ COARSE_STYLES = 2  # The 4 x 4 and 8 x 8 blocks. Deeper mixing would copy the ha
 TRUNCATION = 0.7
 
 
-class Mapper(Network):
+class LatentMapper(Network):
+    def steer(
+        self, layout: Tensor, pose: Tensor, styles: Tensor, generator: StyleGenerator
+    ) -> Tensor:
+        """Style mixing: a look's styles, with the coarse ones changed to give this layout."""
+        raise NotImplementedError
+
+
+class Mapper(LatentMapper):
     """Sees only the parsing map and the pose: fed pixels, a mapper learns to redraw the person.
 
     The layout is squeezed into a short code. The look's own code is swapped for it, and the
@@ -39,6 +47,12 @@ class Mapper(Network):
     def forward(self, layout: Tensor, pose: Tensor, look: Tensor) -> Tensor:
         """N x classes x 64 x 64 layout, N x 2 degrees and N x 512 style, to the coarse style."""
         return look + (self.code(layout, pose) - self.own_code(look)) @ self.directions.weight.T
+
+    def steer(
+        self, layout: Tensor, pose: Tensor, styles: Tensor, generator: StyleGenerator
+    ) -> Tensor:
+        look = styles[:, -1]
+        return mix_styles(self(layout, pose, look), look, generator.style_count)
 
 
 def mix_styles(coarse: Tensor, fine: Tensor, count: int, depth: int = COARSE_STYLES) -> Tensor:

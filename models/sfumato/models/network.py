@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
+
+
+class CheckpointError(ValueError):
+    """A file does not hold the network that was asked for."""
 
 
 class Network(nn.Module):
@@ -29,7 +33,9 @@ class Network(nn.Module):
         """Read a checkpoint of any float precision as a frozen fp32 network in eval mode."""
         about = read_notes(shards[0])
         if about.get("network") != cls.__name__:
-            raise ValueError(f"{shards[0]} is not a {cls.__name__} checkpoint")
+            raise CheckpointError(
+                f"{shards[0]} holds a {about.get('network')}, not a {cls.__name__}"
+            )
         network = cls(**json.loads(about["config"]))
         network.load_state_dict({k: v for shard in shards for k, v in load_file(shard).items()})
         return network.eval().requires_grad_(False)
@@ -37,5 +43,8 @@ class Network(nn.Module):
 
 def read_notes(path: Path) -> dict[str, str]:
     """The metadata of a checkpoint."""
-    with safe_open(path, "pt") as stored:
-        return stored.metadata() or {}
+    try:
+        with safe_open(path, "pt") as stored:
+            return stored.metadata() or {}
+    except SafetensorError as error:
+        raise CheckpointError(f"{path} is not a safetensors checkpoint: {error}") from error

@@ -1,12 +1,20 @@
-"""Image in, protected image out."""
+"""Image in, protected image out.
 
-from sfumato.pipeline.engine import Engine
+The engine loads on first use, so that the options and errors can be imported without it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from sfumato.pipeline.errors import InputError, LimitError, UnsupportedError
-from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Background, Mode, Options, Output
-from sfumato.pipeline.protector import Protector
-from sfumato.pipeline.results import Face, Reason, Result, Status
-from sfumato.pipeline.tracking import Stream
+
+if TYPE_CHECKING:
+    from sfumato.pipeline.engine import Engine
+    from sfumato.pipeline.job import Job
+    from sfumato.pipeline.protector import Protector
+    from sfumato.pipeline.results import Face, Reason, Result, Status
+    from sfumato.pipeline.tracking import Stream
 
 __all__ = [
     "Background",
@@ -25,3 +33,10 @@ __all__ = [
     "Stream",
     "UnsupportedError",
 ]
+_MODULES = {"Engine": "engine", "Job": "job", "Protector": "protector", "Stream": "tracking"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'results')}"), name)

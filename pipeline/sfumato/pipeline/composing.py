@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sfumato.pipeline.geometry import CROP_SIZE, HEAD_VIEW, MASK_SIZE, PARSER_SIZE, clip_box
+from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.hider import cut
 from sfumato.pipeline.work import FaceWork, PictureWork
+from sfumato.runtime.alignment import CROP_SIZE, HEAD_VIEW, MASK_SIZE, PARSER_SIZE
 from sfumato.runtime.backend import Backend, Buffer
 
 MASK_GREY = 96

@@ -11,13 +11,14 @@ from sfumato.pipeline.batches import chunks
 from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.finding import Search, find_faces
-from sfumato.pipeline.geometry import CROP_SIZE, PARSER_SIZE, reframe
+from sfumato.pipeline.geometry import FFHQ_XY, reframe
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.pipeline.samples import generated_faces
 from sfumato.pipeline.stages import Batch
 from sfumato.pipeline.triage import SUSPECT_SCORE
+from sfumato.runtime.alignment import CROP_SIZE, PARSER_SIZE
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
@@ -78,7 +79,9 @@ class Engine:
 
     def warm_up(self) -> None:
         """Run a generated face through every stage, and fail if it does not come out protected."""
-        job = Job(generated_faces(self, 1)[0], Options(output=Output.FRAME))
+        job = Job(
+            generated_faces(self, 1)[0], Options(output=Output.FRAME), landmarks_xy=FFHQ_XY[None]
+        )
         (result,) = self.process([job])
         if isinstance(result, InputError) or not any(
             f.status is Status.PROTECTED for f in result.faces

@@ -14,7 +14,7 @@ from sfumato.runtime.backend import Backend, Buffer
 from sfumato.runtime.errors import ModelError
 
 FAINT_SCORE = 0.3  # Enough to continue a track, but not to start one.
-_UPRIGHT_SCORE = 0.85  # A still with no face this clear is also tried turned.
+_UPRIGHT_SCORE = 0.905  # Upside-down faces score up to 0.9, so below this a still is tried turned.
 _MOST_PIXELS = {True: 6_000_000, False: 2_100_000}  # For stills, and for streams.
 _STREAM_SCALE = 0.75
 _LARGEST_FACE_PX = 380  # The detector sees larger ones only at a coarser level.
@@ -76,6 +76,6 @@ def find_faces(backend: Backend, searches: Sequence[Search]) -> list[list[Detect
         if search.still and _best(faces) < _UPRIGHT_SCORE:
             turns = [(search, (search.rotation + degrees) % 360) for degrees in (90, 180, 270)]
             turned = max(_scan(backend, turns), key=_best)
-            if _best(turned) > _best(faces) + 0.05:
+            if _best(turned) > _best(faces) + 0.02:
                 faces += turned
     return [suppress(faces) for faces in found]

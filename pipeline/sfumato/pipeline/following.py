@@ -45,11 +45,9 @@ def follow(picture: PictureWork, secret: bytes) -> None:
 
 def _appearance(face: FaceWork, track: Track, seed: bytes) -> Appearance:
     kept = track.appearance
-    if (
-        kept is None
-        or kept.reason
-        or kept.seed != seed
-        or np.hypot(*(face.nose_xy - kept.nose_xy)) > _REDRAW_PX
-    ):
-        kept = track.appearance = Appearance(seed, face.nose_xy)
-    return kept
+    if kept is None or kept.reason or kept.seed != seed:
+        track.appearance = Appearance(seed, face.nose_xy)
+    elif np.hypot(*(face.nose_xy - kept.nose_xy)) > _REDRAW_PX:
+        track.appearance = Appearance(seed, face.nose_xy, kept.first)
+    assert track.appearance
+    return track.appearance

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sfumato.pipeline.geometry import CROP_SIZE, MATCHER_SIZE, PARSER_SIZE, matcher_transform
+from sfumato.pipeline.geometry import matcher_transform
 from sfumato.pipeline.looks import look_noise
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.triage import MOST_YAW_DEGREES
 from sfumato.pipeline.work import FaceWork
+from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE, PARSER_SIZE
 from sfumato.runtime.backend import Backend, Buffer
 
 _LEAST_CHANGE = 1e-4  # Below this, the output is the bare virtual face and matches nobody.
@@ -35,23 +36,21 @@ def embed(backend: Backend, faces: Sequence[FaceWork]) -> None:
             face.embedding = embedding / length
 
 
-def draw_virtual(backend: Backend, layout: Mapping[str, Buffer], seeds: Sequence[bytes]) -> Buffer:
-    looks = backend.upload(np.stack([look_noise(seed) for seed in seeds]))
-    mixed = backend.run("mapper", {**layout, **backend.run("styles", {"look": looks})})["mixed"]
-    return backend.run("generator", {"styles": mixed})["virtual"]
-
-
 def draw(backend: Backend, faces: Sequence[FaceWork]) -> None:
     """Fill in the faces' new appearances."""
     appearances = [face.appearance for face in faces if face.appearance]
-    layout = backend.run("parser", {"crop": cut(backend, faces, PARSER_SIZE)})
-    virtual = {
-        "crop": draw_virtual(backend, layout, [appearance.seed for appearance in appearances])
-    }
+    parsed = backend.run("parser", {"crop": cut(backend, faces, PARSER_SIZE)})
+    for appearance, layout in zip(appearances, backend.split(parsed["layout"]), strict=True):
+        if appearance.first.layout is None:
+            appearance.first.layout = layout
+    looks = backend.upload(np.stack([look_noise(appearance.seed) for appearance in appearances]))
+    layouts = backend.stack([appearance.first.layout for appearance in appearances])
+    styles = backend.run("styles", {"look": looks})
+    mixed = backend.run("mapper", {"layout": layouts, "pose": parsed["pose"], **styles})["mixed"]
+    virtual = {"crop": backend.run("generator", {"styles": mixed})["virtual"]}
     rows = _rows(backend, virtual | backend.run("attributes", virtual))
-    for appearance, row, pose in zip(
-        appearances, rows, backend.download(layout["pose"]), strict=True
-    ):
+    poses = backend.download(parsed["pose"])
+    for appearance, row, pose in zip(appearances, rows, poses, strict=True):
         if abs(pose[0]) > MOST_YAW_DEGREES:
             appearance.reason = Reason.TOO_TURNED
         elif np.isfinite(pose).all():

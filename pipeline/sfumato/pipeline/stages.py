@@ -11,20 +11,13 @@ from sfumato.pipeline.batches import run_isolated
 from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.finding import Search, find_faces
 from sfumato.pipeline.following import follow
-from sfumato.pipeline.geometry import (
-    CROP_SIZE,
-    FFHQ_XY,
-    clip_box,
-    invert,
-    move_points,
-    overlap,
-    quarter_turn,
-)
+from sfumato.pipeline.geometry import FFHQ_XY, clip_box, invert, move_points, overlap, quarter_turn
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Output
 from sfumato.pipeline.results import Face, Reason, Result, Status
 from sfumato.pipeline.triage import from_landmarks, objection
-from sfumato.pipeline.work import FaceWork, PictureWork
+from sfumato.pipeline.work import Appearance, FaceWork, PictureWork
+from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.runtime.backend import Backend
 
 
@@ -44,7 +37,10 @@ def _given_faces(picture: PictureWork) -> list[Detection] | None:
 
 def _one_for_each_appearance(faces: Sequence[FaceWork]) -> list[FaceWork]:
     """Frames of one stream in one batch can share an appearance; the earliest draws it."""
-    return list({face.appearance: face for face in reversed(faces)}.values())
+    earliest: dict[Appearance | None, FaceWork] = {}
+    for face in faces:
+        earliest.setdefault(face.appearance, face)
+    return list(earliest.values())
 
 
 class Batch:

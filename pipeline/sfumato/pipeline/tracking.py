@@ -28,6 +28,7 @@ class Track:
     face: Detection
     seen_s: float
     embedding: np.ndarray | None = field(default=None, repr=False)
+    likeness: np.ndarray | None = field(default=None, repr=False)  # A slow mean of embeddings.
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))  # Pixels a second.
     missed: int = 0
     sure: bool = False
@@ -60,10 +61,14 @@ class Track:
             face.box, last.landmarks_xy + step * (follow if smooth else 1), face.score
         )
         if embedding is not None:
+            # A few half-hidden views must not erase who this is.
+            self.likeness = _unit(
+                embedding if self.likeness is None else self.likeness + 0.1 * embedding
+            )
             # Averaging steadies the drawn features; it never spans what may be two people.
             if self.embedding is not None and self.embedding @ embedding > 0.7:
                 embedding = embedding + self.embedding
-            self.embedding = embedding / np.linalg.norm(embedding)
+            self.embedding = _unit(embedding)
         self.seen_s, self.missed = now_s, 0
         self.sure |= face.score >= SURE_SCORE
 
@@ -121,9 +126,9 @@ class Stream:
         expected = np.array([track.expected_box(self._now_s) for track in self._tracks])
         near = overlap(np.array([face.box for face in faces]), expected)
         near *= [track.held(self._now_s) for track in self._tracks]
-        likeness = _cosines(embeddings, [track.embedding for track in self._tracks])
+        likeness = _cosines(embeddings, [track.likeness for track in self._tracks])
         allowed = ((near > 0.15) & ~(likeness < _OTHER_PERSON)) | (likeness > _SAME_PERSON)
-        scores = np.where(allowed, near + 2 * np.nan_to_num(likeness, nan=_OTHER_PERSON), -np.inf)
+        scores = np.where(allowed, near + 3 * np.nan_to_num(likeness, nan=_OTHER_PERSON), -np.inf)
         while np.isfinite(scores).any():
             row, column = divmod(int(scores.argmax()), len(self._tracks))
             assigned[row] = self._tracks[column]
@@ -137,6 +142,10 @@ class Stream:
             track.appearance = None
         recent = [t for t in gone if t.embedding is not None and self._now_s - t.seen_s < MEMORY_S]
         self._tracks = held + recent[:_MOST_REMEMBERED]
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector)
 
 
 def _cosines(rows: Sequence[np.ndarray | None], columns: Sequence[np.ndarray | None]) -> np.ndarray:

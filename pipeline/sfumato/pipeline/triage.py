@@ -7,7 +7,7 @@ from sfumato.pipeline.geometry import FFHQ_XY, crop_transform, fit_similarity, m
 from sfumato.pipeline.results import Reason
 
 SMALLEST_FACE_PX = 24
-SUSPECT_SCORE = 0.45  # From here up a face is masked at least.
+SUSPECT_SCORE = 0.4  # From here up a face is masked at least.
 SURE_SCORE = 0.65
 MOST_YAW_DEGREES = 60
 _TEMPLATE_BOX = Detection(np.array([53.0, 48, 150, 190]), FFHQ_XY, 1.0)
@@ -22,12 +22,14 @@ def from_landmarks(landmarks_xy: np.ndarray) -> Detection:
 def objection(face: Detection) -> Reason | None:
     if face.score < SURE_SCORE:
         return Reason.UNCERTAIN
-    if face.box[2:].max() < SMALLEST_FACE_PX:
-        return Reason.TOO_SMALL
     left_eye, right_eye, _, left_mouth, right_mouth = face.landmarks_xy
     across, down = right_eye - left_eye, (left_mouth + right_mouth - left_eye - right_eye) / 2
     area = across[0] * down[1] - across[1] * down[0]
-    if np.hypot(*down) < 2 or area < -0.1 * (down @ down):
+    if area < -0.1 * (down @ down):  # Left and right are swapped.
+        return Reason.ALIGNMENT_FAILED
+    if face.box[2:].max() < SMALLEST_FACE_PX:
+        return Reason.TOO_SMALL
+    if np.hypot(*down) < 2:
         return Reason.ALIGNMENT_FAILED
     if area < 0.25 * (down @ down):
         return Reason.TOO_TURNED

@@ -6,17 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from sfumato.pipeline.detections import Detection
-from sfumato.pipeline.geometry import (
-    CROP_SIZE,
-    chain,
-    crop_transform,
-    move_points,
-    quarter_turn,
-    reframe,
-)
+from sfumato.pipeline.geometry import chain, crop_transform, move_points, quarter_turn, reframe
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.results import Reason
+from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.runtime.backend import Buffer
+
+
+@dataclass(eq=False, repr=False)
+class FirstLayout:
+    """Shared by a track's appearances. With later layouts, hair and glasses would come and go."""
+
+    layout: Buffer | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +29,7 @@ class Appearance:
 
     seed: bytes
     nose_xy: np.ndarray
+    first: FirstLayout = field(default_factory=FirstLayout)
     inputs: dict[str, Buffer] | None = None
     alpha: Buffer | None = None
     cover: Buffer | None = None

@@ -15,7 +15,7 @@ from sfumato.benchmarks.quality.views import View, find_subject
 from sfumato.pipeline.codec import decode_image
 from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.geometry import ARCFACE_XY
+from sfumato.runtime.alignment import ARCFACE_XY
 from tests.benchmarks.quality.toys import detect, linear_model, pixel_reader, portrait
 
 # Already aligned. Red is the column, green the row, and blue is full.

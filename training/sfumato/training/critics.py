@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sfumato.pipeline.geometry import CROP_SIZE, MATCHER_SIZE, chain, invert, matcher_transform
+from sfumato.pipeline.geometry import chain, invert, matcher_transform
+from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight
 from sfumato.training.losses import identity_distance
 

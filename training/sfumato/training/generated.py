@@ -9,7 +9,7 @@ import torch
 from rich.progress import track
 from torch import Tensor
 
-from sfumato.models.generator import LATENT_SIZE, Generator
+from sfumato.models.generator import LATENT_SIZE, Generator, StyleGenerator
 from sfumato.models.mapper import TRUNCATION, mix_styles
 from sfumato.training.pictures import to_pictures
 from sfumato.training.settings import TrainSettings
@@ -29,7 +29,7 @@ def cached(path: Path, build: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def random_styles(
-    generator: Generator, count: int, seed: int, truncation: float = TRUNCATION
+    generator: StyleGenerator, count: int, seed: int, truncation: float = TRUNCATION
 ) -> Tensor:
     z = torch.randn(count, LATENT_SIZE, generator=torch.Generator().manual_seed(seed))
     return generator.style(z.to(generator.mean_style), truncation)

@@ -14,6 +14,7 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 from sfumato.models.network import Network, read_notes
+from sfumato.training import ranks
 from sfumato.training.pictures import write_sheet
 from sfumato.training.settings import TrainingError, TrainSettings
 
@@ -52,29 +53,29 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
     """Train until the budget is spent, going on from where an earlier run stopped."""
     trainer.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     trainer.companions.to(settings.device)
-    groups = [group for optimiser in trainer.optimisers for group in optimiser.param_groups]
-    rates = [group["lr"] * settings.rate for group in groups]
+    rates = [group["lr"] * settings.rate for group in _groups(trainer)]
     position, warm_from = _resume(name, trainer, settings)
-    groups = [group for optimiser in trainer.optimisers for group in optimiser.param_groups]
+    ranks.share_weights(trainer.network, trainer.companions)
     history: dict[str, list[float]] = defaultdict(list)
     saved_at = position.seconds
-    with Progress(console=Console(stderr=True)) as display:
+    with Progress(console=Console(stderr=True, quiet=ranks.rank() > 0)) as display:
         bar = display.add_task(name, total=1)
         while (progress := position.progress(settings)) < 1:
             started = time.monotonic()
             # Seeding each step makes a resumed run draw the batches of an unbroken one.
-            rng = np.random.default_rng([settings.seed, position.steps])
+            rng = np.random.default_rng([settings.seed, position.steps, ranks.rank()])
             torch.manual_seed(int(rng.integers(2**62)))
             warmth = (position.steps - warm_from + 1) / _WARM_UP_STEPS
-            for group, rate in zip(groups, rates, strict=True):
+            for group, rate in zip(_groups(trainer), rates, strict=True):
                 group["lr"] = rate * min(1, warmth, (1 - progress) / 0.6 + 0.01)
-            for term, value in _step(trainer, rng, progress).items():
+            for term, value in _step(trainer, rng, progress, settings).items():
                 history[term].append(value)
             position.steps += 1
-            position.seconds += time.monotonic() - started
+            position.seconds += ranks.first_ranks(time.monotonic() - started, settings.device)
             display.update(bar, completed=position.progress(settings))
             if position.seconds - saved_at > _SAVE_EVERY_S or position.progress(settings) >= 1:
-                _save(name, trainer, settings, position, warm_from)
+                if ranks.rank() == 0:
+                    _save(name, trainer, settings, position, warm_from)
                 means = " ".join(
                     f"{term} {np.mean(values):.4f}" for term, values in history.items()
                 )
@@ -85,12 +86,23 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
     return settings.checkpoint(name)
 
 
-def _step(trainer: Trainer, rng: np.random.Generator, progress: float) -> dict[str, float]:
-    losses = trainer.losses(rng, progress)
-    total = torch.stack(list(losses.values())).sum()
+def _groups(trainer: Trainer) -> list[dict]:
+    return [group for optimiser in trainer.optimisers for group in optimiser.param_groups]
+
+
+def _step(
+    trainer: Trainer, rng: np.random.Generator, progress: float, settings: TrainSettings
+) -> dict[str, float]:
+    # bfloat16 has float32's range, so it needs no loss scaling.
+    with torch.autocast(
+        torch.device(settings.device).type, torch.bfloat16, settings.mixed_precision
+    ):
+        losses = trainer.losses(rng, progress)
+    total = torch.stack([loss.float() for loss in losses.values()]).sum()
     if not total.isfinite():
         raise TrainingError("the loss is not finite; the last checkpoint is intact: lower --rate")
     total.backward()
+    ranks.average_gradients(trainer.network, trainer.companions)
     for optimiser in trainer.optimisers:
         optimiser.step()
         optimiser.zero_grad()

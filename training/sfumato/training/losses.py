@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 
@@ -17,16 +17,13 @@ def ohem_cross_entropy(
     return losses.topk(max(hard, int(len(losses) * least_share))).values.mean()
 
 
-def hinge_discriminator(real_scores: Sequence[Tensor], fake_scores: Sequence[Tensor]) -> Tensor:
-    """Equation 4."""
-    pairs = zip(real_scores, fake_scores, strict=True)
-    return torch.stack(
-        [F.relu(1 - real).mean() + F.relu(1 + fake).mean() for real, fake in pairs]
-    ).mean()
-
-
-def hinge_generator(fake_scores: Sequence[Tensor]) -> Tensor:
-    return torch.stack([F.relu(1 - fake).mean() for fake in fake_scores]).mean()
+def adversarial(discriminator: nn.Module, fake: Tensor, real: Tensor) -> dict[str, Tensor]:
+    """Equation 4, for both players. Each term's gradient reaches only its own player."""
+    fooled = [F.relu(1 - scores).mean() for scores in discriminator.requires_grad_(False)(fake)]
+    discriminator.requires_grad_(True)
+    pairs = zip(discriminator(real), discriminator(fake[: len(real)].detach()), strict=True)
+    caught = [F.relu(1 - genuine).mean() + F.relu(1 + forged).mean() for genuine, forged in pairs]
+    return {"adversarial": torch.stack(fooled).sum(), "discriminator": torch.stack(caught).sum()}
 
 
 def identity_distance(embedding: Tensor, target: Tensor) -> Tensor:

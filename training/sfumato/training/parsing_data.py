@@ -2,12 +2,15 @@
 
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from sfumato.pipeline.geometry import CROP_SIZE, HEAD_VIEW, chain, crop_transform, reframe
+from sfumato.models.parser import CLASSES
+from sfumato.pipeline.geometry import chain, crop_transform, reframe
+from sfumato.runtime.alignment import CROP_SIZE, HEAD_VIEW
 from sfumato.training.generated import cached, fingerprint, free_faces, load_generator
 from sfumato.training.photos import Photos
 from sfumato.training.settings import TrainingError, TrainSettings
@@ -15,14 +18,18 @@ from sfumato.training.settings import TrainingError, TrainSettings
 
 @dataclass(frozen=True)
 class Labelled:
-    """256 px crops that see `view` times an aligned crop. A NaN pose marks an unusable one."""
+    """256 px crops that see `view` times an aligned crop. A NaN pose marks an unusable one.
+
+    `mirrored` gives, for each class, the class that it becomes in a mirror.
+    """
 
     crops: np.ndarray
     labels: np.ndarray
     poses: np.ndarray
     view: float
+    mirrored: np.ndarray = field(default_factory=lambda: np.arange(len(CLASSES), dtype=np.uint8))
 
-    @property
+    @cached_property
     def usable(self) -> np.ndarray:
         return np.flatnonzero(np.isfinite(self.poses[:, 0]))
 

@@ -16,6 +16,7 @@ from sfumato.training.importers.yunet import read_yunet
 from sfumato.training.pictures import to_batch
 from sfumato.training.settings import TrainingError, TrainSettings
 
+MASK_FOLDER = "CelebAMask-HQ-mask-anno"
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp"}
 
 
@@ -50,6 +51,7 @@ class Photos:
 
     def __init__(self, settings: TrainSettings) -> None:
         found = [path for folder in settings.data for path in sorted(folder.rglob("*"))]
+        found = [path for path in found if MASK_FOLDER not in path.parts]
         paths = [path.resolve() for path in found if path.suffix.lower() in _SUFFIXES]
         if not paths:
             raise TrainingError("no photos: pass --data with a folder of face pictures")

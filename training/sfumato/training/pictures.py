@@ -16,7 +16,7 @@ def to_batch(pictures: Sequence[np.ndarray] | np.ndarray, device: str = "cpu") -
 
 
 def to_pictures(batch: Tensor) -> np.ndarray:
-    scaled = (batch.detach().clamp(-1, 1) + 1) * 127.5
+    scaled = (batch.detach().float().clamp(-1, 1) + 1) * 127.5
     return scaled.round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
 

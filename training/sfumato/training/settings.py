@@ -16,6 +16,8 @@ class TrainSettings:
     data: tuple[Path, ...] = ()
     teachers: tuple[Path, ...] = ()
     labeller: Path | None = None
+    profile: str = "compact"
+    weights: Path | None = None
     minutes: float = 10
     steps: int | None = None
     seed: int = 0
@@ -24,6 +26,7 @@ class TrainSettings:
     rate: float = 1.0
     device: str = "cpu"
     compile: bool = False
+    mixed_precision: bool = False
 
     def checkpoint(self, network: str) -> Path:
         return self.work / f"{network}.safetensors"

@@ -25,7 +25,7 @@ def _rotate(matrix: Tensor, bases: list[Tensor | None], back: bool = False) -> T
 
 class Soap(torch.optim.Optimizer):
     def __init__(
-        self, parameters: Iterable[Tensor], lr: float, betas: tuple[float, float] = (0.9, 0.99)
+        self, parameters: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99)
     ) -> None:
         super().__init__(parameters, {"lr": lr, "betas": betas})
 

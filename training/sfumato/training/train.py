@@ -1,42 +1,81 @@
 """Trains one network by name."""
 
-from importlib import import_module
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from sfumato.models.catalogue import load_network
-from sfumato.models.network import read_notes
+from sfumato.models.network import Network, read_notes
 from sfumato.runtime.bundle import open_bundle
-from sfumato.training.loop import run
+from sfumato.training import ranks
+from sfumato.training.importers.checkpoints import read_arcface, read_stylegan2
+from sfumato.training.loop import Trainer, run
+from sfumato.training.paper.disennet import PaperDisenNetTrainer
+from sfumato.training.paper.mapper import PaperMapperTrainer
 from sfumato.training.settings import TrainingError, TrainSettings
+from sfumato.training.trainers.detector import DetectorTrainer
+from sfumato.training.trainers.disennet import DisenNetTrainer
+from sfumato.training.trainers.encoder import EncoderTrainer
+from sfumato.training.trainers.generator import GeneratorTrainer
+from sfumato.training.trainers.mapper import MapperTrainer
+from sfumato.training.trainers.parser import ParserTrainer
 
-_TRAINERS = {
-    "detector": "DetectorTrainer",
-    "encoder": "EncoderTrainer",
-    "generator": "GeneratorTrainer",
-    "parser": "ParserTrainer",
-    "mapper": "MapperTrainer",
-    "disennet": "DisenNetTrainer",
+_Make = Callable[[TrainSettings], Trainer]
+_BOTH: dict[str, _Make] = {"detector": DetectorTrainer, "parser": ParserTrainer}
+_TRAINERS: dict[str, dict[str, _Make]] = {
+    "compact": _BOTH
+    | {
+        "encoder": EncoderTrainer,
+        "generator": GeneratorTrainer,
+        "mapper": MapperTrainer,
+        "disennet": DisenNetTrainer,
+    },
+    "paper": _BOTH | {"mapper": PaperMapperTrainer, "disennet": PaperDisenNetTrainer},
+}
+# The paper takes these two pretrained and leaves them as they are.
+_IMPORTERS: dict[str, Callable[[Path], Network]] = {
+    "encoder": read_arcface,
+    "generator": read_stylegan2,
 }
 
 
 def train(network: str, settings: TrainSettings) -> Path:
     """Train or resume `network`, and return its checkpoint."""
-    if network not in _TRAINERS:
-        raise TrainingError(f"unknown network {network!r}: choose from {', '.join(_TRAINERS)}")
+    if settings.profile not in _TRAINERS:
+        raise TrainingError(f"unknown profile {settings.profile!r}: choose compact or paper")
+    if network not in _TRAINERS["compact"]:
+        raise TrainingError(
+            f"unknown network {network!r}: choose from {', '.join(_TRAINERS['compact'])}"
+        )
     settings.work.mkdir(parents=True, exist_ok=True)
+    make = _TRAINERS[settings.profile].get(network)
+    if make is None:
+        if settings.weights is None:
+            raise TrainingError(f"the paper profile's {network} is pretrained: pass --weights")
+        _IMPORTERS[network](settings.weights).save(settings.checkpoint(network))
+        return settings.checkpoint(network)
+    if settings.weights is not None:
+        raise TrainingError("--weights is only for the paper profile's encoder and generator")
+    if settings.mixed_precision and settings.profile != "paper":
+        raise TrainingError("--mixed-precision is only for the paper profile")
     torch.manual_seed(settings.seed)
     torch.set_flush_denormal(True)
-    trainer = getattr(import_module(f"sfumato.training.trainers.{network}"), _TRAINERS[network])
-    return run(network, trainer(settings), settings)
+    with ranks.joined(settings.device) as device:
+        settings = replace(settings, device=device)
+        with ranks.first_rank_first():
+            trainer = make(settings)
+        return run(network, trainer, settings)
 
 
 def restore(source: str | None, settings: TrainSettings) -> None:
     """Fill the work folder's missing checkpoints from a bundle, so that training can go on."""
     bundle = open_bundle(source)
     settings.work.mkdir(parents=True, exist_ok=True)
-    for name in bundle.manifest.networks:
+    # Only the detector is the same network in both profiles.
+    same = bundle.manifest.profile == settings.profile
+    for name in bundle.manifest.networks if same else ["detector"]:
         if not settings.checkpoint(name).exists():
             shards = bundle.weight_paths(name)
             load_network(*shards).save(settings.checkpoint(name), read_notes(shards[0]))

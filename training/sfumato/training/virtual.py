@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from sfumato.models.mapper import Mapper
 from sfumato.models.parser import Parser, layout_of
-from sfumato.pipeline.geometry import CROP_SIZE, crop_transform
+from sfumato.pipeline.geometry import crop_transform
+from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.training.generated import cached, draw, fingerprint, load_generator, random_styles
 from sfumato.training.photos import Photos
 from sfumato.training.pictures import to_batch

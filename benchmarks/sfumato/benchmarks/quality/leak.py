@@ -5,7 +5,7 @@ from itertools import product
 import cv2
 import numpy as np
 
-from sfumato.pipeline.geometry import CROP_SIZE
+from sfumato.runtime.alignment import CROP_SIZE
 
 # The inner face in the half-size picture. It is symmetric about the middle column.
 _TOP, _LEFT, _HEIGHT, _WIDTH = 50, 42, 52, 44

@@ -9,8 +9,6 @@ from sfumato.kernels.warp import resample
 from sfumato.pipeline.detections import STRIDES, Detection, decode
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import (
-    CROP_SIZE,
-    MATCHER_SIZE,
     chain,
     crop_transform,
     invert,
@@ -18,6 +16,7 @@ from sfumato.pipeline.geometry import (
     quarter_turn,
     reframe,
 )
+from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.runtime.sessions import open_session
 
 # The mean and the spread, in grey levels, that each word stands for.
@@ -106,9 +105,10 @@ class FaceModel:
 
 
 class YuNet:
-    """A detector in the export format of libfacedetection.train."""
+    """A detector in the export format of libfacedetection.train. It sees at most `side` pixels."""
 
-    def __init__(self, path: Path, threads: int | None = None) -> None:
+    def __init__(self, path: Path, threads: int | None = None, side: int = _DETECTOR_SIDE) -> None:
+        self._side = side
         self._graph = Graph(path, threads)
         self._names = [f"{head}_{s}" for s in STRIDES for head in ("cls", "obj", "bbox", "kps")]
         if missing := [name for name in self._names if name not in self._graph.outputs]:
@@ -116,7 +116,7 @@ class YuNet:
 
     def __call__(self, image_rgb: np.ndarray) -> list[Detection]:
         fixed = [side if isinstance(side, int) else None for side in self._graph.shape[2:]]
-        room = np.array([side or _DETECTOR_SIDE for side in fixed])
+        room = np.array([side or self._side for side in fixed])
         factor = min(1.0, *(room / image_rgb.shape[:2]))
         transform, (columns, rows) = quarter_turn(
             (image_rgb.shape[1], image_rgb.shape[0]), 0, factor

@@ -8,7 +8,8 @@ import numpy as np
 
 from sfumato.kernels.warp import resample
 from sfumato.pipeline.detections import Detection
-from sfumato.pipeline.geometry import CROP_SIZE, crop_transform
+from sfumato.pipeline.geometry import crop_transform
+from sfumato.runtime.alignment import CROP_SIZE
 
 Detect = Callable[[np.ndarray], Sequence[Detection]]
 

@@ -1,8 +1,13 @@
 """Fine-tunes YuNet for tight crops, tilt and darkness.
 
-Scenes are mosaics of tilted training photos. The reference detector labels each scene while it is
-bright and whole; the student sees it dimmed, noisy and cut.
+Scenes are mosaics of tilted training photos. The published network labels each scene while it is
+bright and whole, and its copy learns to give the same answer when the scene is cut, dim and noisy.
+Its landmarks lean towards upright, so those are labelled on the photo before it is tilted.
+Portraits alone cannot teach what is not a face, so the copy is held close to the original.
 """
+
+import copy
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -10,19 +15,35 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sfumato.models.detector import HEADS, STRIDES, Detector
+from sfumato.models.detector import STRIDES, Detector
 from sfumato.pipeline.detections import decode
 from sfumato.pipeline.geometry import move_points
-from sfumato.runtime.sessions import open_session
 from sfumato.training.augment import relight
 from sfumato.training.importers.yunet import read_yunet
 from sfumato.training.loop import Trainer
 from sfumato.training.photos import Photos, read_photo
 from sfumato.training.pictures import to_batch, to_pictures
 from sfumato.training.settings import TrainSettings
+from sfumato.training.soap import Soap
 
 _SIDE = 320
-_MARGIN = 32  # The reference also sees this much around the student's picture.
+_MARGIN = 32  # The teacher also sees this much around the student's picture.
+
+# Column, row and stride of every output cell, in the order of the flattened maps.
+_CELLS = np.array(
+    [(x, y, s) for s in STRIDES for y in range(_SIDE // s) for x in range(_SIDE // s)]
+)
+
+
+def _landmark_targets(faces_xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell the nearest face's landmarks (10 x cells), and whether it lies on that face."""
+    places, strides = _CELLS[:, :2], _CELLS[:, 2:]
+    distances = np.linalg.norm((places * strides)[:, None] - faces_xy.mean(1), axis=2)
+    nearest = faces_xy[distances.argmin(1)]
+    reach = 1.2 * np.linalg.norm(nearest[:, :2].mean(1) - nearest[:, 3:].mean(1), axis=1) + 8
+    return (nearest / strides[:, None] - places[:, None]).reshape(-1, 10).T, distances.min(
+        1
+    ) < reach
 
 
 class DetectorTrainer(Trainer):
@@ -31,28 +52,31 @@ class DetectorTrainer(Trainer):
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
         self.photos = Photos(settings)
-        self.reference = open_session(settings.teacher(), torch.get_num_threads())
-        self.network = read_yunet(settings.wheel("yuface")).requires_grad_(True)
+        self.teacher = read_yunet(settings.wheel("yuface")).to(settings.device)
+        self.network = copy.deepcopy(self.teacher).requires_grad_(True)
         # Batch norm is folded into the published weights, whose scales therefore differ widely.
         groups = [
-            {"params": [p], "lr": 3e-4 * float(p.detach().square().mean().sqrt())}
+            {"params": [p], "lr": 1.5e-3 * float(p.detach().square().mean().sqrt())}
             for p in self.network.parameters()
         ]
-        self.optimisers = [torch.optim.Adam(groups)]
+        self.optimisers = [Soap(groups, lr=0)]
 
-    def _scene(self, rng: np.random.Generator) -> np.ndarray:
+    def _scene(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A mosaic, and the landmarks of each tile's own face in the student's pixels."""
         side = _SIDE + 2 * _MARGIN
-        cells = rng.choice([1, 2, 3, 6], p=[0.35, 0.25, 0.2, 0.2])
+        cells = rng.choice([1, 2, 3, 6], p=[0.2, 0.3, 0.3, 0.2])
         cell = side // cells
-        tiles = []
-        for index in rng.integers(len(self.photos), size=cells * cells):
+        tiles, landmarks = [], []
+        for place, index in enumerate(rng.integers(len(self.photos), size=cells * cells)):
             points = self.photos.landmarks_xy[index]
             face_px = 3 * np.hypot(*(points[:2].mean(0) - points[3:].mean(0)))
             scale = cell / face_px * rng.uniform(0.25, 1.0 if cells == 1 else 0.6)
-            transform = cv2.getRotationMatrix2D((0, 0), rng.normal(0, 18), scale)
+            transform = cv2.getRotationMatrix2D((0, 0), rng.normal(0, 24), scale)
             transform[:, 2] = (
                 cell * rng.normal(0.5, 0.07, 2) - move_points(points[2:3], transform)[0]
             )
+            corner = np.array([place % cells, place // cells]) * cell - _MARGIN
+            landmarks.append(move_points(points, transform) + corner)
             tiles.append(
                 cv2.warpAffine(
                     read_photo(self.photos.paths[index]),
@@ -61,56 +85,38 @@ class DetectorTrainer(Trainer):
                     borderMode=cv2.BORDER_REFLECT,
                 )
             )
-        return np.vstack(
-            [np.hstack(tiles[row * cells : (row + 1) * cells]) for row in range(cells)]
-        )
+        rows = [np.hstack(tiles[row * cells : (row + 1) * cells]) for row in range(cells)]
+        return np.vstack(rows), np.array(landmarks)
 
-    def _labels(self, scenes: np.ndarray) -> list[Tensor]:
-        """The reference's maps, in the student's channel order and with probabilities as scores."""
-        bgr = np.ascontiguousarray(scenes[..., ::-1].transpose(0, 3, 1, 2), np.float32)
-        levels = []
-        outputs = iter(
-            self.reference.run(
-                [f"{head}_{stride}" for stride in STRIDES for head in HEADS], {"input": bgr}
-            )
-        )
-        for stride in STRIDES:
-            cells, rim = scenes.shape[1] // stride, _MARGIN // stride
-            level = np.concatenate([next(outputs) for _ in HEADS], 2).reshape(
-                len(scenes), cells, cells, -1
-            )
-            levels.append(
-                torch.tensor(level[:, rim:-rim, rim:-rim], device=self.settings.device).permute(
-                    0, 3, 1, 2
-                )
-            )
-        return levels
-
-    def _batch(self, rng: np.random.Generator, count: int) -> tuple[Tensor, np.ndarray]:
-        scenes = np.stack([self._scene(rng) for _ in range(count)])
-        seen = relight(
-            to_batch(scenes[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN], self.settings.device), 0.5
-        )
-        light = (1.6 * torch.rand_like(seen[:, :1, :1, :1]) + 0.08).clamp_max(1)
-        return ((seen + 1) * light - 1 + 0.012 * torch.randn_like(seen)).clamp(-1, 1), scenes
+    def _batch(
+        self, rng: np.random.Generator, count: int
+    ) -> tuple[Tensor, Tensor, Sequence[np.ndarray]]:
+        """What the student sees, what the teacher sees, and the known landmarks."""
+        scenes, landmarks = zip(*(self._scene(rng) for _ in range(count)), strict=True)
+        whole = relight(to_batch(scenes, self.settings.device))
+        cut = whole[:, :, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+        light = (0.08 * torch.exp(8 * torch.rand_like(cut[:, :1, :1, :1]))).clamp_max(1)
+        noise = 0.008 * (1 - light) * torch.randn_like(cut)
+        return ((cut + 1) * light - 1 + noise).clamp(-1, 1), whole, landmarks
 
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
-        seen, scenes = self._batch(rng, self.settings.batch or 4)
+        seen, whole, landmarks = self._batch(rng, self.settings.batch or 4)
         ours = torch.cat([level.flatten(2) for level in self.network(seen)], 2)
-        theirs = torch.cat([level.flatten(2) for level in self._labels(scenes)], 2)
-        face = theirs[:, 1:2] * (theirs[:, 1:2] > 0.1)
-        count = face.sum().clamp_min(1)
-        presence = F.binary_cross_entropy_with_logits(ours[:, 1], theirs[:, 1], reduction="sum")
-        quality = F.binary_cross_entropy_with_logits(ours[:, :1], theirs[:, :1], reduction="none")
-        place = F.smooth_l1_loss(ours[:, 2:], theirs[:, 2:], reduction="none", beta=0.1)
+        levels = zip(self.teacher(whole), (_MARGIN // stride for stride in STRIDES), strict=True)
+        theirs = torch.cat([level[:, :, rim:-rim, rim:-rim].flatten(2) for level, rim in levels], 2)
+        points, known = zip(*(_landmark_targets(faces) for faces in landmarks), strict=True)
+        wanted = torch.cat([theirs[:, :6], torch.tensor(np.array(points)).to(ours)], 1)
+        error = F.smooth_l1_loss(ours, wanted, reduction="none", beta=0.1)
+        face = theirs[:, 1:2].sigmoid()
+        marked = face * torch.tensor(np.array(known)).to(ours)[:, None]
         return {
-            "presence": presence / count,
-            "quality": (quality * face).sum() / count,
-            "place": 0.5 * (place * face).sum() / count,
+            "faces": (error[:, :6] * face).sum() / face.sum().clamp_min(1),
+            "landmarks": 2 * (error[:, 6:] * marked).sum() / marked.sum().clamp_min(1),
+            "elsewhere": 3 * error[:, :2].mean(),
         }
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
-        seen, _ = self._batch(rng, 5)
+        seen, _, _ = self._batch(rng, 5)
         maps, drawn = self.network(seen), to_pictures(seen)
         for index, picture in enumerate(drawn):
             for face in decode([level[index].cpu().numpy() for level in maps], 0.5):

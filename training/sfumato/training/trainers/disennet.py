@@ -13,13 +13,8 @@ from torch.nn import functional as F
 from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.disennet import DisenNet, inner, matcher_view
 from sfumato.models.encoder import IdentityEncoder
-from sfumato.pipeline.geometry import (
-    CROP_SIZE,
-    FFHQ_XY,
-    MATCHER_SIZE,
-    matcher_transform,
-    move_points,
-)
+from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform, move_points
+from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training import losses
 from sfumato.training.augment import mirror
 from sfumato.training.critics import Critic, backend_view
@@ -38,13 +33,14 @@ WEIGHTS = {
     "visual": 3.0,
     "attribute": 0.05,
     "reconstruction": 2.0,
-    "adversarial": 0.03,
-    "rough": 15.0,
-    "chroma": 5.0,
-    "stretch": 0.5,
+    "adversarial": 0.07,
+    "discriminator": 1.0,
+    "rough": 70.0,
+    "chroma": 3.0,
+    "stretch": 2.0,
 }
 _SHAKE = 0.2
-_SHARED = 2  # Faces of each batch that also go through the costlier, slower-moving losses.
+_SHARED = 2  # Faces of each batch that also go through the attribute loss.
 
 
 class DisenNetTrainer(Trainer):
@@ -76,10 +72,10 @@ class DisenNetTrainer(Trainer):
         self.network = DisenNet(self.identities.shape[1])
         self.network.mean_embedding.copy_(self.identities.mean(0))
         self.fields = speed_up(self.network.fields)
-        self.companions = MultiScaleDiscriminator()
+        self.companions = MultiScaleDiscriminator((32, 48, 96))
         self.optimisers = [
             Soap(self.network.parameters(), 1.5e-3),
-            torch.optim.Adam(self.companions.parameters(), 4e-4, betas=(0.0, 0.99)),
+            Soap(self.companions.parameters(), 1e-3, betas=(0.5, 0.99)),
         ]
 
     def _embed(
@@ -171,19 +167,16 @@ class DisenNetTrainer(Trainer):
             ),
             "reconstruction": F.mse_loss(inner(rebuilt), inner(real)) / 2,
             "rough": losses.roughness(shade),
-            "chroma": (shade[:, 1:] - shade[:, 1:].mean(1, keepdim=True)).square().mean(),
+            "chroma": shade[:, 1:].square().mean(),
             "stretch": losses.roughness(flow),
         }
-        fake = inner(protected[: 2 * _SHARED])
-        terms["adversarial"] = losses.hinge_generator(self.companions.requires_grad_(False)(fake))
-        genuine = inner(self._virtual(rng, _SHARED)[0])
-        judge = self.companions.requires_grad_(True)
-        weighted = {name: WEIGHTS[name] * value for name, value in terms.items()}
-        return weighted | {
-            "discriminator": losses.hinge_discriminator(
-                judge(genuine), judge(fake[:_SHARED].detach())
-            )
-        }
+        # Seeing each face before and after, the discriminator learns the changes and not the faces.
+        # At half size it cannot win by the blur of resampling alone.
+        fake, genuine = (
+            F.avg_pool2d(inner(faces), 2) for faces in (protected, virtual[: count // 2])
+        )
+        terms |= losses.adversarial(self.companions, fake, genuine)
+        return {name: WEIGHTS[name] * value for name, value in terms.items()}
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         people = rng.integers(len(self.photos), size=7)

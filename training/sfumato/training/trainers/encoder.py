@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.encoder import IdentityEncoder
-from sfumato.pipeline.geometry import MATCHER_SIZE, chain, matcher_transform
+from sfumato.pipeline.geometry import chain, matcher_transform
+from sfumato.runtime.alignment import MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight, soften
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.loop import Trainer

@@ -29,9 +29,7 @@ def prune(teacher: MobileStyleGan) -> tuple[Generator, Tensor]:
     noise = torch.Generator().manual_seed(0)
     generator = Generator().requires_grad_(False)
     generator.mapping.load_state_dict(teacher.mapping.state_dict())
-    generator.mean_style.copy_(
-        teacher.mapping(torch.randn(4096, LATENT_SIZE, generator=noise)).mean(0)
-    )
+    generator.measure_mean_style()
     styles = _styles(generator, 24, noise)
     following = teacher.trunk.block(4)
     carried = following.up.scale(teacher.trunk(styles[:, :-1]), styles[:, -1]).std((2, 3)).mean(0)

@@ -8,7 +8,9 @@ from torch.nn import functional as F
 
 from sfumato.models.parser import PARSER_SIZE, POSE_UNIT_DEGREES, Parser
 from sfumato.pipeline.geometry import chain, reframe
+from sfumato.runtime.alignment import HEAD_VIEW
 from sfumato.training.augment import jitter, mirror, relight, soften
+from sfumato.training.celebamask import find_celebamask, read_celebamask
 from sfumato.training.loop import Trainer
 from sfumato.training.losses import ohem_cross_entropy
 from sfumato.training.parsing_data import labelled_generated, labelled_photos
@@ -22,19 +24,24 @@ class ParserTrainer(Trainer):
 
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
-        self.photos, self.generated = labelled_photos(settings), labelled_generated(settings)
-        self.network = Parser()
+        if root := find_celebamask(settings.data):
+            self.photos = self.generated = read_celebamask(settings, root)
+        else:
+            self.photos, self.generated = labelled_photos(settings), labelled_generated(settings)
+        self.network = Parser(len(self.photos.mirrored))
         self.optimisers = [Soap(self.network.parameters(), 4e-3)]
 
     def _example(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         source = self.photos if rng.random() < 0.7 else self.generated
         index = rng.choice(source.usable)
-        view = rng.choice([1.0, source.view])
+        view = rng.choice([1.0, HEAD_VIEW]) if source is self.photos else 1.0
         transform = chain(
             reframe(PARSER_SIZE, view / source.view), jitter(rng, PARSER_SIZE, 3, 0.05, 0.015)
         )
         pose = source.poses[index]
+        classes = source.labels[index]
         if rng.random() < 0.5:
+            classes = source.mirrored[classes]
             transform, pose = chain(transform, mirror(PARSER_SIZE)), pose * (-1, 1)
         half = PARSER_SIZE // 2
         crop = cv2.warpAffine(
@@ -45,7 +52,7 @@ class ParserTrainer(Trainer):
         )
         to_labels = chain(transform, reframe(half, 1, PARSER_SIZE))
         labels = cv2.warpAffine(
-            source.labels[index],
+            classes,
             to_labels,
             (half, half),
             flags=cv2.INTER_NEAREST,

@@ -1,0 +1,39 @@
+VENV ?= .venv
+PYTHON = $(VENV)/bin/python
+SFUMATO = $(VENV)/bin/sfumato
+BIN = PATH="$(abspath $(VENV))/bin:$$PATH"
+
+.PHONY: demo test lint node
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(PYTHON) -m pip install --quiet torch==2.13.0 --editable '.[dev,cluster]'
+	touch $@
+
+NODE_MODULES = protos/node_modules clients/node/node_modules
+
+%/node_modules: %/package-lock.json
+	cd $* && npm ci --no-audit --no-fund
+	touch $@
+
+node: $(NODE_MODULES)
+
+demo: $(VENV)/.installed
+	$(SFUMATO) demo
+
+test: $(VENV)/.developing
+	$(BIN) pytest
+
+lint: $(VENV)/.developing protos/node_modules
+	$(BIN) ruff check .
+	$(BIN) ruff format --check .
+	$(BIN) mypy
+	$(BIN) lint-imports
+	cd protos && npm run lint && npm run breaking
+
+include training/bundle.mk
+include gpu.mk

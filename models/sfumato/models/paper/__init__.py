@@ -1,0 +1,1 @@
+"""The networks at the papers' sizes. No weights for them ship."""

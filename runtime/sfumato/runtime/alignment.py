@@ -1,0 +1,18 @@
+"""How the pictures that a bundle's graphs take are framed."""
+
+import numpy as np
+
+CROP_SIZE = 256
+MATCHER_SIZE = 112
+PARSER_SIZE = 128
+MASK_SIZE = 64
+HEAD_VIEW = 1.6  # A crop this much wider than the aligned one holds the hair too.
+ARCFACE_XY = np.array(
+    [
+        [38.2946, 51.6963],
+        [73.5318, 51.5014],
+        [56.0252, 71.7366],
+        [41.5493, 92.3655],
+        [70.7299, 92.2041],
+    ]
+)

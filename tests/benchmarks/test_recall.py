@@ -1,0 +1,16 @@
+import numpy as np
+
+from sfumato.benchmarks.recall import count
+from sfumato.pipeline.codec import encode_image
+from sfumato.pipeline.detections import Detection
+from tests.pipeline.scenes import scene
+
+
+def test_it_counts_covered_missed_and_extra_faces(engine, portraits, tmp_path):
+    picture = scene((portraits[0], 0, 40, 200), (portraits[1], 250, 40, 200))
+    (tmp_path / "pair.png").write_bytes(encode_image(picture, "png"))
+    others = [
+        Detection(np.array([200.0, 260, side, side]), np.zeros((5, 2)), 1) for side in (40, 10)
+    ]
+    fates = count(engine, lambda image: [engine.detect(image)[0], *others], tmp_path / "pair.png")
+    assert fates == {"protected": 1, "missed": 1, "extra": 1}

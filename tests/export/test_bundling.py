@@ -1,0 +1,62 @@
+import numpy as np
+import onnx
+import pytest
+
+from sfumato.export.bundling import NETWORKS, export_bundle
+from sfumato.export.parity import check_parity
+from sfumato.export.untrained import untrained_networks
+from sfumato.export.weights import write_shards
+from sfumato.models.graphs import build_graphs
+from sfumato.models.parser import Parser
+from sfumato.runtime.bundle import open_bundle
+from sfumato.runtime.errors import BundleError
+
+
+@pytest.fixture(scope="module")
+def graphs():
+    return build_graphs(untrained_networks("compact"))
+
+
+def test_the_shipped_graphs_equal_the_torch_code(graphs, engine):
+    assert max(check_parity(graphs, engine.backend.run).values()) < 1e-3
+
+
+@pytest.mark.parametrize("error", [0.05, np.nan])
+def test_parity_notices_a_wrong_output(graphs, engine, error):
+    def run(graph, inputs):
+        return {
+            name: value + error * np.abs(value).max()
+            for name, value in engine.backend.run(graph, inputs).items()
+        }
+
+    with pytest.raises(BundleError, match="differs from torch"):
+        check_parity(graphs, run)
+
+
+def test_graphs_have_a_dynamic_batch_and_hold_no_weights_or_paths():
+    bundle = open_bundle()
+    for name, graph in bundle.manifest.graphs.items():
+        assert {shape[0] for shape in (graph.inputs | graph.outputs).values()} == {"batch"}
+        content = bundle.graph_path(name).read_bytes()
+        assert len(content) < 400_000 and b"site-packages" not in content
+        onnx.checker.check_model(bundle.graph_path(name))
+
+
+def test_equal_weights_give_equal_files_and_overflow_is_refused(tmp_path):
+    parser, contents = Parser(), set()
+    for _ in range(4):
+        write_shards("parser", parser, tmp_path, {"a": "1", "b": "2", "c": "3"})
+        contents.add((tmp_path / "parser-0.safetensors").read_bytes())
+    assert len(contents) == 1
+    parser.pose.weight.data[0] = 1e6
+    with pytest.raises(BundleError, match=r"parser\.pose\.weight"):
+        write_shards("parser", parser, tmp_path, {})
+
+
+def test_export_names_what_is_missing_and_spares_other_files(tmp_path):
+    with pytest.raises(BundleError, match="sfumato train detector"):
+        export_bundle(tmp_path, tmp_path / "out")
+    for network in NETWORKS:
+        (tmp_path / f"{network}.safetensors").touch()
+    with pytest.raises(BundleError, match="holds other files"):
+        export_bundle(tmp_path, tmp_path)

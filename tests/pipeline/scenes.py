@@ -1,0 +1,46 @@
+"""Pictures made of generated faces, and ways to tell what became of them."""
+
+import cv2
+import numpy as np
+
+from sfumato.pipeline import Job, Options
+from sfumato.pipeline.geometry import matcher_transform
+
+
+def scene(*placed, size=(480, 320)):
+    """A plain picture with each (portrait, x, y, side) pasted in."""
+    picture = np.full((size[1], size[0], 3), 170, np.uint8)
+    for portrait, x, y, side in placed:
+        picture[y : y + side, x : x + side] = cv2.resize(
+            portrait, (side, side), interpolation=cv2.INTER_AREA
+        )
+    return picture
+
+
+def protect(engine, image, stream=None, landmarks_xy=None, aligned=False, **options):
+    (result,) = engine.process([Job(image, Options(**options), stream, landmarks_xy, aligned)])
+    return result
+
+
+def difference(a, b):
+    return np.abs(a.astype(int) - b).mean()
+
+
+def inside(picture, box):
+    x, y, width, height = box
+    return picture[y : y + height, x : x + width]
+
+
+def embedding(engine, picture):
+    backend, transform = engine.backend, matcher_transform(engine.detect(picture)[0].landmarks_xy)
+    face = backend.warp([backend.upload(picture)], [transform], (112, 112))
+    vector = backend.download(backend.run("encoder", {"face": face})["embedding"])[0]
+    return vector / np.linalg.norm(vector)
+
+
+def intercept(monkeypatch, engine, change):
+    """Pass every graph's outputs through `change(graph, inputs, outputs)`."""
+    run = engine.backend.run
+    monkeypatch.setattr(
+        engine.backend, "run", lambda graph, inputs: change(graph, inputs, run(graph, inputs))
+    )

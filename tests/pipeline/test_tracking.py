@@ -1,0 +1,96 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.geometry import FFHQ_XY
+from sfumato.pipeline.tracking import HOLD_FRAMES, Stream
+
+PEOPLE = np.eye(4)
+seeded = settings(derandomize=True, deadline=None)
+
+
+def face(x, y=50.0, score=0.9):
+    return Detection(np.array([x, y, 60.0, 76.0]), FFHQ_XY * 0.4 + (x - 21, y - 19), score)
+
+
+def numbers(stream, faces, embeddings, timestamp_s=None):
+    return [track and track.number for track in stream.update(faces, embeddings, timestamp_s)[0]]
+
+
+@seeded
+@given(st.floats(2, 40), st.floats(0, 30), st.randoms(use_true_random=False))
+def test_people_who_cross_keep_their_tracks(speed, offset, random):
+    stream, seen = Stream(), {0: set(), 1: set()}
+    for step in range(20):
+        order = random.sample([0, 1], 2)
+        places = [face(500 + (step - 10) * speed), face(500 - (step - 10) * speed, 50 + offset)]
+        found = numbers(stream, [places[i] for i in order], [PEOPLE[i] for i in order])
+        for person, number in zip(order, found, strict=True):
+            seen[person].add(number)
+    assert sorted(map(sorted, seen.values())) == [[1], [2]]
+
+
+@seeded
+@given(
+    st.floats(-8, 8), st.integers(1, HOLD_FRAMES), st.sampled_from([5, 12.5, 30, 60]), st.booleans()
+)
+def test_a_gap_is_masked_whether_the_face_stops_or_moves_on(speed, gap, rate, stops):
+    stream = Stream()
+    for step in range(10):
+        stream.update([face(200 + speed * step)], [PEOPLE[0]], step / rate)
+    for step in range(10, 10 + gap):
+        ((number, box),) = stream.update([], [], step / rate)[1]
+        left = 200 + speed * (9 if stops else step)
+        assert number == 1 and box[0] - 1 <= left and left + 60 <= box[0] + box[2] + 1
+
+
+@seeded
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(
+                st.tuples(st.floats(0, 300), st.floats(0.3, 1), st.integers(0, 4)), max_size=5
+            ),
+            st.none() | st.floats(-1e6, 1e6),
+        ),
+        max_size=25,
+    )
+)
+def test_any_clear_face_gets_a_track_of_its_own(frames):
+    stream = Stream()
+    for faces, timestamp_s in frames:
+        embeddings = [[*PEOPLE, None][person] for _, _, person in faces]
+        tracks, lost = stream.update(
+            [face(x, score=score) for x, score, _ in faces], embeddings, timestamp_s
+        )
+        assert all(
+            track for track, (_, score, _) in zip(tracks, faces, strict=True) if score >= 0.5
+        )
+        shown = [track.number for track in tracks if track] + [number for number, _ in lost]
+        assert len(shown) == len(set(shown))
+        assert all(np.isfinite(box).all() for _, box in lost)
+
+
+def test_a_mask_is_released_and_a_returning_person_keeps_the_track():
+    stream = Stream()
+    stream.update([face(0)], [PEOPLE[0]])
+    assert [bool(stream.update([], [])[1]) for _ in range(30)][::29] == [True, False]
+    assert numbers(stream, [face(400), face(0)], [PEOPLE[0], PEOPLE[1]]) == [1, 2]
+
+
+def test_a_faint_face_continues_a_track_but_starts_none():
+    stream = Stream()
+    assert numbers(stream, [face(0, score=0.35)], [None]) == [None]
+    assert numbers(stream, [face(0)], [PEOPLE[0]]) == [1]
+    assert numbers(stream, [face(2, score=0.35)], [None]) == [1]
+
+
+def test_jitter_is_smoothed_and_a_jump_is_followed():
+    stream, noise = Stream(), np.random.default_rng(0).normal(0, 0.6, 200)
+    smoothed = [
+        stream.update([face(100 + x)], [PEOPLE[0]])[0][0].face.landmarks_xy[0, 0] for x in noise
+    ]
+    assert np.diff(smoothed).std() < 0.4 * np.diff(noise).std()
+    (track,), _ = stream.update([face(120)], [PEOPLE[0]])
+    np.testing.assert_allclose(track.face.landmarks_xy, face(120).landmarks_xy)

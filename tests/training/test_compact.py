@@ -1,0 +1,83 @@
+"""Each compact trainer takes a few real steps from the shipped weights."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from sfumato.models.catalogue import load_network
+from sfumato.runtime.sessions import open_session
+from sfumato.training.importers.onnx_matcher import OnnxMatcher
+from sfumato.training.importers.yunet import read_yunet
+from sfumato.training.photos import main_face
+from sfumato.training.settings import TrainingError, TrainSettings
+from sfumato.training.train import train
+
+WHEELS = Path(__file__).parents[2] / "runs" / "wheels"
+needs_wheels = pytest.mark.skipif(not WHEELS.is_dir(), reason="`make wheels` has not been run")
+
+
+def assert_trains(network, work, **given):
+    path = work / f"{network}.safetensors"
+    load_network(path).save(path)  # Without its position, so that the budget starts afresh.
+    before = load_file(path)
+    train(network, TrainSettings(work=work, steps=2, batch=4, samples=6, **given))
+    after = load_file(path)
+    assert any(not torch.equal(before[name], after[name]) for name in before)
+    assert all(value.isfinite().all() for value in after.values())
+    assert (work / f"{network}.png").exists()
+
+
+@pytest.mark.parametrize("network", ["mapper", "disennet"])
+def test_trains_from_photos_alone(network, work, photos):
+    assert_trains(network, work, data=(photos,))
+
+
+@pytest.mark.parametrize(
+    ("network", "teachers"),
+    [("encoder", ["mobilefacenet-zq"]), ("disennet", ["mobilefacenet-zq", "mobileface-v3"])],
+)
+def test_trains_with_teachers(network, teachers, work, photos, shared):
+    assert_trains(
+        network,
+        work,
+        data=(photos,),
+        teachers=tuple(shared / "models" / f"{name}.onnx" for name in teachers),
+    )
+
+
+@needs_wheels
+@pytest.mark.parametrize("network", ["generator", "detector"])
+def test_trains_from_published_weights(network, work, photos):
+    (work / "wheels").symlink_to(WHEELS)
+    assert_trains(network, work, data=(photos,))
+
+
+@needs_wheels
+def test_the_published_detector_finds_a_face(portraits):
+    assert main_face(read_yunet(next(WHEELS.glob("yuface*"))), portraits[0]).score > 0.85
+
+
+@pytest.mark.parametrize("name", ["mobilefacenet-zq", "mobileface-v3"])
+def test_a_teacher_in_torch_equals_its_onnx(name, shared):
+    path, face = shared / "models" / f"{name}.onnx", torch.rand(2, 3, 112, 112)
+    np.testing.assert_allclose(
+        OnnxMatcher(path)(face), open_session(path).run(None, {"face": face.numpy()})[0], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "given", "cause"),
+    [
+        ("nose", {}, "unknown network"),
+        ("mapper", {}, "--data"),
+        ("generator", {}, "make sources"),
+        ("encoder", {"profile": "paper"}, "--weights"),
+        ("mapper", {"profile": "huge"}, "unknown profile"),
+    ],
+)
+def test_a_run_that_cannot_start_says_why(network, given, cause, tmp_path):
+    with pytest.raises(TrainingError, match=cause):
+        train(network, TrainSettings(work=tmp_path, **given))

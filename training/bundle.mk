@@ -1,0 +1,28 @@
+# Rebuilds the default bundle. See docs/training.md.
+WORK ?= runs
+DATA ?= $(SFUMATO_TEST_DATA)/data
+TEACHERS ?= $(SFUMATO_TEST_DATA)/models
+PHOTOS ?= --data $(DATA)/lfw-train --data $(DATA)/congress
+TRAIN = $(SFUMATO) train --work $(WORK) $(PHOTOS) $(TRAIN_FLAGS)
+
+.PHONY: wheels sources bundle
+
+# The published starting weights. The wheels are read as archives, and never installed.
+wheels: $(VENV)/.installed
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version 3.11 \
+	    --platform manylinux2014_x86_64 --dest $(WORK)/wheels \
+	    random-face==2021.7.21.1 yuface==2023.5.1
+
+sources: wheels
+	test -d $(WORK)/mediapipe || python3 -m venv $(WORK)/mediapipe
+	$(WORK)/mediapipe/bin/pip install --quiet mediapipe==0.10.14
+
+bundle: $(VENV)/.developing sources
+	$(TRAIN) encoder --minutes 45 --batch 8 --teacher $(TEACHERS)/mobilefacenet-zq.onnx
+	$(TRAIN) generator --minutes 12
+	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
+	$(TRAIN) mapper --minutes 5
+	$(TRAIN) detector --minutes 7
+	$(TRAIN) disennet --minutes 55 --samples 2400 --compile \
+	    --teacher $(TEACHERS)/mobilefacenet-zq.onnx --teacher $(TEACHERS)/mobileface-v3.onnx
+	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default

@@ -1,0 +1,1 @@
+"""Training at the papers' sizes and settings."""
