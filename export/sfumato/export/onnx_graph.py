@@ -91,7 +91,7 @@ def _tidy(proto: onnx.GraphProto, graph: Graph) -> None:
     """Name the dynamic axes, and drop stack traces, which hold the exporting machine's paths."""
     del proto.value_info[:]
     for part in (proto, *proto.node, *proto.input, *proto.output, *proto.initializer):
-        del part.metadata_props[:]
+        part.ClearField("metadata_props")
     for value, shape in zip(proto.input, graph.inputs.values(), strict=True):
         for axis, size in zip(value.type.tensor_type.shape.dim, ("batch", *shape), strict=True):
             if isinstance(size, str):

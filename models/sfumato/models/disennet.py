@@ -109,7 +109,7 @@ class AadGenerator(nn.Module):
     def forward(self, identities: Tensor, attributes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         identity = identities + self.identity(identities)
         x = self.seed(identity).view(-1, 10, 10, 32).permute(0, 3, 1, 2)
-        levels = []
+        levels: list[Tensor] = []
         for entry, blocks, maps in zip(self.entries, self.blocks, attributes, strict=False):
             x = _double(entry(x)) if levels else entry(x)
             for block in blocks.children():

@@ -14,8 +14,7 @@ def jitter(
     transform = cv2.getRotationMatrix2D(
         (middle, middle), rng.normal(0, degrees), np.exp(rng.normal(0, zoom))
     )
-    transform[:, 2] += rng.normal(0, shift * size, 2)
-    return transform
+    return transform + np.hstack([np.zeros((2, 2)), rng.normal(0, shift * size, (2, 1))])
 
 
 def mirror(size: int) -> np.ndarray:

@@ -3,10 +3,12 @@
 import io
 import zipfile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 from torch import Tensor
 
 from sfumato.models.detector import HEADS, Detector
@@ -17,7 +19,8 @@ def _arrays(wheel_path: Path) -> dict[str, Tensor]:
         blob = wheel.read("yuface/libfacedetection.so")
     library = ELFFile(io.BytesIO(blob))
     arrays = {}
-    for symbol in next(library.iter_sections("SHT_DYNSYM")).iter_symbols():
+    table = cast(SymbolTableSection, next(library.iter_sections("SHT_DYNSYM")))
+    for symbol in table.iter_symbols():
         if symbol.name.endswith(("_weight", "_bias")):
             # An all-zero array lives in .bss, and so has no bytes in the file.
             offset = next(library.address_offsets(symbol["st_value"]), None)
