@@ -48,13 +48,14 @@ def _protect(client: "Client", seed: int, number: int, portrait: "np.ndarray") -
 
     # A stream for each person, or the tracker could take them all for one.
     delivery = StreamOptions(stream_id=f"demo {seed}/{number}")
-    (answer,) = client.stream([portrait], Options(output="frame"), delivery)
+    (answer,) = client.stream([portrait], Options(), delivery)
     result = answer.result
-    if not (result and result.frame and any(face.status == "protected" for face in result.faces)):
+    crop = result.faces[0].crop if result and result.faces else None
+    if not (result and crop):
         cause = answer.error or "it was masked or not found"
         raise CommandError(f"face {number} was not protected: {cause}")
     print(f"Face {number} protected in {result.server_ms:.0f} ms")
-    return result.frame.to_array()
+    return crop.to_array()
 
 
 def _sheet(*rows: "list[np.ndarray]") -> "np.ndarray":

@@ -1,13 +1,12 @@
 """`sfumato evaluate`: measure protection and matching on labelled photos."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sfumato.cli.errors import CommandError
+from sfumato.cli.errors import CommandError, require_extra
 from sfumato.pipeline.options import Background, Mode, Options
 
 
@@ -92,8 +91,7 @@ def evaluate(
     threads: Annotated[int | None, Option(min=1, help="CPU threads for each model.")] = None,
 ) -> None:
     """Measure how well faces are hidden, and how well your matcher still knows them."""
-    if not (find_spec("matplotlib") and find_spec("sklearn")):
-        raise CommandError("evaluation needs more packages: pip install 'sfumato[evaluate]'")
+    require_extra("evaluate", "matplotlib", "sklearn")
     if augment and not classifier:
         raise CommandError("--augment needs a --classifier")
     from rich.console import Console

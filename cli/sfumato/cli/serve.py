@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sfumato.cli.errors import CommandError
+from sfumato.cli.errors import require_extra
 
 
 def _flag(panel: str, text: str, default: str | bool = False) -> Any:
@@ -80,7 +80,6 @@ def serve(
     del flags["config"]
 
     import asyncio
-    from importlib.util import find_spec
 
     from sfumato.server import server
     from sfumato.server.logs import log_as_json
@@ -90,9 +89,8 @@ def serve(
     log_as_json(settings.log_level)
     if not settings.replicas:
         asyncio.run(server.serve(settings))
-    elif find_spec("ray") is None:
-        raise CommandError("--replicas needs Ray: pip install 'sfumato[cluster]'")
     else:
+        require_extra("cluster", "ray")
         from sfumato.server.cluster import serve_cluster
 
         serve_cluster(settings)

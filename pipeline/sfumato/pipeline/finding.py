@@ -19,6 +19,7 @@ _MOST_PIXELS = {True: 6_000_000, False: 2_100_000}  # For stills, and for stream
 _STREAM_SCALE = 0.75
 _LARGEST_FACE_PX = 380  # The detector sees larger ones only at a coarser level.
 _LEVEL_STEP = 4
+_COARSE_FACE_PX = 40  # At a coarser level, a smaller blob is something that the finer saw better.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,23 +45,26 @@ def _scan(backend: Backend, passes: Sequence[tuple[Search, int]]) -> list[list[D
     """The candidates for each picture and turn, in the picture's own pixels."""
     by_size = defaultdict(list)
     for index, (search, degrees) in enumerate(passes):
-        for scale in _scales(search):
+        for coarseness, scale in enumerate(_scales(search)):
             transform, extent = quarter_turn(search.size, degrees, scale)
             padded = tuple(-(-side // STRIDES[-1]) * STRIDES[-1] for side in extent)
-            by_size[padded].append((index, search.frame, transform))
+            by_size[padded].append(
+                (index, search.frame, transform, _COARSE_FACE_PX * (coarseness > 0))
+            )
     found: list[list[Detection]] = [[] for _ in passes]
     for (width, height), views in by_size.items():
         # Large pictures go one at a time, which bounds memory.
         for batch in chunks(views, max(1, backend.max_batch * 320 * 320 // (width * height))):
-            indices, frames, transforms = zip(*batch, strict=True)
+            _, frames, transforms, _ = zip(*batch, strict=True)
             outputs = backend.run(
                 "detector", {"image": backend.warp(frames, transforms, (width, height), True)}
             )
             maps = [backend.download(outputs[f"map{stride}"]) for stride in STRIDES]
             if not all(np.isfinite(level).all() for level in maps):
                 raise ModelError("the detector returned values that are not finite")
-            for row, (index, transform) in enumerate(zip(indices, transforms, strict=True)):
+            for row, (index, _, transform, least_px) in enumerate(batch):
                 faces = decode([level[row] for level in maps], FAINT_SCORE)
+                faces = [face for face in faces if face.box[2:].max() > least_px]
                 found[index] += [face.moved(invert(transform)) for face in faces]
     return found
 
