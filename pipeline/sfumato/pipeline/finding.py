@@ -19,7 +19,9 @@ _MOST_PIXELS = {True: 6_000_000, False: 2_100_000}  # For stills, and for stream
 _STREAM_SCALE = 0.75
 _LARGEST_FACE_PX = 380  # The detector sees larger ones only at a coarser level.
 _LEVEL_STEP = 4
-_COARSE_FACE_PX = 40  # At a coarser level, a smaller blob is something that the finer saw better.
+# At a still's coarser levels, smaller finds are false and draw large masks. Streams keep them:
+# there they cover heads that the finer level misses.
+_COARSE_FACE_PX = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,12 @@ def _scan(backend: Backend, passes: Sequence[tuple[Search, int]]) -> list[list[D
             transform, extent = quarter_turn(search.size, degrees, scale)
             padded = tuple(-(-side // STRIDES[-1]) * STRIDES[-1] for side in extent)
             by_size[padded].append(
-                (index, search.frame, transform, _COARSE_FACE_PX * (coarseness > 0))
+                (
+                    index,
+                    search.frame,
+                    transform,
+                    _COARSE_FACE_PX * (search.still and coarseness > 0),
+                )
             )
     found: list[list[Detection]] = [[] for _ in passes]
     for (width, height), views in by_size.items():
