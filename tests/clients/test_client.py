@@ -23,7 +23,8 @@ from sfumato.clients import (
 )
 from tests.clients.relay import Relay
 from tests.server.process import serving
-from tests.server.toys import PATIENCE_S, file_of, picture, tag_of
+from tests.server.rig import hold_engine, rig
+from tests.server.toys import PATIENCE_S, eventually, file_of, picture, tag_of
 
 QUICK = Retry(first_delay_s=0.01, max_delay_s=0.05)
 
@@ -159,10 +160,22 @@ def test_a_live_source_is_never_held_and_ends_on_its_newest_frame(connect, addre
     assert tag_of(answers[-1].result) == 59
 
 
-def test_frames_past_their_deadline_expire(connect, address):
-    with connect(address) as client:
-        answers = list(client.stream(pictures(20), None, StreamOptions(window=20, deadline_s=0.05)))
-    assert len(answers) == 20 and "expired" in {answer.status for answer in answers}
+def test_a_frame_past_its_deadline_expires(connect):
+    done = threading.Event()
+
+    def release_once_overdue():
+        eventually(lambda: done.is_set() or toy.metric("queued_pictures"))
+        done.wait(0.6)
+        toy.engine.running.set()
+
+    with rig() as toy, connect(toy.address) as client, ThreadPoolExecutor(1) as pool:
+        other = hold_engine(toy)
+        pool.submit(release_once_overdue)
+        answers = list(client.stream([picture(5)], None, StreamOptions(deadline_s=0.5)))
+        done.set()
+        other.finish()
+    assert [answer.status for answer in answers] == ["expired"]
+    assert 5 not in toy.engine.tags
 
 
 def test_a_failing_source_is_raised_after_its_frames_are_answered(connect, address):

@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 from sfumato.server import local_server
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
-from tests.server.toys import PATIENCE_S, ToyEngine, picture, raw
+from tests.server.toys import PATIENCE_S, ToyEngine, eventually, frame, picture, raw
 
 LIVE = pb.StreamSettings(delivery=pb.DELIVERY_LIVE)
 
@@ -96,3 +96,12 @@ def refusal(call, *arguments, **options):
 
 def statuses(responses):
     return [pb.FrameStatus.Name(response.status).rpartition("_")[2] for response in responses]
+
+
+def hold_engine(toy):
+    """Leaves the engine in the middle of a batch of its own."""
+    toy.engine.running.clear()
+    before = len(toy.engine.batches)
+    call = toy.open().send(frame(0))
+    eventually(lambda: len(toy.engine.batches) > before)
+    return call

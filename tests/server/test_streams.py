@@ -9,17 +9,8 @@ from sfumato.runtime.errors import ModelError
 from sfumato.server.streams import MAX_HELD_FRAMES
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
-from tests.server.rig import LIVE, health, refusal, rig, statuses
+from tests.server.rig import LIVE, health, hold_engine, refusal, rig, statuses
 from tests.server.toys import ToyEngine, eventually, frame, picture, raw, tag_of
-
-
-def hold_engine(toy):
-    """Leaves the engine in the middle of a batch of its own."""
-    toy.engine.running.clear()
-    before = len(toy.engine.batches)
-    call = toy.open().send(frame(0))
-    eventually(lambda: len(toy.engine.batches) > before)
-    return call
 
 
 def test_each_frame_gets_one_answer_in_order_even_when_unreadable():
