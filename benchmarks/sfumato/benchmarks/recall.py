@@ -13,10 +13,25 @@ import typer
 from sfumato.benchmarks.quality.onnx_models import YuNet
 from sfumato.pipeline import Engine, InputError, Job, Stream
 from sfumato.pipeline.codec import decode_image
-from sfumato.pipeline.geometry import overlap
+from sfumato.pipeline.composing import MASK_GROWTH
+from sfumato.pipeline.geometry import clip_box, overlap
+from sfumato.pipeline.results import Result, Status
 from sfumato.pipeline.video import is_video, read_video
 
 _SMALLEST_PX = 20
+_SAME_FACE = 0.3  # Intersection over union.
+_HIDDEN_SHARE = 0.9
+
+
+def _under_masks(box: np.ndarray, result: Result, image: np.ndarray) -> bool:
+    """Masks are larger than their faces, and may hide one that the reference boxed elsewhere."""
+    hidden, size = np.zeros(image.shape[:2], bool), (image.shape[1], image.shape[0])
+    for face in result.faces:
+        if face.status is Status.MASKED:
+            x, y, width, height = clip_box(np.array(face.box, float), size, MASK_GROWTH)
+            hidden[y : y + height, x : x + width] = True
+    x, y, width, height = clip_box(box, size)
+    return bool(hidden[y : y + height, x : x + width].sum() > _HIDDEN_SHARE * width * height)
 
 
 def count(engine: Engine, reference: YuNet, path: Path) -> Counter[str]:
@@ -34,9 +49,12 @@ def count(engine: Engine, reference: YuNet, path: Path) -> Counter[str]:
         wanted = [face.box for face in reference(job.image) if face.box[2:].max() > _SMALLEST_PX]
         found = [face.box for face in result.faces]
         shares = overlap(np.reshape(wanted, (-1, 4)), np.reshape(found, (-1, 4)))
-        for row in shares:
-            fates[result.faces[row.argmax()].status if row.max(initial=0) > 0.3 else "missed"] += 1
-        fates["extra"] += int((shares.max(0, initial=0) <= 0.3).sum())
+        for box, row in zip(wanted, shares, strict=True):
+            if row.max(initial=0) > _SAME_FACE:
+                fates[result.faces[row.argmax()].status] += 1
+            else:
+                fates["masked" if _under_masks(box, result, job.image) else "missed"] += 1
+        fates["extra"] += int((shares.max(0, initial=0) <= _SAME_FACE).sum())
     return fates
 
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sfumato.pipeline.geometry import invert, quarter_turn
 from sfumato.runtime.backend import Backend, Buffer
 from sfumato.runtime.errors import ModelError
 
-FAINT_SCORE = 0.3  # Enough to continue a track, but not to start one.
+FAINT_SCORE = 0.2  # Enough to continue a track, but not to start one.
 _UPRIGHT_SCORE = 0.905  # Upside-down faces score up to 0.9, so below this a still is tried turned.
 _MOST_PIXELS = {True: 6_000_000, False: 2_100_000}  # For stills, and for streams.
 _STREAM_SCALE = 0.75
@@ -32,6 +33,15 @@ class Search:
     still: bool
 
 
+class _View(NamedTuple):
+    """One scale of one pass. Finds of `least_px` or less in it are dropped."""
+
+    number: int
+    frame: Buffer
+    transform: np.ndarray
+    least_px: int
+
+
 def _scales(search: Search) -> list[float]:
     width, height = search.size
     scale = min(1.0, math.sqrt(_MOST_PIXELS[search.still] / (width * height)))
@@ -45,34 +55,28 @@ def _scales(search: Search) -> list[float]:
 
 def _scan(backend: Backend, passes: Sequence[tuple[Search, int]]) -> list[list[Detection]]:
     """The candidates for each picture and turn, in the picture's own pixels."""
-    by_size = defaultdict(list)
+    by_size: dict[tuple[int, ...], list[_View]] = defaultdict(list)
     for index, (search, degrees) in enumerate(passes):
         for coarseness, scale in enumerate(_scales(search)):
             transform, extent = quarter_turn(search.size, degrees, scale)
             padded = tuple(-(-side // STRIDES[-1]) * STRIDES[-1] for side in extent)
-            by_size[padded].append(
-                (
-                    index,
-                    search.frame,
-                    transform,
-                    _COARSE_FACE_PX * (search.still and coarseness > 0),
-                )
-            )
+            least_px = _COARSE_FACE_PX if search.still and coarseness else 0
+            by_size[padded].append(_View(index, search.frame, transform, least_px))
     found: list[list[Detection]] = [[] for _ in passes]
     for (width, height), views in by_size.items():
         # Large pictures go one at a time, which bounds memory.
         for batch in chunks(views, max(1, backend.max_batch * 320 * 320 // (width * height))):
-            _, frames, transforms, _ = zip(*batch, strict=True)
+            frames, transforms = [v.frame for v in batch], [v.transform for v in batch]
             outputs = backend.run(
                 "detector", {"image": backend.warp(frames, transforms, (width, height), True)}
             )
             maps = [backend.download(outputs[f"map{stride}"]) for stride in STRIDES]
             if not all(np.isfinite(level).all() for level in maps):
                 raise ModelError("the detector returned values that are not finite")
-            for row, (index, _, transform, least_px) in enumerate(batch):
+            for row, view in enumerate(batch):
                 faces = decode([level[row] for level in maps], FAINT_SCORE)
-                faces = [face for face in faces if face.box[2:].max() > least_px]
-                found[index] += [face.moved(invert(transform)) for face in faces]
+                faces = [face for face in faces if face.box[2:].max() > view.least_px]
+                found[view.number] += [face.moved(invert(view.transform)) for face in faces]
     return found
 
 
