@@ -22,6 +22,14 @@ def engine():
 
 
 @pytest.fixture(scope="session")
+def fp32_engine():
+    from sfumato.pipeline.engine import Engine
+
+    with Engine(backend="cpu", int8=False) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
 def portraits(engine):
     from sfumato.pipeline.samples import generated_faces
 

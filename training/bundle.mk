@@ -3,6 +3,7 @@ WORK ?= runs
 DATA ?= $(SFUMATO_TEST_DATA)/data
 TEACHERS ?= $(SFUMATO_TEST_DATA)/models
 PHOTOS ?= --data $(DATA)/lfw-train --data $(DATA)/congress
+CRITICS = --teacher $(TEACHERS)/mobilefacenet-zq.onnx --teacher $(TEACHERS)/mobileface-v3.onnx
 TRAIN = $(SFUMATO) train --work $(WORK) $(PHOTOS) $(TRAIN_FLAGS)
 
 .PHONY: wheels sources bundle
@@ -13,7 +14,10 @@ wheels: $(VENV)/.installed
 	    --platform manylinux2014_x86_64 --dest $(WORK)/wheels \
 	    random-face==2021.7.21.1 yuface==2023.5.1
 
+BACKBONE = $(WORK)/resnet18/model.safetensors
+
 sources: wheels
+	$(VENV)/bin/hf download timm/resnet18.a1_in1k model.safetensors --local-dir $(dir $(BACKBONE))
 	test -d $(WORK)/mediapipe || python3 -m venv $(WORK)/mediapipe
 	$(WORK)/mediapipe/bin/pip install --quiet mediapipe==0.10.14
 
@@ -23,6 +27,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 7
-	$(TRAIN) disennet --minutes 55 --samples 2400 --compile \
-	    --teacher $(TEACHERS)/mobilefacenet-zq.onnx --teacher $(TEACHERS)/mobileface-v3.onnx
+	$(TRAIN) disennet --minutes 55 --samples 2400 --compile $(CRITICS)
+	$(TRAIN) classifiers --minutes 4
+	$(TRAIN) san --minutes 60 --backbone $(BACKBONE) $(CRITICS)
 	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default

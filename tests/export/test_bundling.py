@@ -17,16 +17,16 @@ def graphs():
     return build_graphs(untrained_networks("compact"))
 
 
-def test_the_shipped_graphs_equal_the_torch_code(graphs, engine):
-    assert max(check_parity(graphs, engine.backend.run).values()) < 1e-3
+def test_the_shipped_graphs_equal_the_torch_code(graphs, fp32_engine):
+    assert max(check_parity(graphs, fp32_engine.backend.run).values()) < 1e-3
 
 
 @pytest.mark.parametrize("error", [0.05, np.nan])
-def test_parity_notices_a_wrong_output(graphs, engine, error):
+def test_parity_notices_a_wrong_output(graphs, fp32_engine, error):
     def run(graph, inputs):
         return {
             name: value + error * np.abs(value).max()
-            for name, value in engine.backend.run(graph, inputs).items()
+            for name, value in fp32_engine.backend.run(graph, inputs).items()
         }
 
     with pytest.raises(BundleError, match="differs from torch"):

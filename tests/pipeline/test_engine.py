@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline import InputError, Job, Options, Protector, Status, Stream, UnsupportedError
+from sfumato.pipeline import InputError, Job, Options, Protector, Status, Stream
 from sfumato.pipeline.codec import encode_image
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import difference, embedding, inside, intercept, protect, scene
@@ -168,17 +168,13 @@ BLANK = np.zeros((64, 80, 3), np.uint8)
         (Job(BLANK, landmarks_xy=np.full((1, 5, 2), np.nan)), "finite"),
         (Job(BLANK, landmarks_xy=FFHQ_XY[None] * 9), "inside the image"),
         (Job(BLANK, timestamp_s=np.inf), "timestamp"),
-        (Job(BLANK, Options(member=0)), "gender and both"),
+        (Job(BLANK, Options(member=0)), "only in the gender mode"),
     ],
 )
 def test_a_bad_job_gets_its_cause_and_the_others_go_on(engine, job, cause):
     bad, good = engine.process([job, Job(BLANK)])
     assert isinstance(bad, InputError) and cause in str(bad)
     assert good.faces == ()
-
-
-def test_a_mode_that_the_bundle_lacks_is_refused(engine):
-    assert isinstance(protect(engine, BLANK, mode="gender"), UnsupportedError)
 
 
 @pytest.mark.parametrize(

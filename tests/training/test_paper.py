@@ -14,9 +14,11 @@ from PIL import Image
 
 from sfumato.clients import Client, Options
 from sfumato.export.bundling import export_bundle
+from sfumato.models.classifiers import Classifiers
 from sfumato.models.network import read_notes
 from sfumato.models.paper.arcface import ArcFace
 from sfumato.models.paper.disennet import FullDisenNet
+from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import ModulatedConv, StyleGan2
 from sfumato.models.parser import Parser
 from sfumato.pipeline import Engine
@@ -72,7 +74,10 @@ def paper(tmp_path_factory, celebamask, photos):
     train("generator", replace(settings, weights=work / "stylegan2.pt"))
     train("parser", replace(settings, data=(celebamask,)))
     train("mapper", replace(settings, data=(celebamask,)))
-    train("disennet", replace(settings, data=(photos,)))
+    PaperSan(784, 16, 1, members=2, width=2).save(work / "san.safetensors")
+    Classifiers(members=2, width=2).save(work / "classifiers.safetensors")
+    for network in ("disennet", "classifiers", "san"):
+        train(network, replace(settings, data=(photos,)))
     return replace(settings, data=(photos,))
 
 
@@ -83,7 +88,9 @@ def test_it_trains_exports_and_serves(paper, portraits, tmp_path):
         assert (engine.info.profile, engine.info.bundle_name) == ("paper", "mine")
         with local_server(engine) as server, Client(server.address) as client:
             (face,) = client.protect(portraits[0], Options(key="k")).faces
-    assert face.status == "protected"
+            (grey,) = client.protect(portraits[0], Options(mode="gender", encoding="raw")).faces
+    assert face.status == grey.status == "protected"
+    assert np.ptp(grey.crop.to_array(), axis=2).max() <= 1
 
 
 def test_it_trains_in_mixed_precision(paper, tmp_path):

@@ -53,8 +53,8 @@ def evaluate(
     mode: Annotated[Mode, Option(help="What to hide.")] = Mode.IDENTITY,
     strength: Annotated[float, Option(help="1 hides fully; less blends in the real face.")] = 1.0,
     background: Annotated[
-        Background, Option(help="What surrounds a new head.")
-    ] = Background.REPLACE,
+        Background | None, Option(help="What surrounds a new head. Default: replace.")
+    ] = None,
     key: Annotated[
         str, Option(envvar="SFUMATO_KEY", help="Chooses looks and members.")
     ] = "evaluation",
@@ -72,9 +72,7 @@ def evaluate(
     classifier: Annotated[
         list[str] | None, Option(help="A gender classifier: an ONNX file, or 'dlib'. Repeatable.")
     ] = None,
-    members: Annotated[
-        bool, Option(help="Also judge each SAN member, in the modes with one.")
-    ] = True,
+    members: Annotated[bool, Option(help="Also judge each SAN member, in gender mode.")] = True,
     augment: Annotated[
         bool, Option("--augment", help="Also classify with test-time augmentation.")
     ] = False,
@@ -107,7 +105,7 @@ def evaluate(
         strength=strength,
         background=background,
         key=key,
-        all_members=members and mode is not Mode.IDENTITY,
+        all_members=members and mode is Mode.GENDER,
     )
     settings = Settings(
         data=data,

@@ -10,7 +10,10 @@ from sfumato.cli.errors import CommandError, require_extra
 
 def train(
     network: Annotated[
-        str, typer.Argument(help="detector, encoder, generator, parser, mapper or disennet.")
+        str,
+        typer.Argument(
+            help="detector, encoder, generator, parser, mapper, disennet, classifiers or san."
+        ),
     ],
     work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(
         "runs"
@@ -21,11 +24,18 @@ def train(
     ] = None,
     teacher: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="ONNX teacher. Repeatable for disennet."),
+        typer.Option(
+            exists=True, dir_okay=False, help="ONNX teacher. Repeatable for disennet and san."
+        ),
     ] = None,
     labeller: Annotated[
         Path | None, typer.Option(help="A Python that has mediapipe, for the parser's labels.")
     ] = None,
+    backbone: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="ImageNet ResNet-18 safetensors, for san."),
+    ] = None,
+    scheme: Annotated[str, typer.Option(help="E1, E2 or E3: how classifiers differ.")] = "E2",
     profile: Annotated[
         str, typer.Option(help="compact, or paper for the papers' sizes and settings.")
     ] = "compact",
@@ -47,7 +57,8 @@ def train(
         int | None, typer.Option(min=2, help="Batch size. Each network has its own default.")
     ] = None,
     samples: Annotated[
-        int | None, typer.Option(min=2, help="How many generated faces to cache.")
+        int | None,
+        typer.Option(min=2, help="How many faces to cache, or for san to fit probes on."),
     ] = None,
     rate: Annotated[float, typer.Option(min=0, help="Factor on the learning rate.")] = 1.0,
     start_from: Annotated[
@@ -60,7 +71,7 @@ def train(
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.")] = None,
     mixed_precision: Annotated[bool, typer.Option(help="Compute in bfloat16, for paper.")] = False,
     compile: Annotated[
-        bool, typer.Option(help="Use torch.compile for disennet. Needs a C++ compiler.")
+        bool, typer.Option(help="Use torch.compile for disennet and san. Needs a C++ compiler.")
     ] = False,
 ) -> None:
     """Train one network, or resume it."""
@@ -78,6 +89,8 @@ def train(
         data=tuple(data or ()),
         teachers=tuple(teacher or ()),
         labeller=labeller,
+        backbone=backbone,
+        scheme=scheme,
         minutes=minutes,
         steps=steps,
         seed=seed,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich.progress import track
 
+from sfumato.export.int8 import generated_views, write_int8
 from sfumato.export.onnx_graph import export_graph, shapes_of
 from sfumato.export.parity import check_parity
 from sfumato.export.weights import Location, write_shards
@@ -22,6 +23,7 @@ from sfumato.runtime.bundle import checksum, open_bundle
 from sfumato.runtime.errors import BundleError
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
+_INT8 = "encoder-int8.onnx"
 _CARD = "MODEL_CARD.md"
 _DETECTOR_TERMS = "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause"
 _LICENCES = {
@@ -40,7 +42,10 @@ _COMMANDS = {"compact": "make bundle", "paper": "sfumato train NETWORK --profile
 
 
 def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, float]:
-    """Write the bundle and return each graph's parity error. On failure `out` is left as it was."""
+    """Write the bundle and return each graph's parity error. On failure `out` is left as it was.
+
+    Without a `san` checkpoint the bundle has only the `identity` mode.
+    """
     for network in NETWORKS:
         if not (work / f"{network}.safetensors").is_file():
             raise BundleError(f"no {network} in {work}: run `sfumato train {network}` first")
@@ -71,7 +76,7 @@ def _files_to_replace(out: Path) -> list[Path]:
 def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
     locations: dict[str, Location] = {}
     networks, weights = {}, {}
-    for key in NETWORKS:
+    for key in (*NETWORKS, *["san"] * (work / "san.safetensors").is_file()):
         checkpoint = work / f"{key}.safetensors"
         notes = read_notes(checkpoint)
         placed = write_shards(key, load_network(checkpoint), folder, notes)
@@ -97,6 +102,10 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         )
 
     profile = "paper" if isinstance(networks["disennet"], FullDisenNet) else "compact"
+    if profile == "compact":
+        faces = generated_views(graphs["styles"], graphs["generator"])
+        if write_int8(folder / described["encoder"].file, folder / _INT8, faces):
+            described["encoder"] = described["encoder"].model_copy(update={"int8_file": _INT8})
     content = manifest.Manifest(
         format_version=manifest.FORMAT_VERSION,
         name=name,
@@ -112,4 +121,4 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         training_command=_COMMANDS[profile],
     )
     (folder / manifest.MANIFEST_NAME).write_text(content.model_dump_json(indent=1) + "\n", "utf-8")
-    return check_parity(graphs, open_backend("cpu", open_bundle(folder)).run)
+    return check_parity(graphs, open_backend("cpu", open_bundle(folder).without_int8()).run)

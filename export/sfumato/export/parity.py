@@ -47,6 +47,11 @@ def example_inputs(graphs: Mapping[str, Graph], batch: int) -> dict[str, dict[st
     )
     run("attributes", crop=values["virtual"])
     run("disennet")
+    if "labels" in graphs:
+        run("labels")
+        run("neutral", embedding=F.normalize(values["embedding"]))
+        for name in (name for name in graphs if name.startswith("san")):
+            run(name)
     return examples
 
 

@@ -11,7 +11,9 @@ from sfumato.models.network import Network
 from sfumato.models.paper.arcface import ArcFace
 from sfumato.models.paper.disennet import FullDisenNet
 from sfumato.models.paper.mapper import ResNetMapper
+from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import StyleGan2
+from sfumato.runtime.alignment import MATCHER_SIZE
 from sfumato.runtime.bundle import open_bundle
 
 
@@ -27,10 +29,13 @@ def untrained_networks(profile: str) -> dict[str, Network]:
             torch.manual_seed(0)
             generator = StyleGan2()
             mapper = ResNetMapper(networks["parser"].config["classes"], generator.style_count)
+            encoder = ArcFace().eval()
+            features = encoder.middle(torch.zeros(1, 3, MATCHER_SIZE, MATCHER_SIZE)).shape[1]
             networks |= {
                 "generator": generator,
                 "mapper": mapper,
-                "encoder": ArcFace(),
+                "encoder": encoder,
+                "san": PaperSan(features),
                 "disennet": FullDisenNet(),
             }
     return {name: network.eval().requires_grad_(False) for name, network in networks.items()}

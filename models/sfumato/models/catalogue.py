@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sfumato.models.classifiers import Classifiers
 from sfumato.models.detector import Detector
 from sfumato.models.disennet import DisenNet
 from sfumato.models.encoder import IdentityEncoder
@@ -11,11 +12,13 @@ from sfumato.models.network import CheckpointError, Network, read_notes
 from sfumato.models.paper.arcface import ArcFace
 from sfumato.models.paper.disennet import FullDisenNet
 from sfumato.models.paper.mapper import ResNetMapper
+from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.models.parser import Parser
+from sfumato.models.san import San
 
-_COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser)
-_PAPER = (ArcFace, FullDisenNet, ResNetMapper, StyleGan2)
+_COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser, Classifiers, San)
+_PAPER = (ArcFace, FullDisenNet, PaperSan, ResNetMapper, StyleGan2)
 _KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER)
 
 

@@ -1,6 +1,7 @@
 """The identity encoder: a MobileFaceNet-like student with plain ReLUs."""
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sfumato.models.layers import conv_bn
 from sfumato.models.network import Network
@@ -32,6 +33,10 @@ class Bottleneck(nn.Module):
 class Encoder(Network):
     """N x 3 x 112 x 112 RGB in [-1, 1], on the ArcFace points, to an unnormalised embedding."""
 
+    def middle(self, face: Tensor) -> Tensor:
+        """N x D from the middle of the network, where gender and age are still plain to read."""
+        raise NotImplementedError
+
 
 class IdentityEncoder(Encoder):
     def __init__(self, embedding_size: int = 128) -> None:
@@ -50,6 +55,9 @@ class IdentityEncoder(Encoder):
                 nn.Linear(768, embedding_size),
             ),
         )
+
+    def middle(self, face: Tensor) -> Tensor:
+        return F.avg_pool2d(self.blocks[:12](face), 2).flatten(1)
 
     def forward(self, face: Tensor) -> Tensor:
         return self.blocks(face)

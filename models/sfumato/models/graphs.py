@@ -19,6 +19,7 @@ from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
 from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
 from sfumato.models.network import Network
 from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
+from sfumato.models.san import Ensemble
 
 Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
 _CROP = (3, 256, 256)
@@ -203,8 +204,44 @@ class Backdrop(Graph):
         return (matting.inpaint(thumbnail, (cover < 0.5).to(cover.dtype)),)
 
 
+class Estimate(Graph):
+    def __init__(self, san: Ensemble, encoder: Encoder) -> None:
+        super().__init__({"face": (3, 112, 112)}, ("labels",), san=san, encoder=encoder)
+
+    def forward(self, face: Tensor) -> tuple[Tensor, ...]:
+        return (torch.sigmoid(self.san.estimator(self.encoder.middle(face))),)
+
+
+class Neutralise(Graph):
+    """A unit embedding, moved so that women's and men's have the same mean."""
+
+    def __init__(self, san: Ensemble) -> None:
+        sizes = san.config["embedding_size"], san.config["attributes"]
+        super().__init__({"embedding": sizes[:1], "labels": sizes[1:]}, ("neutral",), san=san)
+
+    def forward(self, embedding: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+        return (embedding - (labels[:, :1] - 0.5) * self.san.gender_gap,)
+
+
+class Perturb(Graph):
+    """One SAN member. `change` is its mean difference from `crop` at full strength, or NaN."""
+
+    def __init__(self, san: Ensemble, member: int) -> None:
+        inputs: Shapes = {
+            "crop": _CROP,
+            "labels": (san.config["attributes"],),
+            "strength": (1, 1, 1),
+        }
+        super().__init__(inputs, ("protected", "change"), san=san)
+        self.member = member
+
+    def forward(self, crop: Tensor, labels: Tensor, strength: Tensor) -> tuple[Tensor, ...]:
+        difference = self.san(crop, labels, self.member) - crop
+        return crop + strength * difference, difference.abs().mean((1, 2, 3))
+
+
 def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
-    """Every graph of a bundle, from its networks by name."""
+    """Every graph of a bundle, from its networks by name. The SAN is optional."""
     encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
     graphs = {
         "detector": Detect(networks["detector"]),
@@ -220,4 +257,7 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         "outline": Outline(parser),
         "backdrop": Backdrop(),
     }
+    if san := networks.get("san"):
+        graphs |= {"labels": Estimate(san, encoder), "neutral": Neutralise(san)}
+        graphs |= {f"san{member}": Perturb(san, member) for member in range(san.members)}
     return {name: graph.eval() for name, graph in graphs.items()}

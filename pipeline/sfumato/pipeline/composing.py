@@ -11,7 +11,7 @@ from sfumato.runtime.alignment import CROP_SIZE, HEAD_VIEW, MASK_SIZE, PARSER_SI
 from sfumato.runtime.backend import Backend, Buffer
 
 MASK_GREY = 96
-_MASK_GROWTH = 1.7  # The detector's box is the face alone; a mask takes the head.
+MASK_GROWTH = 1.7  # The detector's box is the face alone; a mask takes the head.
 _RAMP = np.clip(np.minimum(np.arange(MASK_SIZE), np.arange(MASK_SIZE)[::-1]) / 3, 0, 1)
 _WHOLE_CROP = np.outer(_RAMP, _RAMP).astype(np.float32)[None, None]
 
@@ -54,9 +54,7 @@ def compose_frame(backend: Backend, picture: PictureWork) -> Buffer:
         backend.compose(canvas, face.backdrop, appearance.cover, face.view(MASK_SIZE, HEAD_VIEW))
     for face in picture.faces:
         if face.protected is None:
-            backend.fill(
-                canvas, clip_box(face.detection.box, picture.size, _MASK_GROWTH), MASK_GREY
-            )
+            backend.fill(canvas, clip_box(face.detection.box, picture.size, MASK_GROWTH), MASK_GREY)
     for face, appearance in heads:
         alpha = (
             appearance.alpha

@@ -43,6 +43,7 @@ class Engine:
         secret: Mixed into every look, so that callers cannot predict them from their keys.
         threads: For each network on the CPU. `None` uses the available cores, up to four.
         max_faces: In one picture. Any further faces are masked.
+        int8: Whether the CPU back end runs the bundle's quantised graphs.
     """
 
     def __init__(
@@ -53,8 +54,9 @@ class Engine:
         secret: bytes = b"",
         threads: int | None = None,
         max_faces: int = 128,
+        int8: bool = True,
     ) -> None:
-        self.bundle = open_bundle(bundle)
+        self.bundle = open_bundle(bundle) if int8 else open_bundle(bundle).without_int8()
         self.backend = open_backend(backend, self.bundle, threads)
         self._secret = secret
         manifest = self.bundle.manifest
@@ -63,8 +65,8 @@ class Engine:
             manifest.version,
             manifest.profile,
             self.backend.name,
-            (Mode.IDENTITY,),
-            0,
+            tuple(Mode) if manifest.members else (Mode.IDENTITY,),
+            manifest.members,
             max_faces,
         )
 
@@ -79,16 +81,14 @@ class Engine:
 
     def warm_up(self) -> None:
         """Run a generated face through every stage, and fail if it does not come out protected."""
-        job = Job(
-            generated_faces(self, 1)[0], Options(output=Output.FRAME), landmarks_xy=FFHQ_XY[None]
-        )
-        (result,) = self.process([job])
-        if isinstance(result, InputError) or not any(
-            f.status is Status.PROTECTED for f in result.faces
-        ):
-            raise BackendError(
-                f"the {self.info.backend} back end could not protect a generated face"
-            )
+        image = generated_faces(self, 1)[0]
+        for mode in self.info.modes:
+            options = Options(mode=mode, output=Output.FRAME, all_members=mode is Mode.GENDER)
+            (result,) = self.process([Job(image, options, landmarks_xy=FFHQ_XY[None])])
+            if isinstance(result, InputError) or result.faces[0].status is not Status.PROTECTED:
+                raise BackendError(
+                    f"the {self.info.backend} back end could not protect a generated face ({mode})"
+                )
 
     def process(self, jobs: Sequence[Job]) -> list[Result | InputError]:
         """One answer for each job; a caller's fault is returned in that job's place.
@@ -103,7 +103,7 @@ class Engine:
         return [next(results) if fault is None else fault for fault in faults]
 
     def _draw(self, jobs: Sequence[Job]) -> Batch:
-        batch = Batch(self.backend, jobs, self._secret, self.info.max_faces)
+        batch = Batch(self.backend, jobs, self._secret, self.info.max_faces, self.info.members)
         batch.draw_virtual_faces()
         return batch
 
@@ -117,8 +117,16 @@ class Engine:
             return UnsupportedError(
                 f"this bundle has no {options.mode} mode, only {', '.join(self.info.modes)}"
             )
-        if options.mode is Mode.IDENTITY and (options.member is not None or options.all_members):
-            return InputError("SAN members can be chosen only in the gender and both modes")
+        if options.mode is not Mode.GENDER and (options.member is not None or options.all_members):
+            return InputError("SAN members can be chosen only in the gender mode")
+        if options.member is not None and options.member not in range(self.info.members):
+            return InputError(
+                f"member must be from 0 to {self.info.members - 1}, not {options.member}"
+            )
+        if options.mode is Mode.GENDER and not options.keeps_background:
+            return InputError(
+                "the gender mode retouches the photo, and cannot replace its background"
+            )
         return None
 
     def detect(self, image: np.ndarray) -> list[Detection]:

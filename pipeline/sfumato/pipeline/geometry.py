@@ -72,6 +72,12 @@ def move_points(points_xy: np.ndarray, transform: np.ndarray) -> np.ndarray:
     return points_xy @ transform[:, :2].T + transform[:, 2]
 
 
+def move_box(box: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    """The upright (x, y, width, height) box that holds a transformed one."""
+    corners = move_points(box[:2] + box[2:] * np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), transform)
+    return np.concatenate([corners.min(0), np.ptp(corners, 0)])
+
+
 def overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Intersection over union of every pair of (x, y, width, height) boxes: N x M."""
     a, b = boxes[:, None], others[None]

@@ -18,6 +18,10 @@ def look_seed(secret: bytes, *parts: bytes | str) -> bytes:
     )
 
 
+def member_of(seed: bytes, members: int) -> int:
+    return int.from_bytes(look_seed(seed, "member"), "big") % members
+
+
 def look_noise(seed: bytes) -> np.ndarray:
     """Gaussian noise for the generator. NumPy's own generators may change between versions."""
     words = np.frombuffer(hashlib.shake_256(seed).digest(8 * LOOK_SIZE), "<u4")

@@ -30,12 +30,13 @@ class Options:
 
     Attributes:
         strength: 1 hides fully; less blends in the real face's appearance.
-        background: `None` keeps it in `frame` output and replaces it in crops.
+        background: `None` keeps it in `frame` output and replaces it in crops. The `gender`
+            mode draws no new head, and always keeps it.
         key: Chooses the looks, together with the engine's secret.
         subject_id: Gives every face in the picture that subject's look, in any stream or file.
         rotation: Degrees clockwise that bring the picture upright. Boxes and composed frames
             stay in the orientation in which the picture came.
-        member: The SAN member to use, from 0. `None` lets the key choose.
+        member: The SAN member to use in `gender` mode, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
     """
 
@@ -65,5 +66,5 @@ class Options:
     @property
     def keeps_background(self) -> bool:
         if self.background is None:
-            return self.output is Output.FRAME
+            return self.output is Output.FRAME or self.mode is Mode.GENDER
         return self.background is Background.KEEP

@@ -6,30 +6,28 @@ from functools import partial
 
 import numpy as np
 
-from sfumato.pipeline import composing, hider
+from sfumato.pipeline import composing, gender, hider, retouching
 from sfumato.pipeline.batches import run_isolated
 from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.finding import Search, find_faces
 from sfumato.pipeline.following import follow
-from sfumato.pipeline.geometry import FFHQ_XY, clip_box, invert, move_points, overlap, quarter_turn
+from sfumato.pipeline.geometry import FFHQ_XY, clip_box, invert, move_points, overlap
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Output
+from sfumato.pipeline.options import Mode, Output
 from sfumato.pipeline.results import Face, Reason, Result, Status
 from sfumato.pipeline.triage import from_landmarks, objection
-from sfumato.pipeline.work import Appearance, FaceWork, PictureWork
-from sfumato.runtime.alignment import CROP_SIZE
-from sfumato.runtime.backend import Backend
+from sfumato.pipeline.work import Appearance, FaceWork, PictureWork, aligned_transform
+from sfumato.runtime.backend import Backend, Buffer
 
 
-def _composes(job: Job) -> bool:
+def _shows_scene(job: Job) -> bool:
     return job.options.output is Output.FRAME or job.options.keeps_background
 
 
 def _given_faces(picture: PictureWork) -> list[Detection] | None:
     job = picture.job
     if job.aligned:
-        to_crop, _ = quarter_turn(picture.size, job.options.rotation, CROP_SIZE / picture.size[0])
-        return [from_landmarks(move_points(FFHQ_XY, invert(to_crop)))]
+        return [from_landmarks(move_points(FFHQ_XY, invert(aligned_transform(job))))]
     if job.landmarks_xy is None:
         return None
     return [from_landmarks(points) for points in np.asarray(job.landmarks_xy)]
@@ -47,9 +45,10 @@ class Batch:
     """One pass of some jobs through the pipeline."""
 
     def __init__(
-        self, backend: Backend, jobs: Sequence[Job], secret: bytes, max_faces: int
+        self, backend: Backend, jobs: Sequence[Job], secret: bytes, max_faces: int, members: int
     ) -> None:
         self._backend, self._secret, self._max_faces = backend, secret, max_faces
+        self._members = members
         self._timings_ms: dict[str, float] = {}
         self._lap_s = time.perf_counter()
         self.pictures = [PictureWork(job, backend.upload(job.image)) for job in jobs]
@@ -69,7 +68,9 @@ class Batch:
     def _detect(self) -> None:
         given = {picture: _given_faces(picture) for picture in self.pictures}
         searched = [
-            p for p in self.pictures if given[p] is None or (_composes(p.job) and not p.job.aligned)
+            p
+            for p in self.pictures
+            if given[p] is None or (_shows_scene(p.job) and not p.job.aligned)
         ]
         searches = [
             Search(p.frame, p.size, p.job.options.rotation, p.job.stream is None) for p in searched
@@ -96,6 +97,8 @@ class Batch:
         self._detect()
         self._lap("detect")
         self._run(hider.embed, [face for face in self._faces() if face.reason is None])
+        gendered = [face for face in self._faces() if face.job.options.mode is not Mode.IDENTITY]
+        self._run(gender.estimate, [face for face in gendered if face.embedding is not None])
         self._lap("embed")
         for picture in self.pictures:
             follow(picture, self._secret)
@@ -106,14 +109,23 @@ class Batch:
         self._run(hider.draw, _one_for_each_appearance(undrawn))
         self._lap("virtual")
 
-    def finish(self) -> list[Result]:
+    def _hide(self) -> None:
+        drawn = [face for face in self._faces() if face.appearance and face.appearance.inputs]
+        self._run(gender.neutralise, [face for face in drawn if face.identity is None])
+        self._run(hider.hide, [face for face in drawn if face.identity is not None])
+        labelled = [face for face in self._faces() if face.labels is not None]
         self._run(
-            hider.hide,
-            [face for face in self._faces() if face.appearance and face.appearance.inputs],
+            partial(gender.perturb, self._members),
+            [face for face in labelled if face.job.options.mode is Mode.GENDER],
         )
+
+    def finish(self) -> list[Result]:
+        self._hide()
         self._lap("hide")
         heads = [
-            face for face in self._faces() if face.protected is not None and _composes(face.job)
+            face
+            for face in self._faces()
+            if face.protected is not None and face.appearance and _shows_scene(face.job)
         ]
         self._run(
             composing.outline,
@@ -138,9 +150,20 @@ class Batch:
         return results
 
     def _result(self, picture: PictureWork) -> Result:
-        backend = self._backend
-        canvas = composing.compose_frame(backend, picture) if _composes(picture.job) else None
-        crops = picture.job.options.output is Output.CROPS
+        backend, options = self._backend, picture.job.options
+        retouched = options.mode is Mode.GENDER
+        canvas = None
+        if retouched and options.output is Output.FRAME:
+            canvas = retouching.retouch_frame(backend, picture)
+        elif not retouched and _shows_scene(picture.job):
+            canvas = composing.compose_frame(backend, picture)
+
+        def crop(face: FaceWork, patch: Buffer) -> np.ndarray:
+            if retouched:
+                return backend.download(retouching.retouch_crop(backend, picture, face, patch))
+            return backend.download(composing.compose_crop(backend, face, canvas))
+
+        crops = options.output is Output.CROPS
         faces = []
         for face in picture.faces:
             protected = face.protected is not None
@@ -151,9 +174,8 @@ class Batch:
                     reason=None if protected else face.reason or Reason.MODEL_FAULT,
                     track=face.track,
                     score=face.detection.score,
-                    crop=backend.download(composing.compose_crop(backend, face, canvas))
-                    if crops and protected
-                    else None,
+                    crop=crop(face, face.protected) if crops and protected else None,
+                    member_crops=tuple(crop(face, patch) for patch in face.member_crops),
                 )
             )
         return Result(faces=tuple(faces), frame=None if crops else backend.download(canvas))

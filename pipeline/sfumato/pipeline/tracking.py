@@ -29,6 +29,7 @@ class Track:
     seen_s: float
     embedding: np.ndarray | None = field(default=None, repr=False)
     likeness: np.ndarray | None = field(default=None, repr=False)  # A slow mean of embeddings.
+    labels: np.ndarray | None = field(default=None, repr=False)
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))  # Pixels a second.
     missed: int = 0
     sure: bool = False
@@ -47,6 +48,11 @@ class Track:
         last, expected = self.face.box, self.expected_box(now_s)
         corner = np.minimum(last[:2], expected[:2])
         return np.concatenate([corner, np.maximum(last[:2], expected[:2]) + last[2:] - corner])
+
+    def settle(self, labels: np.ndarray) -> np.ndarray:
+        """A slow mean of the estimated labels, so that a SAN's changes do not flicker."""
+        self.labels = labels if self.labels is None else self.labels + 0.1 * (labels - self.labels)
+        return self.labels
 
     def observe(self, face: Detection, embedding: np.ndarray | None, now_s: float) -> None:
         last = self.face

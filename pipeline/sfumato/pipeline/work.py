@@ -13,6 +13,12 @@ from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.runtime.backend import Buffer
 
 
+def aligned_transform(job: Job) -> np.ndarray:
+    """Picture to crop, for a square picture that the caller has aligned."""
+    side = len(job.image)
+    return quarter_turn((side, side), job.options.rotation, CROP_SIZE / side)[0]
+
+
 @dataclass(eq=False, repr=False)
 class FirstLayout:
     """Shared by a track's appearances. With later layouts, hair and glasses would come and go."""
@@ -45,17 +51,20 @@ class FaceWork:
     detection: Detection
     reason: Reason | None = None
     track: int = 0
+    seed: bytes = b""
     embedding: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    identity: np.ndarray | None = None  # What the hider draws: the embedding, or its neutral form.
     appearance: Appearance | None = None
     protected: Buffer | None = None
+    member_crops: list[Buffer] = field(default_factory=list)
     backdrop: Buffer | None = None
 
     @cached_property
     def transform(self) -> np.ndarray:
         """Frame to crop. Read it only after tracking has smoothed the landmarks."""
         if self.job.aligned:
-            side = len(self.job.image)
-            return quarter_turn((side, side), self.job.options.rotation, CROP_SIZE / side)[0]
+            return aligned_transform(self.job)
         return crop_transform(self.detection.landmarks_xy)
 
     @property

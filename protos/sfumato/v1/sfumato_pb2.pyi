@@ -817,7 +817,9 @@ class Options(_message.Message):
     Limits.min_strength is refused.
     """
     background: Global___Background.ValueType
-    """What surrounds a new head. Not set: kept in frame output, replaced in crops."""
+    """What surrounds a new head. Not set: kept in frame output, replaced in crops. The
+    gender mode always keeps it, and refuses BACKGROUND_REPLACE.
+    """
     key: _builtins.bytes
     """The caller's secret. With the server's secret, it chooses the looks. Empty: the server's
     secret alone chooses.
@@ -831,9 +833,9 @@ class Options(_message.Message):
     stay in the orientation in which the picture came.
     """
     member: _builtins.int
-    """The SAN member to use, from 0. Needs authorisation. Absent: the key chooses."""
+    """The SAN member to use, from 0. Gender mode only. Needs authorisation. Absent: the key chooses."""
     all_members: _builtins.bool
-    """Also return one crop for each SAN member. Needs authorisation."""
+    """Also return one crop for each SAN member. Gender mode only. Needs authorisation."""
     encoding: Global___Encoding.ValueType
     """The form of returned images. Not set: JPEG."""
     jpeg_quality: _builtins.int

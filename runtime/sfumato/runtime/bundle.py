@@ -17,8 +17,17 @@ class Bundle:
     folder: Path
     manifest: Manifest
 
-    def graph_path(self, graph: str) -> Path:
-        return self.folder / self.manifest.graphs[graph].file
+    def graph_path(self, graph: str, *, int8: bool = False) -> Path:
+        """With `int8`, the quantised copy if there is one."""
+        described = self.manifest.graphs[graph]
+        return self.folder / ((int8 and described.int8_file) or described.file)
+
+    def without_int8(self) -> "Bundle":
+        graphs = {
+            name: graph.model_copy(update={"int8_file": None})
+            for name, graph in self.manifest.graphs.items()
+        }
+        return Bundle(self.folder, self.manifest.model_copy(update={"graphs": graphs}))
 
     def weight_paths(self, network: str) -> list[Path]:
         return [self.folder / name for name in self.manifest.networks[network].files]
@@ -34,6 +43,7 @@ def open_bundle(source: str | Path | None = None) -> Bundle:
     folder = DEFAULT_FOLDER if source is None else _locate(source)
     manifest = _read_manifest(folder / MANIFEST_NAME)
     needed = [graph.file for graph in manifest.graphs.values()]
+    needed += [graph.int8_file for graph in manifest.graphs.values() if graph.int8_file]
     needed += [name for network in manifest.networks.values() for name in network.files]
     for name in dict.fromkeys([*needed, *manifest.sha256]):
         if not (folder / name).is_file():

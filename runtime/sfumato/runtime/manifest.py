@@ -17,9 +17,13 @@ class _Frozen(BaseModel):
 
 
 class Graph(_Frozen):
-    """An ONNX file. Every tensor is float32; a name in a shape is a dynamic axis."""
+    """An ONNX file. Every tensor is float32; a name in a shape is a dynamic axis.
+
+    `int8_file` is a quantised copy for the CPU back end.
+    """
 
     file: FileName
+    int8_file: FileName | None = None
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
 
@@ -51,3 +55,8 @@ class Manifest(_Frozen):
     sha256: dict[FileName, str]
     licences: dict[str, str]
     training_command: str
+
+    @property
+    def members(self) -> int:
+        """How many SAN members there are: the graphs san0, san1 and so on."""
+        return sum(f"san{member}" in self.graphs for member in range(len(self.graphs)))

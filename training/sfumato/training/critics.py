@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sfumato.pipeline.geometry import chain, invert, matcher_transform
+from sfumato.pipeline.geometry import chain, invert, matcher_transform, reframe
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight
 from sfumato.training.losses import identity_distance
@@ -33,8 +33,10 @@ class Critic:
         return identity_distance(F.normalize(self.matcher(faces)) - self.mean, target)
 
 
-def backend_view(rng: np.random.Generator, crops: Tensor, landmarks_xy: np.ndarray) -> Tensor:
-    """The 112 px faces that some backend might cut from these crops.
+def backend_view(
+    rng: np.random.Generator, crops: Tensor, landmarks_xy: np.ndarray, portrait: bool = False
+) -> Tensor:
+    """The 112 px faces that some backend might cut from these crops; a `portrait` has the hair.
 
     Each is misaligned, blurred, relit and noisy in its own way. Patterns that fool only the
     critics do not survive that, so what is learnt carries over to other matchers.
@@ -44,7 +46,8 @@ def backend_view(rng: np.random.Generator, crops: Tensor, landmarks_xy: np.ndarr
         [*np.meshgrid(range(MATCHER_SIZE), range(MATCHER_SIZE)), np.ones((MATCHER_SIZE,) * 2)], -1
     )
     for points in landmarks_xy:
-        transform = chain(matcher_transform(points), jitter(rng, MATCHER_SIZE, 2, 0.035, 0.012))
+        framing = reframe(MATCHER_SIZE) if portrait else matcher_transform(points)
+        transform = chain(framing, jitter(rng, MATCHER_SIZE, 2, 0.035, 0.012))
         if rng.random() < 0.5:
             transform = chain(transform, mirror(MATCHER_SIZE))
         grids.append((2 * pixels @ invert(transform).T + 1) / CROP_SIZE - 1)
@@ -55,6 +58,6 @@ def backend_view(rng: np.random.Generator, crops: Tensor, landmarks_xy: np.ndarr
     faces = F.grid_sample(
         crops, grid + wobble.permute(0, 2, 3, 1), padding_mode="border", align_corners=False
     )
-    blurred = F.avg_pool2d(faces, 3, 1, 1, count_include_pad=False)
+    blurred = F.avg_pool2d(faces.contiguous(), 3, 1, 1, count_include_pad=False)
     faces = relight(torch.lerp(faces, blurred, torch.rand_like(faces[:, :1, :1, :1])), 0.4)
     return (faces + 0.02 * torch.randn_like(faces)).contiguous(memory_format=torch.channels_last)

@@ -37,6 +37,10 @@ class Trainer(ABC):
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         """Rows of pictures to look at, each N x 3 x H x W in [-1, 1]."""
 
+    def finish(self) -> dict[str, float]:
+        """Fit what needs the finished network, and give figures to show. Gradients are off."""
+        return {}
+
 
 @dataclass
 class Position:
@@ -83,6 +87,13 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
                 display.console.print(line, soft_wrap=True, highlight=False)
                 history.clear()
                 saved_at = position.seconds
+        trainer.network.eval()
+        with torch.no_grad():
+            figures = trainer.finish() if ranks.rank() == 0 else {}
+        if figures:
+            _save(name, trainer, settings, position, warm_from)
+            line = ", ".join(f"{figure} {value:.3f}" for figure, value in figures.items())
+            display.console.print(f"{name}: {line}", soft_wrap=True, highlight=False)
     return settings.checkpoint(name)
 
 

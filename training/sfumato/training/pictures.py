@@ -20,6 +20,11 @@ def to_pictures(batch: Tensor) -> np.ndarray:
     return scaled.round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
 
+def to_grey(batch: Tensor) -> Tensor:
+    """Three equal channels."""
+    return batch.mean(1, keepdim=True).expand_as(batch)
+
+
 def write_sheet(path: Path, rows: Sequence[Tensor]) -> None:
     """One row of pictures for each batch, all scaled to the size of the largest."""
     size = max(row.shape[-1] for row in rows)

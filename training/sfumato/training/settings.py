@@ -16,6 +16,8 @@ class TrainSettings:
     data: tuple[Path, ...] = ()
     teachers: tuple[Path, ...] = ()
     labeller: Path | None = None
+    backbone: Path | None = None
+    scheme: str = "E2"
     profile: str = "compact"
     weights: Path | None = None
     minutes: float = 10

@@ -10,10 +10,13 @@ from sfumato.models.catalogue import load_network
 from sfumato.models.network import Network, read_notes
 from sfumato.runtime.bundle import open_bundle
 from sfumato.training import ranks
+from sfumato.training.gender.classifiers import ClassifiersTrainer
+from sfumato.training.gender.san import SanTrainer
 from sfumato.training.importers.checkpoints import read_arcface, read_stylegan2
 from sfumato.training.loop import Trainer, run
 from sfumato.training.paper.disennet import PaperDisenNetTrainer
 from sfumato.training.paper.mapper import PaperMapperTrainer
+from sfumato.training.paper.san import PaperSanTrainer
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.trainers.detector import DetectorTrainer
 from sfumato.training.trainers.disennet import DisenNetTrainer
@@ -23,7 +26,11 @@ from sfumato.training.trainers.mapper import MapperTrainer
 from sfumato.training.trainers.parser import ParserTrainer
 
 _Make = Callable[[TrainSettings], Trainer]
-_BOTH: dict[str, _Make] = {"detector": DetectorTrainer, "parser": ParserTrainer}
+_BOTH: dict[str, _Make] = {
+    "detector": DetectorTrainer,
+    "parser": ParserTrainer,
+    "classifiers": ClassifiersTrainer,
+}
 _TRAINERS: dict[str, dict[str, _Make]] = {
     "compact": _BOTH
     | {
@@ -31,8 +38,10 @@ _TRAINERS: dict[str, dict[str, _Make]] = {
         "generator": GeneratorTrainer,
         "mapper": MapperTrainer,
         "disennet": DisenNetTrainer,
+        "san": SanTrainer,
     },
-    "paper": _BOTH | {"mapper": PaperMapperTrainer, "disennet": PaperDisenNetTrainer},
+    "paper": _BOTH
+    | {"mapper": PaperMapperTrainer, "disennet": PaperDisenNetTrainer, "san": PaperSanTrainer},
 }
 # The paper takes these two pretrained and leaves them as they are.
 _IMPORTERS: dict[str, Callable[[Path], Network]] = {

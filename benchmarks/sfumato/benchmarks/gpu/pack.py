@@ -19,6 +19,7 @@ from sfumato.pipeline.codec import decode_image
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import chain, crop_transform, reframe
+from sfumato.training.listings import labels_under
 
 MOST_BYTES = 18 * 2**20
 # At the versions installed here. PyAV alone is larger than the pack, and only video needs it.
@@ -29,7 +30,7 @@ PACKAGES = (
 )
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64")
 _CROP_PX, _CROP_QUALITY = 192, 60
-_PER_FILE_BYTES = 100  # What a compressed tar header adds, at most.
+_PER_FILE_BYTES = 110  # What a compressed tar header and a label add, at most.
 _PYTHON = """#!/bin/sh
 # python3, with this pack and the sources of the work tree around it on its path.
 pack=$(cd "$(dirname "$0")" && pwd)
@@ -75,9 +76,10 @@ def _add_launchers(folder: Path) -> None:
         (folder / name).chmod(0o755)
 
 
-def _crops(folders: Sequence[Path]) -> Iterator[bytes]:
-    """The best face of each photo as WebP, in a fixed random order."""
+def _crops(folders: Sequence[Path]) -> Iterator[tuple[bytes, str]]:
+    """The best face of each photo as WebP, and its gender label or "", in a fixed random order."""
     found = [path for folder in folders for path in sorted(folder.rglob("*")) if path.is_file()]
+    labels = labels_under(folders)
     random.Random(0).shuffle(found)
     with Engine(backend="cpu") as engine:
         for path in found:
@@ -89,9 +91,9 @@ def _crops(folders: Sequence[Path]) -> Iterator[bytes]:
                 face = max(faces, key=lambda face: face.box[2:].prod())
                 transform = chain(crop_transform(face.landmarks_xy), reframe(_CROP_PX))
                 crop = resample(photo, transform, (_CROP_PX, _CROP_PX))[:, :, ::-1]
-                yield cv2.imencode(".webp", crop, [cv2.IMWRITE_WEBP_QUALITY, _CROP_QUALITY])[
-                    1
-                ].tobytes()
+                _, webp = cv2.imencode(".webp", crop, [cv2.IMWRITE_WEBP_QUALITY, _CROP_QUALITY])
+                gender = labels[path.resolve()].get("gender", "")
+                yield webp.tobytes(), gender if gender in ("female", "male") else ""
 
 
 def _compressed(folder: Path, extras: Sequence[tuple[Path, str]] = ()) -> bytes:
@@ -119,11 +121,14 @@ def write_pack(out: Path, teachers: Sequence[Path], photos: Sequence[Path]) -> i
         if room < 0:
             raise InputError(f"packages and teachers take {len(content) / 2**20:.1f} MiB of 18")
         Path(rest, "crops").mkdir()
-        for crop in _crops(photos):
+        rows = ["file,gender\n"]
+        for crop, gender in _crops(photos):
             if (room := room - len(crop) - _PER_FILE_BYTES) < 0:
                 break
             Path(rest, "crops", f"{count:05}.webp").write_bytes(crop)
+            rows.append(f"{count:05}.webp,{gender}\n")
             count += 1
+        Path(rest, "crops", "labels.csv").write_text("".join(rows), "utf-8")
         content += _compressed(Path(rest)) + lzma.compress(bytes(2 * tarfile.BLOCKSIZE))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(content)

@@ -64,7 +64,7 @@ def backend(
             raise RuntimeError(f"the {name} back end is not on a GPU")
         parity = {graph: result._asdict() for graph, result in gpu.parity.items()}
         yield "start", {"gpu": gpu.device.name, "ready_s": ready_s, "graphs": parity}
-        with Engine(backend="cpu") as cpu:
+        with Engine(backend="cpu", int8=False) as cpu:
             (portrait,) = generated_faces(cpu, 1)
             if name != BASELINE:
                 yield from _checks(agreement.compare_graphs(engine))

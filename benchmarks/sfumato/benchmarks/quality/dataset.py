@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sfumato.benchmarks.quality.listings import name_key, read_labels, read_pairs
 from sfumato.pipeline.codec import IMAGE_SUFFIXES
 from sfumato.pipeline.errors import InputError
+from sfumato.training.listings import name_key, read_labels, read_pairs
 
 _MOST_GROUPS = 20
 

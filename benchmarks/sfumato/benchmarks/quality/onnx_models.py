@@ -60,6 +60,15 @@ class Graph:
             raise self._fault("failed to run", error) from None
 
 
+def aligned_face(view: View, width: int, height: int, portrait: bool) -> np.ndarray:
+    """On the ArcFace points, or as an FFHQ `portrait`."""
+    align, size = (crop_transform, CROP_SIZE) if portrait else (matcher_transform, MATCHER_SIZE)
+    transform = chain(align(view.face.landmarks_xy), reframe(height, source_size=size))
+    # A narrower input takes the middle columns: 8 to 103 for 112 x 96.
+    transform[0, 2] -= (height - width) / 2
+    return resample(view.image, transform, (width, height))
+
+
 class FaceModel:
     """`FILE[,WORD...]`: a network that takes one aligned face. Its first output is read."""
 
@@ -96,12 +105,7 @@ class FaceModel:
         return np.ravel(self._graph.run(picture, self._graph.outputs[:1])[0]).astype(np.float32)
 
     def __call__(self, view: View) -> np.ndarray:
-        portrait = "portrait" in self._words
-        align, size = (crop_transform, CROP_SIZE) if portrait else (matcher_transform, MATCHER_SIZE)
-        transform = chain(align(view.face.landmarks_xy), reframe(self._height, source_size=size))
-        # A narrower input takes the middle columns: 8 to 103 for 112 x 96.
-        transform[0, 2] -= (self._height - self._width) / 2
-        return self._run(resample(view.image, transform, (self._width, self._height)))
+        return self._run(aligned_face(view, self._width, self._height, "portrait" in self._words))
 
 
 class YuNet:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sfumato.models.encoder import Encoder
 
@@ -49,6 +50,11 @@ class ArcFace(Encoder):
             nn.Linear(inputs * 49, embedding_size),
             nn.BatchNorm1d(embedding_size),
         )
+
+    def middle(self, face: Tensor) -> Tensor:
+        for layer in list(self.children())[:6]:
+            face = layer(face)
+        return F.avg_pool2d(face, 2).flatten(1)
 
     def forward(self, face: Tensor) -> Tensor:
         for layer in self.children():

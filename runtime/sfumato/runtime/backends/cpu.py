@@ -20,7 +20,8 @@ class CpuBackend(Backend):
         self._graphs = bundle.manifest.graphs
         try:
             self._sessions = {
-                name: open_session(bundle.graph_path(name), threads) for name in self._graphs
+                name: open_session(bundle.graph_path(name, int8=True), threads)
+                for name in self._graphs
             }
         except Exception as error:
             raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error

@@ -40,7 +40,7 @@ class Probes:
 
     def __init__(self, bundle: Bundle) -> None:
         self._graphs = bundle.manifest.graphs
-        self._reference = CpuBackend(bundle)
+        self._reference = CpuBackend(bundle.without_int8())
         self._known: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
         self._noise = np.random.default_rng(0)
         self._faces: np.ndarray | None = None

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -117,3 +117,19 @@ def read_labels(path: Path) -> dict[str, dict[str, str]]:
         if name and known and labels.setdefault(name_key(name), known) != known:
             raise InputError(f"{place} gives {name!r} other labels than an earlier line does")
     return labels
+
+
+def labels_under(folders: Sequence[Path]) -> dict[Path, dict[str, str]]:
+    """Every file's labels from its folder's labels.csv, by resolved path.
+
+    Each has a `person`: its label, or else its subfolder, or else the file itself.
+    """
+    rows = {}
+    for folder in folders:
+        table = read_labels(folder / "labels.csv") if (folder / "labels.csv").exists() else {}
+        for path in folder.rglob("*"):
+            name = path.relative_to(folder)
+            row = table.get(name_key(name.as_posix())) or table.get(name_key(name.name), {})
+            person = row.get("person") or (name.parent if name.parent.name else name)
+            rows[path.resolve()] = row | {"person": f"{folder}/{person}"}
+    return rows

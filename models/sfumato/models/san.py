@@ -1,0 +1,194 @@
+"""Ensembles of Semi-Adversarial Networks, which hide gender from classifiers but not identity.
+
+Labels are N x A probabilities: male, then old and minority race where the training data had
+them. A face's prototype is the mean face of its group.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sfumato.models.layers import conv_leaky
+from sfumato.models.network import Network
+
+MEMBERS = 5
+_CROP, _SMALL = 256, 128
+_FLOW_PX = 6.0
+_LEAST_PUSH = 0.2  # A face that is already at the aim must not come back untouched.
+_SKIN_GAIN = (0.9, 1.03, 1.1)
+
+
+def group_weights(labels: Tensor) -> Tensor:
+    """N x 2^A chances of each group. Gender is the highest bit of a group's number."""
+    weights = torch.ones_like(labels[:, :1])
+    for chance in labels.split(1, 1)[::-1]:
+        weights = torch.cat([weights * (1 - chance), weights * chance], 1)
+    return weights
+
+
+def with_gender(labels: Tensor, male: Tensor) -> Tensor:
+    return torch.cat([male, labels[:, 1:]], 1) if labels.shape[1] > 1 else male
+
+
+class Ensemble(Network):
+    """`forward(crop, labels, member)` protects N x 3 x 256 x 256 RGB crops in [-1, 1].
+
+    `estimator` reads the labels' logits from the identity encoder's `middle`.
+    `gender_gap` leads from the mean of women's unit embeddings to that of men's.
+    """
+
+    prototypes: Tensor
+    gender_gap: Tensor
+
+    def __init__(self, prototype_size: int, **config: Any) -> None:
+        super().__init__(**config)
+        self.members: int = config["members"]
+        self.estimator = nn.Linear(config["feature_size"], config["attributes"])
+        self.estimator.requires_grad_(False)
+        shape = (2 ** config["attributes"], 3, prototype_size, prototype_size)
+        self.register_buffer("prototypes", torch.zeros(shape))
+        self.register_buffer("gender_gap", torch.zeros(config["embedding_size"]))
+
+    def prototype(self, labels: Tensor) -> Tensor:
+        mixed = group_weights(labels) @ self.prototypes.flatten(1)
+        return mixed.reshape(-1, *self.prototypes.shape[1:])
+
+
+class _Steered(nn.Module):
+    """A residual convolution whose gains and biases follow the member and its push."""
+
+    def __init__(self, width: int, code_size: int) -> None:
+        super().__init__()
+        self.steer = nn.Linear(code_size, 2 * width)
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, x: Tensor, code: Tensor) -> Tensor:
+        gain, bias = self.steer(code)[:, :, None, None].chunk(2, 1)
+        return x + self.conv(F.leaky_relu(x * (1 + gain) + bias, 0.2))
+
+
+class _Member(nn.Module):
+    """What one member has to itself: a code that steers the autoencoder, and its last layers."""
+
+    def __init__(self, code_size: int, flow_width: int, paint_width: int) -> None:
+        super().__init__()
+        self.code = nn.Parameter(0.1 * torch.randn(code_size))
+        self.to_flow = nn.Conv2d(flow_width, 2, 3, padding=1)
+        self.to_paint = nn.Conv2d(paint_width, 5, 1)
+        for parameter in (*self.to_flow.parameters(), *self.to_paint.parameters()):
+            nn.init.zeros_(parameter)
+
+
+def _fade(size: int) -> Tensor:
+    """1 over the head, falling to 0 at the crop's rounded edge."""
+    axis = torch.linspace(-1, 1, size).abs() ** 3
+    return ((0.97 - (axis[None] + axis[:, None]) ** (1 / 3)) * 5).clamp(0, 1)[None, None]
+
+
+class San(Ensemble):
+    """Colour members that retouch the photo: they warp it, shade it, and smooth or sharpen it.
+
+    A push is a move along gender, on a scale where women average -1 and men 1. Each member
+    pushes every face to its own aim, so its output does not depend on where the face began, and
+    the unknown aim buries what remains. The paper's flip would give gender away when it works.
+    """
+
+    aims: Tensor
+    gains: Tensor
+    axis: Tensor
+    tint: Tensor
+    flow_fade: Tensor
+    paint_fade: Tensor
+
+    def __init__(
+        self,
+        feature_size: int = 6272,
+        embedding_size: int = 128,
+        attributes: int = 1,
+        members: int = MEMBERS,
+        widths: Sequence[int] = (8, 20, 40, 64, 96),
+    ) -> None:
+        super().__init__(
+            _SMALL,
+            feature_size=feature_size,
+            embedding_size=embedding_size,
+            attributes=attributes,
+            members=members,
+            widths=widths,
+        )
+        code_size = 16
+        self.from_push = nn.Linear(2, code_size)
+        self.entry = conv_leaky(6, widths[0])
+        self.down = nn.ModuleList(conv_leaky(a, b, 3, 2) for a, b in pairwise(widths))
+        # Aligned faces keep their parts in place, so the coarse levels may know where they are.
+        self.places = nn.Parameter(0.1 * torch.randn(1, widths[2], _SMALL // 4, _SMALL // 4))
+        self.steered = nn.ModuleList(_Steered(width, code_size) for width in widths[:0:-1])
+        self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in list(pairwise(widths))[::-1])
+        self.polish = conv_leaky(widths[0], widths[0])
+        self.heads = nn.ModuleList(_Member(code_size, widths[3], widths[0]) for _ in range(members))
+        self.register_buffer("aims", torch.linspace(-0.6, 0.6, members))
+        self.register_buffer(
+            "gains", torch.full((2,), 2.4)
+        )  # For pushes towards women, and towards men.
+        constants = {
+            "axis": (torch.arange(_CROP) * 2 + 1) / _CROP - 1,
+            "tint": torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1),
+            "flow_fade": _fade(_SMALL // 8),
+            "paint_fade": _fade(_SMALL),
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def push(self, labels: Tensor, member: int) -> Tensor:
+        """N x 1. Classifiers that were never trained against move less, which the gains make up."""
+        way = self.aims[member] - (2 * labels[:, :1] - 1)
+        length = way.abs().clamp_min(_LEAST_PUSH)
+        return length * torch.where(way > 0, self.gains[1], -self.gains[0])
+
+    def decode(self, crop: Tensor, labels: Tensor, push: Tensor, code: Tensor) -> list[Tensor]:
+        """The shared autoencoder's levels at 16 and 128 px."""
+        male = torch.ones_like(push)
+        across = self.prototype(with_gender(labels, male)) - self.prototype(
+            with_gender(labels, 1 - male)
+        )
+        side = torch.tanh(4 * push)
+        code = code + self.from_push(torch.cat([side, push / 2], 1))
+        condition = 4 * across * side[:, :, None, None]
+        skips = [self.entry(torch.cat([F.avg_pool2d(crop, 2), condition], 1))]
+        for index, stage in enumerate(self.down):
+            skips.append(stage(skips[-1]) + self.places if index == 1 else stage(skips[-1]))
+        x, levels = skips.pop(), []
+        for steered, narrow in zip(self.steered, self.narrow, strict=True):
+            levels.append(steered(x, code))
+            x = F.interpolate(narrow(levels[-1]), scale_factor=2, mode="bilinear") + skips.pop()
+        return [levels[1], self.polish(x)]
+
+    def fields(
+        self, crop: Tensor, labels: Tensor, push: Tensor, member: int
+    ) -> tuple[Tensor, Tensor]:
+        """Flow, and paint: light, three colours and detail. Both vanish with the push."""
+        head: Any = self.heads[member]
+        coarse, fine = self.decode(crop, labels, push, head.code)
+        amount = 0.2 * push[:, :, None, None]
+        flow = torch.tanh(amount * head.to_flow(coarse)) * self.flow_fade
+        return flow, amount * head.to_paint(fine) * self.paint_fade
+
+    def retouch(self, crop: Tensor, flow: Tensor, paint: Tensor) -> Tensor:
+        flow = F.interpolate(flow * (2 * _FLOW_PX / _CROP), _CROP, mode="bilinear")
+        detail = F.interpolate(torch.tanh(3 * paint[:, 4:]), _CROP, mode="bilinear")
+        gain = F.interpolate(self.tint * paint[:, :1] + 0.3 * paint[:, 1:4], _CROP, mode="bilinear")
+        smooth = F.interpolate(F.avg_pool2d(crop, 4), scale_factor=2, mode="bilinear")
+        smooth = F.interpolate(smooth, scale_factor=2, mode="bilinear")
+        crop = crop + detail * (crop - smooth)
+        crop = crop + (crop + 1) * gain
+        # From one axis, since a whole grid would be stored in every member's graph.
+        across, down = flow.permute(0, 2, 3, 1).split(1, 3)
+        grid = torch.cat([across + self.axis[:, None], down + self.axis[:, None, None]], 3)
+        return F.grid_sample(crop, grid, padding_mode="border", align_corners=False)
+
+    def forward(self, crop: Tensor, labels: Tensor, member: int) -> Tensor:
+        return self.retouch(crop, *self.fields(crop, labels, self.push(labels, member), member))

@@ -1,0 +1,1 @@
+"""Trains the ensemble of Semi-Adversarial Networks."""

@@ -1,0 +1,63 @@
+"""Linear readings of gender from frozen networks' features.
+
+A trained classifier has blind spots of its own, and a SAN finds them. The difference between
+the genders' mean features has few, so moving along it moves classifiers that were never seen.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_GRID = 7
+
+
+def descriptions(maps: Sequence[Tensor]) -> list[Tensor]:
+    """Two vectors for each feature map: with the features' places, and without."""
+    placed = [F.adaptive_avg_pool2d(m, min(_GRID, m.shape[-1])).flatten(1) for m in maps]
+    return placed + [m.mean((2, 3)) for m in maps]
+
+
+def _ridge(features: Tensor, targets: Tensor, shrink: float) -> tuple[Tensor, Tensor]:
+    """D weights for centred features, and each face's score had it been left out of the fit.
+
+    `shrink` is in units of the features' mean variance.
+    """
+    gram = features @ features.T
+    penalty = shrink * len(features) * features.square().mean() + 1e-9
+    inverse = torch.linalg.inv(gram + penalty * torch.eye(len(gram)).to(gram))
+    dual = inverse @ targets
+    return features.T @ dual, targets - dual / inverse.diagonal()
+
+
+def _spread(features: Tensor) -> Tensor:
+    spread = features.std(0)
+    return spread + 0.3 * spread.mean() + 1e-6
+
+
+def fit_estimator(features: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, float]:
+    """A logit's weights and bias, and its leave-one-out error with the classes weighed alike."""
+    mean, spread = features.mean(0), _spread(features)
+    weights, scores = _ridge((features - mean) / spread, truth.float() - truth.float().mean(), 1.0)
+    low, high = scores[~truth], scores[truth]
+    middle = (low.mean() + high.mean()) / 2
+    error = ((low > middle).float().mean() + (high < middle).float().mean()) / 2
+    # Two Gaussians of one variance have a linear log-odds.
+    variance = torch.cat([low - low.mean(), high - high.mean()]).square().mean() + 1e-3
+    slope = (high.mean() - low.mean()).abs() / variance
+    weights = slope * weights / spread
+    return weights, -weights @ mean - slope * middle, error.item()
+
+
+def fit_probe(features: Tensor, male: Tensor) -> Tensor:
+    """D x 2 weights, by each of which the average man scores 2 above the average woman.
+
+    The first follows the difference of the means, and the second is a heavily shrunk classifier.
+    """
+    across = features[male].mean(0) - features[~male].mean(0)
+    spread = _spread(features)
+    scaled = (features - features.mean(0)) / spread
+    fitted, _ = _ridge(scaled, 2.0 * male - 1, features.shape[1] ** 0.5 / 8)
+    weights = torch.stack([across / spread, fitted], 1) / spread[:, None]
+    return 2 * weights / (across @ weights).clamp_min(1e-9)
