@@ -1,5 +1,6 @@
 """What can be known about the mixed-precision graphs without TensorRT."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -82,14 +83,8 @@ def test_fp16_has_eightfold_headroom(faces, engine, portraits, request, monkeypa
     for number, picture in enumerate([*pictures, glaring, pictures[1] // 5]):
         mode = engine.info.modes[number % len(engine.info.modes)]
         strength = 1 if number else 0.5
-        engine.process(
-            [
-                Job(
-                    picture,
-                    Options(mode=mode, output=Output.FRAME, strength=strength, key=str(number)),
-                )
-            ]
-        )
+        options = Options(mode=mode, output=Output.FRAME, strength=strength, key=str(number))
+        engine.process([Job(picture, replace(options, all_members=mode == "gender"))])
     peak, where = max(peak for graph, inputs in runs.items() for peak in _peaks(graph, inputs))
     print(f"largest fp16 value: {peak:.0f} in {where}")
     assert all(runs.values()) and 1 < peak < np.finfo(np.float16).max / 8, where

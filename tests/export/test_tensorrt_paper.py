@@ -7,8 +7,9 @@ import torch
 
 from sfumato.export.onnx_graph import export_graph, shapes_of
 from sfumato.export.weights import write_shards
-from sfumato.models.graphs import Encode, Generate
+from sfumato.models.graphs import Encode, Generate, Perturb
 from sfumato.models.paper.arcface import ArcFace
+from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.runtime.bundle import checksum, open_bundle
 from sfumato.runtime.gpu.mixed import load_graph
@@ -41,10 +42,12 @@ def check_engine(graph, folder, patch):
     assert machine.build_engines(bundle)[0]["graph"].precision == "fp16"
 
 
-@pytest.mark.parametrize("kind", ["generator", "encoder"])
+@pytest.mark.parametrize("kind", ["generator", "encoder", "san"])
 def test_the_papers_graphs_suit_tensorrt(kind, tmp_path, monkeypatch):
     torch.manual_seed(0)
     if kind == "generator":
         check_engine(Generate(StyleGan2((8, 8), depth=1)), tmp_path, monkeypatch)
+    elif kind == "san":
+        check_engine(Perturb(PaperSan(4, members=1, width=2), 0), tmp_path, monkeypatch)
     else:
         check_engine(Encode(ArcFace((1, 1, 1, 1), 4, 16)), tmp_path, monkeypatch)

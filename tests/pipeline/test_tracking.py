@@ -81,9 +81,9 @@ def test_a_mask_is_released_and_a_returning_person_keeps_the_track():
 
 def test_a_faint_face_continues_a_track_but_starts_none():
     stream = Stream()
-    assert numbers(stream, [face(0, score=0.35)], [None]) == [None]
+    assert numbers(stream, [face(0, score=0.3)], [None]) == [None]
     assert numbers(stream, [face(0)], [PEOPLE[0]]) == [1]
-    assert numbers(stream, [face(2, score=0.35)], [None]) == [1]
+    assert numbers(stream, [face(2, score=0.3)], [None]) == [1]
 
 
 def test_jitter_is_smoothed_and_a_jump_is_followed():

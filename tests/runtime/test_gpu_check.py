@@ -85,6 +85,7 @@ def test_the_pack_keeps_to_its_size_and_its_python_finds_the_work_tree(
     (photos := tmp_path / "photos").mkdir()
     for number, portrait in enumerate(portraits):
         Image.fromarray(portrait).save(photos / f"{number}.jpg")
+    (photos / "labels.csv").write_text("file,gender\n" + "".join(f"{n}.jpg,F\n" for n in range(6)))
     out, unpacked = tmp_path / "pack.tar.xz", tmp_path / "build" / "gpu-pack"
 
     count = pack.write_pack(out, [teacher], [photos])
@@ -92,7 +93,10 @@ def test_the_pack_keeps_to_its_size_and_its_python_finds_the_work_tree(
     with tarfile.open(out) as archive:
         archive.extractall(unpacked, filter="data")
     assert out.stat().st_size <= 36_000 and 0 < count < len(portraits)
-    assert [Image.open(p).size for p in (unpacked / "crops").iterdir()] == [(192, 192)] * count
+    header, *rows = (unpacked / "crops" / "labels.csv").read_text().split()
+    assert header == "file,gender" and {row.split(",")[1] for row in rows} == {"female"}
+    sizes = [Image.open(unpacked / "crops" / row.split(",")[0]).size for row in rows]
+    assert sizes == [(192, 192)] * count
     assert (unpacked / "teachers" / teacher.name).read_bytes() == teacher.read_bytes()
     (tmp_path / "extra" / "sfumato" / "extra").mkdir(parents=True)
     script = "import sfumato.extra, importlib.metadata as m; m.version('sfumato')"

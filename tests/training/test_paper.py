@@ -14,7 +14,6 @@ from PIL import Image
 
 from sfumato.clients import Client, Options
 from sfumato.export.bundling import export_bundle
-from sfumato.models.classifiers import Classifiers
 from sfumato.models.network import read_notes
 from sfumato.models.paper.arcface import ArcFace
 from sfumato.models.paper.disennet import FullDisenNet
@@ -75,7 +74,6 @@ def paper(tmp_path_factory, celebamask, photos):
     train("parser", replace(settings, data=(celebamask,)))
     train("mapper", replace(settings, data=(celebamask,)))
     PaperSan(784, 16, 1, members=2, width=2).save(work / "san.safetensors")
-    Classifiers(members=2, width=2).save(work / "classifiers.safetensors")
     for network in ("disennet", "classifiers", "san"):
         train(network, replace(settings, data=(photos,)))
     return replace(settings, data=(photos,))

@@ -26,7 +26,7 @@ def run(tmp_path, monkeypatch):
 
 def test_the_page_is_self_contained_and_holds_no_key(run, people, matcher, classifier):
     printed, report, page = run(
-        *(people, "--mode", "both", "--matcher", matcher, "--classifier", classifier),
+        *(people, "--mode", "gender", "--matcher", matcher, "--classifier", classifier),
         *("--limit", 8, "--key", "hunter2"),
         engine=ToyEngine(flip_gender, members=(flip_gender,)),
     )
