@@ -6,8 +6,11 @@ from sfumato.export.bundling import NETWORKS, export_bundle
 from sfumato.export.parity import check_parity
 from sfumato.export.untrained import untrained_networks
 from sfumato.export.weights import write_shards
+from sfumato.models import detector, matting, parser
 from sfumato.models.graphs import build_graphs
 from sfumato.models.parser import Parser
+from sfumato.pipeline import detections
+from sfumato.runtime import alignment
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BundleError
 
@@ -15,6 +18,12 @@ from sfumato.runtime.errors import BundleError
 @pytest.fixture(scope="module")
 def graphs():
     return build_graphs(untrained_networks("compact"))
+
+
+def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
+    assert detector.STRIDES == detections.STRIDES
+    assert parser.PARSER_SIZE == alignment.PARSER_SIZE
+    assert (matting.MASK_SIZE, matting.HEAD_VIEW) == (alignment.MASK_SIZE, alignment.HEAD_VIEW)
 
 
 def test_the_shipped_graphs_equal_the_torch_code(graphs, fp32_engine):
