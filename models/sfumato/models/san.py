@@ -19,6 +19,7 @@ MEMBERS = 5
 _CROP, _SMALL = 256, 128
 _FLOW_PX = 6.0
 _LEAST_PUSH = 0.2  # A face that is already at the aim must not come back untouched.
+_PAINT_LIMITS = (0.45, 0.3, 0.3, 0.3, 0.3)  # Unbounded, eyes go black and lips scarlet.
 _SKIN_GAIN = (0.9, 1.03, 1.1)
 
 
@@ -83,10 +84,12 @@ class _Member(nn.Module):
             nn.init.zeros_(parameter)
 
 
-def _fade(size: int) -> Tensor:
-    """1 over the head, falling to 0 at the crop's rounded edge."""
-    axis = torch.linspace(-1, 1, size).abs() ** 3
-    return ((0.97 - (axis[None] + axis[:, None]) ** (1 / 3)) * 5).clamp(0, 1)[None, None]
+def _window(size: int, middle_y: int, half_width: int, half_height: int, edge: int) -> Tensor:
+    """A rounded box in the crop's pixels, which fades to 0 over its outer `edge`."""
+    axis = (torch.arange(size) + 0.5) * _CROP / size
+    across, down = (axis - _CROP / 2).abs() / half_width, (axis - middle_y).abs() / half_height
+    radius = (across[None] ** 3 + down[:, None] ** 3) ** (1 / 3)
+    return ((1 - radius) * half_width / edge).clamp(0, 1)[None, None]
 
 
 class San(Ensemble):
@@ -101,8 +104,10 @@ class San(Ensemble):
     gains: Tensor
     axis: Tensor
     tint: Tensor
-    flow_fade: Tensor
-    paint_fade: Tensor
+    limits: Tensor
+    head: Tensor
+    face: Tensor
+    features: Tensor
 
     def __init__(
         self,
@@ -130,15 +135,16 @@ class San(Ensemble):
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in list(pairwise(widths))[::-1])
         self.polish = conv_leaky(widths[0], widths[0])
         self.heads = nn.ModuleList(_Member(code_size, widths[3], widths[0]) for _ in range(members))
-        self.register_buffer("aims", torch.linspace(-0.6, 0.6, members))
-        self.register_buffer(
-            "gains", torch.full((2,), 2.4)
-        )  # For pushes towards women, and towards men.
+        # Aims further out would hide more, but the longest pushes mottle the skin.
+        self.register_buffer("aims", torch.linspace(-0.4, 0.45, members))
+        self.register_buffer("gains", torch.tensor([2.6, 2.7]))  # Towards women, and towards men.
         constants = {
             "axis": (torch.arange(_CROP) * 2 + 1) / _CROP - 1,
             "tint": torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1),
-            "flow_fade": _fade(_SMALL // 8),
-            "paint_fade": _fade(_SMALL),
+            "limits": torch.tensor(_PAINT_LIMITS).view(1, 5, 1, 1),
+            "head": _window(_SMALL // 8, 128, 124, 124, 26),
+            "face": _window(_SMALL, 146, 90, 108, 32),
+            "features": _window(_SMALL, 164, 76, 80, 12),
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
@@ -171,11 +177,14 @@ class San(Ensemble):
         self, crop: Tensor, labels: Tensor, push: Tensor, member: int
     ) -> tuple[Tensor, Tensor]:
         """Flow, and paint: light, three colours and detail. Both vanish with the push."""
-        head: Any = self.heads[member]
-        coarse, fine = self.decode(crop, labels, push, head.code)
+        own: Any = self.heads[member]
+        coarse, fine = self.decode(crop, labels, push, own.code)
         amount = 0.2 * push[:, :, None, None]
-        flow = torch.tanh(amount * head.to_flow(coarse)) * self.flow_fade
-        return flow, amount * head.to_paint(fine) * self.paint_fade
+        paint = self.limits * torch.tanh(amount * own.to_paint(fine) / self.limits)
+        # Fine strokes stay between the brows and the chin. Elsewhere they would be stripes of hair.
+        broad = F.interpolate(F.avg_pool2d(paint, 16), scale_factor=16, mode="bilinear")
+        paint = broad * self.face + (paint - broad) * self.features
+        return torch.tanh(amount * own.to_flow(coarse)) * self.head, paint
 
     def retouch(self, crop: Tensor, flow: Tensor, paint: Tensor) -> Tensor:
         flow = F.interpolate(flow * (2 * _FLOW_PX / _CROP), _CROP, mode="bilinear")

@@ -15,11 +15,12 @@ from torch.nn import functional as F
 from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.disennet import inner
 from sfumato.models.encoder import Encoder
-from sfumato.models.parser import CLASSES, Parser
+from sfumato.models.parser import Parser
 from sfumato.models.san import San
 from sfumato.training import losses
 from sfumato.training.critics import backend_view
 from sfumato.training.gender import examples
+from sfumato.training.gender.blemishes import blemishes
 from sfumato.training.gender.ensemble import EnsembleTrainer
 from sfumato.training.gender.probes import descriptions, fit_probe
 from sfumato.training.generated import fingerprint
@@ -33,15 +34,17 @@ WEIGHTS = {
     "auxiliary": 0.3,
     "matching": 2.5,
     "pixels": 3.0,
-    "spill": 100.0,
+    "spill": 60.0,
+    "blotches": 2.0,
+    "streaks": 55.0,
     "rough": 100.0,
     "chroma": 10.0,
     "stretch": 2.0,
-    "adversarial": 0.1,
+    "adversarial": 0.15,
     "discriminator": 1.0,
     "examples": 10.0,
 }
-IMITATION = 0.15  # The share of the budget spent on generated examples, before real faces.
+IMITATION = 0.06  # The share of the budget spent on generated examples, before real faces.
 
 
 @dataclass
@@ -176,21 +179,12 @@ class SanTrainer(EnsembleTrainer):
             if identity is not None:
                 distances.append(losses.identity_distance(kept, identity))
         before, after = paired(partial(self.classifiers, member=member), False)
-        parts = self.parser(F.avg_pool2d(crops, 2))[0].softmax(1)
-        parts = F.interpolate(parts, paint.shape[2:], mode="bilinear")
-        background, lips, hair = (
-            parts[:, [CLASSES.index(n)]] for n in (CLASSES[0], "lips", CLASSES[-1])
-        )
         terms = {
-            # Left free, a SAN paints the shadow of long hair onto the background.
-            "spill": (paint[:, :4].square() * (background + 0.3 * hair)).mean(),
             "gender": torch.stack(misses).mean(),
             "auxiliary": F.smooth_l1_loss((after - before) / 4, push[:, 0]),
             "matching": distances[0] + 0.2 * sum(distances[1:]),
             "pixels": F.mse_loss(protected, crops),
-            "rough": losses.roughness(paint[:, :4]),
-            "chroma": (paint[:, 1:4].square() * (1 - 0.9 * lips)).mean(),
-            "stretch": losses.roughness(flow),
+            **blemishes(self.parser(F.avg_pool2d(crops, 2))[0], flow, paint),
         }
         fake, genuine = (
             F.avg_pool2d(f[:, :, 48:240, 32:224], 2) for f in (protected, crops[: count // 2])
