@@ -17,6 +17,7 @@ from sfumato.training.soap import Soap
 from sfumato.training.virtual import aligned_crops, read_layouts
 
 _REGRESSION_SHARE = 0.08
+_FOLLOW = (0.88, 1.0)  # Of yaw and pitch. The linear fit overshoots on strongly turned heads.
 
 
 class MapperTrainer(Trainer):
@@ -66,6 +67,26 @@ class MapperTrainer(Trainer):
             "pose": 2 * F.smooth_l1_loss(pose, poses) / POSE_UNIT_DEGREES,
             "mean latent": (coarse - self.generator.mean_style).square().mean(),
         }
+
+    def finish(self) -> dict[str, float]:
+        """Make the pose alone turn the head, by least squares on the generated faces.
+
+        Trained on matching pairs, the mapper reads most of the pose from the layout. But a track
+        keeps its first layout as the head turns, and the `both` mode never uses the real one.
+        """
+        poses = self.poses / POSE_UNIT_DEGREES
+        x, y = self.styles - self.styles.mean(0), poses - poses.mean(0)
+        gram = x.T @ x
+        ridge = 0.03 * gram.diagonal().mean() * torch.eye(len(gram)).to(gram)
+        read = torch.linalg.solve(gram + ridge, x.T @ y).T
+        turn = x.T @ y @ torch.linalg.pinv(read @ x.T @ y)
+        follow = torch.tensor(_FOLLOW).to(x)
+        directions, own = self.network.directions.weight, self.network.own_code
+        directions -= turn @ (read @ directions)
+        directions[:, :2] = turn * follow
+        own.weight[:2] = read / follow[:, None]
+        own.bias[:2] = (poses.mean(0) - read @ self.styles.mean(0)) / follow
+        return {"pose fit, degrees": POSE_UNIT_DEGREES * (x @ read.T - y).abs().mean().item()}
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         crops, labels, _, _, virtual = self._draw(rng, 8)
