@@ -71,6 +71,21 @@ def test_a_track_reuses_its_virtual_face_until_the_pose_moves(engine, portraits,
     assert runs["generator"] == 2
 
 
+def test_the_pose_alone_turns_a_head_whose_layout_is_kept(engine, portraits, monkeypatch):
+    run, yaw = engine.backend.run, []
+
+    def turn(graph, inputs, outputs):
+        return outputs | {"pose": np.float32([[yaw[-1], 0]])} if graph == "parser" else outputs
+
+    intercept(monkeypatch, engine, turn)
+    for portrait in portraits[:3]:
+        for degrees in (-20, 20):
+            yaw.append(degrees)
+            small = cv2.resize(crop_of(engine, portrait), (128, 128), interpolation=cv2.INTER_AREA)
+            crop = small.transpose(2, 0, 1)[None].astype(np.float32) / 127.5 - 1
+            assert run("parser", {"crop": crop})["pose"][0, 0] == pytest.approx(degrees, abs=10)
+
+
 def test_a_mixed_batch_gives_each_job_its_solo_result(engine, portraits):
     def jobs():
         stream = Stream("camera")
