@@ -167,6 +167,29 @@ def test_in_both_mode_the_real_layout_does_not_reach_the_look(
     assert len(seen) == layouts
 
 
+@pytest.mark.parametrize("broken", [False, True])
+def test_in_both_mode_a_san_retouches_the_drawn_face_or_it_is_masked(
+    engine, portraits, monkeypatch, broken
+):
+    seen = {}
+
+    def watch(name, inputs, outputs):
+        if name == "disennet":
+            seen["drawn"] = outputs["protected"]
+        if name.startswith("san"):
+            seen["given"], seen["made"] = inputs["crop"], outputs["protected"]
+            return {key: value * (np.nan if broken else 1) for key, value in outputs.items()}
+        return outputs
+
+    intercept(monkeypatch, engine, watch)
+    (face,) = protect(engine, portraits[0], mode="both").faces
+    np.testing.assert_array_equal(seen["given"], seen["drawn"])
+    if broken:
+        assert (face.crop, face.reason) == (None, Reason.MODEL_FAULT)
+    else:
+        np.testing.assert_array_equal(face.crop, engine.backend.quantise(seen["made"]))
+
+
 def test_both_mode_hides_the_face_and_keeps_it_matchable(engine, portraits):
     crops = [protect(engine, portrait, mode="both").faces[0].crop for portrait in portraits]
     before, after = (np.array([embedding(engine, p) for p in side]) for side in (portraits, crops))

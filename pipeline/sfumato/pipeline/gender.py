@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform
 from sfumato.pipeline.hider import cut, matcher_crops
 from sfumato.pipeline.looks import member_of
 from sfumato.pipeline.work import FaceWork
-from sfumato.runtime.alignment import CROP_SIZE
+from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.runtime.backend import Backend, Buffer
 
 _LEAST_CHANGE = 1e-4  # Below this, the output is the input.
+_DRAWN_STRENGTH = 0.6  # Little gender is left in a drawn face, and a full push costs matching.
 
 
 def _column(backend: Backend, values: Sequence[np.ndarray | None]) -> Buffer:
@@ -25,6 +27,19 @@ def estimate(backend: Backend, faces: Sequence[FaceWork]) -> None:
             face.labels = labels
 
 
+def estimate_drawn(backend: Backend, faces: Sequence[FaceWork]) -> None:
+    """The labels of the faces that the hider drew, which are not those of the real ones."""
+    for face in faces:
+        assert face.appearance
+        first = face.appearance.first
+        if first.labels is None:
+            picture, size = backend.quantise(face.drawn), (MATCHER_SIZE, MATCHER_SIZE)
+            view = backend.warp([picture], [matcher_transform(FFHQ_XY)], size)
+            (labels,) = backend.download(backend.run("labels", {"face": view})["labels"])
+            first.labels = labels if np.isfinite(labels).all() else None
+        face.labels = first.labels
+
+
 def neutralise(backend: Backend, faces: Sequence[FaceWork]) -> None:
     """Take gender out of the identities that the hider is about to draw."""
     inputs = {
@@ -34,6 +49,17 @@ def neutralise(backend: Backend, faces: Sequence[FaceWork]) -> None:
     neutral = backend.download(backend.run("neutral", inputs)["neutral"])
     for face, embedding in zip(faces, neutral, strict=True):
         face.identity = embedding
+
+
+def _strength(face: FaceWork) -> np.ndarray:
+    share = 1 if face.drawn is None else _DRAWN_STRENGTH
+    return np.full((1, 1, 1), share * face.job.options.strength)
+
+
+def _crops(backend: Backend, faces: Sequence[FaceWork]) -> Buffer:
+    real = [face for face in faces if face.drawn is None]
+    cuts = iter(backend.split(cut(backend, real, CROP_SIZE)) if real else [])
+    return backend.stack([next(cuts) if face.drawn is None else face.drawn for face in faces])
 
 
 def perturb(members: int, backend: Backend, faces: Sequence[FaceWork]) -> None:
@@ -47,11 +73,9 @@ def perturb(members: int, backend: Backend, faces: Sequence[FaceWork]) -> None:
     results: dict[FaceWork, dict[int, Buffer | None]] = defaultdict(dict)
     for member, group in sorted(wanted.items()):
         inputs = {
-            "crop": cut(backend, group, CROP_SIZE),
+            "crop": _crops(backend, group),
             "labels": _column(backend, [face.labels for face in group]),
-            "strength": _column(
-                backend, [np.full((1, 1, 1), f.job.options.strength) for f in group]
-            ),
+            "strength": _column(backend, [_strength(face) for face in group]),
         }
         outputs = backend.run(f"san{member}", inputs)
         rows = backend.split(outputs["protected"]), backend.download(outputs["change"])

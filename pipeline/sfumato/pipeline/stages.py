@@ -113,11 +113,12 @@ class Batch:
         drawn = [face for face in self._faces() if face.appearance and face.appearance.inputs]
         self._run(gender.neutralise, [face for face in drawn if face.identity is None])
         self._run(hider.hide, [face for face in drawn if face.identity is not None])
+        for face in self._faces():
+            if face.job.options.mode is Mode.BOTH:
+                face.drawn, face.protected, face.labels = face.protected, None, None
+        self._run(gender.estimate_drawn, [face for face in drawn if face.drawn is not None])
         labelled = [face for face in self._faces() if face.labels is not None]
-        self._run(
-            partial(gender.perturb, self._members),
-            [face for face in labelled if face.job.options.mode is Mode.GENDER],
-        )
+        self._run(partial(gender.perturb, self._members), labelled)
 
     def finish(self) -> list[Result]:
         self._hide()

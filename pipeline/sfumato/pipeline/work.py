@@ -24,6 +24,7 @@ class FirstLayout:
     """Shared by a track's appearances. With later layouts, hair and glasses would come and go."""
 
     layout: Buffer | None = None
+    labels: np.ndarray | None = None  # Of the first drawn face, so that its SAN does not flicker.
 
 
 @dataclass(eq=False, repr=False)
@@ -56,6 +57,7 @@ class FaceWork:
     labels: np.ndarray | None = None
     identity: np.ndarray | None = None  # What the hider draws: the embedding, or its neutral form.
     appearance: Appearance | None = None
+    drawn: Buffer | None = None  # In the both mode: the hider's face, which still needs its SAN.
     protected: Buffer | None = None
     member_crops: list[Buffer] = field(default_factory=list)
     backdrop: Buffer | None = None
