@@ -9,11 +9,13 @@ from safetensors.torch import load_file
 
 from sfumato.models.catalogue import load_network
 from sfumato.runtime.sessions import open_session
+from sfumato.training.importers.mobile_stylegan import read_mobile_stylegan
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.importers.yunet import read_yunet
 from sfumato.training.photos import main_face
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.train import train
+from sfumato.training.trainers.generator import kept_channels, prune
 
 WHEELS = Path(__file__).parents[2] / "runs" / "wheels"
 needs_wheels = pytest.mark.skipif(not WHEELS.is_dir(), reason="`make wheels` has not been run")
@@ -53,6 +55,14 @@ def test_trains_with_teachers(network, teachers, work, photos, shared):
 def test_trains_from_published_weights(network, work, photos):
     (work / "wheels").symlink_to(WHEELS)
     assert_trains(network, work, data=(photos,))
+
+
+@needs_wheels
+def test_a_stored_generator_tells_which_channels_it_kept():
+    teacher = read_mobile_stylegan(next(WHEELS.glob("random*")))
+    generator, kept = prune(teacher)
+    generator.half().float()
+    assert torch.equal(kept_channels(generator, teacher), kept)
 
 
 @needs_wheels

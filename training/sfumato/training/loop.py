@@ -37,6 +37,10 @@ class Trainer(ABC):
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         """Rows of pictures to look at, each N x 3 x H x W in [-1, 1]."""
 
+    def adopt(self, stored: Network) -> None:
+        """Go on from a checkpoint's weights."""
+        self.network.load_state_dict(stored.state_dict())
+
     def finish(self) -> dict[str, float]:
         """Fit what needs the finished network, and give figures to show. Gradients are off."""
         return {}
@@ -125,15 +129,23 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
     state_path, checkpoint = settings.cache(f"{name}.state"), settings.checkpoint(name)
     if not checkpoint.exists():
         return Position(), 0
-    trainer.network.load_state_dict(type(trainer.network).load(checkpoint).state_dict())
+    stored = type(trainer.network).load(checkpoint)
+    trainer.adopt(stored)
     position = Position(**json.loads(read_notes(checkpoint).get("position", "{}")))
-    if not state_path.exists():
+    # The optimisers' state fits only the networks that it was kept for; otherwise they start anew.
+    if not state_path.exists() or _shapes(stored) != _shapes(trainer.network):
         return position, position.steps
     state = torch.load(state_path, map_location=settings.device, weights_only=True)
+    if len(state["optimisers"]) != len(trainer.optimisers):
+        return position, position.steps
     trainer.companions.load_state_dict(state["companions"])
-    for optimiser, stored in zip(trainer.optimisers, state["optimisers"], strict=True):
-        optimiser.load_state_dict(stored)
+    for optimiser, kept in zip(trainer.optimisers, state["optimisers"], strict=True):
+        optimiser.load_state_dict(kept)
     return position, state["warm_from"]
+
+
+def _shapes(network: Network) -> list[torch.Size]:
+    return [parameter.shape for parameter in network.parameters()]
 
 
 def _save(

@@ -1,12 +1,16 @@
 """Prunes MobileStyleGAN at 64 x 64 and distils the head that replaces its last three blocks."""
 
+import zlib
+
 import numpy as np
 import torch
 from rich.progress import track
 from torch import Tensor
 from torch.nn import functional as F
 
+from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.generator import LATENT_SIZE, Generator
+from sfumato.training import losses
 from sfumato.training.importers.mobile_stylegan import MobileStyleGan, read_mobile_stylegan
 from sfumato.training.loop import Trainer
 from sfumato.training.pictures import to_batch, to_pictures
@@ -15,6 +19,8 @@ from sfumato.training.soap import Soap
 
 _PATCH = 20  # In feature positions, of four pixels each.
 _RIM = 2  # Positions at a patch's edge see padding where the whole picture has neighbours.
+_ADVERSARIAL = 0.004
+_PRUNED = "blocks.3.second.mix"
 
 
 def _styles(generator: Generator, count: int, noise: torch.Generator) -> Tensor:
@@ -40,11 +46,20 @@ def prune(teacher: MobileStyleGan) -> tuple[Generator, Tensor]:
 
     wanted = generator.trunk.state_dict()
     state = {name: value for name, value in teacher.trunk.state_dict().items() if name in wanted}
-    for name in ("blocks.3.second.mix.weight", "blocks.3.second.mix.bias"):
+    for name in (f"{_PRUNED}.weight", f"{_PRUNED}.bias"):
         state[name] = state[name][kept]
     generator.trunk.load_state_dict(state)
     generator.head.entry.load_state_dict({k: v[kept] for k, v in following.up.state_dict().items()})
     return generator, kept
+
+
+def kept_channels(generator: Generator, teacher: MobileStyleGan) -> Tensor:
+    """The teacher's last channels that a stored generator has. Pruning again may pick others."""
+    ours, theirs = (
+        network.trunk.state_dict()[f"{_PRUNED}.weight"].flatten(1)
+        for network in (generator, teacher)
+    )
+    return torch.cdist(ours, theirs).argmin(1)
 
 
 class GeneratorTrainer(Trainer):
@@ -53,19 +68,28 @@ class GeneratorTrainer(Trainer):
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
         teacher = read_mobile_stylegan(settings.wheel("random-face"))
-        self.network, kept = prune(teacher)
+        if settings.checkpoint("generator").exists():
+            self.network = Generator.load(settings.checkpoint("generator")).requires_grad_(False)
+            kept = kept_channels(self.network, teacher)
+        else:
+            self.network, kept = prune(teacher)
         self._render(teacher, kept, settings.samples or 1000)
         head = self.network.head.requires_grad_(True)
         head.entry.requires_grad_(False)
-        self.optimisers = [Soap([p for p in head.parameters() if p.requires_grad], 2e-3)]
+        self.companions = MultiScaleDiscriminator((24, 48, 64), scales=1)
+        self.optimisers = [
+            Soap([p for p in head.parameters() if p.requires_grad], 2e-3),
+            Soap(self.companions.parameters(), 1e-3, betas=(0.5, 0.99)),
+        ]
 
     def _render(self, teacher: MobileStyleGan, kept: Tensor, count: int) -> None:
         """The teacher takes half a second for a face, so each is drawn once and cached."""
         self.styles = _styles(
             self.network, count, torch.Generator().manual_seed(self.settings.seed)
         )
-        features_path = self.settings.cache(f"features-{self.settings.seed}-{count}.npy")
-        pictures_path = self.settings.cache(f"renders-{self.settings.seed}-{count}.npy")
+        name = f"{zlib.crc32(kept.numpy().tobytes()):x}-{self.settings.seed}-{count}.npy"
+        features_path = self.settings.cache(f"features-{name}")
+        pictures_path = self.settings.cache(f"renders-{name}")
         if not pictures_path.exists():
             teacher.to(self.settings.device)
             features = np.lib.format.open_memmap(
@@ -109,8 +133,13 @@ class GeneratorTrainer(Trainer):
         ).abs().mean()
         # Matching the strength of local detail keeps texture where its exact phase is unknown.
         texture = (_detail(drawn) - _detail(wanted)) * F.avg_pool2d(counted, 4)
-        return {
-            "pixels": (error * counted).abs().mean(),
+        # Pruning loses some broad colour for good, so the discriminator is shown only detail.
+        rim = 4 * _RIM
+        fake, real = (4 * _fine(batch)[..., rim:-rim, rim:-rim] for batch in (drawn, wanted))
+        contest = losses.adversarial(self.companions, fake, real[: count // 2])
+        return contest | {
+            "adversarial": _ADVERSARIAL * contest["adversarial"],
+            "pixels": 0.5 * (error * counted).abs().mean(),
             "edges": edges,
             "texture": texture.abs().mean(),
         }
@@ -121,6 +150,10 @@ class GeneratorTrainer(Trainer):
         fresh = _styles(self.network, count, torch.Generator().manual_seed(2**31))
         seen = self.network(self.styles[:count].to(device))
         return [to_batch(self.pictures[:count]), seen, self.network(fresh)]
+
+
+def _fine(batch: Tensor) -> Tensor:
+    return batch - F.interpolate(F.avg_pool2d(batch, 8), scale_factor=8, mode="bilinear")
 
 
 def _detail(batch: Tensor) -> Tensor:
