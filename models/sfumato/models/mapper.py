@@ -10,6 +10,9 @@ from sfumato.models.parser import CLASSES, POSE_UNIT_DEGREES
 
 COARSE_STYLES = 2  # The 4 x 4 and 8 x 8 blocks. Deeper mixing would copy the hairstyle.
 TRUNCATION = 0.7
+# What a tempered mapper keeps, as measured from the mean face.
+_LOOK_SHARE, _OUTLINE_SHARE = 0.45, 0.6
+_MOST_TURN_DEGREES = 28.0, 14.0  # Yaw and pitch.
 
 
 class LatentMapper(Network):
@@ -25,10 +28,18 @@ class Mapper(LatentMapper):
 
     The layout is squeezed into a short code. The look's own code is swapped for it, and the
     rest of the look's style is left alone, so one key stays one person as the head turns.
+
+    Real photos have layouts that the generator never drew. Followed exactly, they give washed-out
+    faces and ghosts of a second head, so a `tempered` mapper stays nearer to the mean face.
     """
 
-    def __init__(self, classes: int = len(CLASSES), code_size: int = 12) -> None:
-        super().__init__(classes=classes, code_size=code_size)
+    mean_style: Tensor
+    most_turn: Tensor
+
+    def __init__(
+        self, classes: int = len(CLASSES), code_size: int = 12, tempered: bool = False
+    ) -> None:
+        super().__init__(classes=classes, code_size=code_size, tempered=tempered)
         self.outline = nn.Sequential(
             nn.AvgPool2d(2),
             conv_leaky(classes, 16, 3, 2),
@@ -40,13 +51,27 @@ class Mapper(LatentMapper):
         self.own_code = nn.Linear(LATENT_SIZE, code_size)
         self.directions = nn.Linear(code_size, LATENT_SIZE)
         nn.init.zeros_(self.directions.weight)
+        self.register_buffer("mean_style", torch.zeros(1, LATENT_SIZE), persistent=tempered)
+        most_turn = torch.tensor(_MOST_TURN_DEGREES) / POSE_UNIT_DEGREES
+        self.register_buffer("most_turn", most_turn, persistent=False)
 
     def code(self, layout: Tensor, pose: Tensor) -> Tensor:
         return torch.cat([pose / POSE_UNIT_DEGREES, self.outline(layout)], 1)
 
+    def swap(self, code: Tensor, look: Tensor) -> Tensor:
+        """The look's style, with `code` in place of its own."""
+        return look + (code - self.own_code(look)) @ self.directions.weight.T
+
     def forward(self, layout: Tensor, pose: Tensor, look: Tensor) -> Tensor:
         """N x classes x 64 x 64 layout, N x 2 degrees and N x 512 style, to the coarse style."""
-        return look + (self.code(layout, pose) - self.own_code(look)) @ self.directions.weight.T
+        code = self.code(layout, pose)
+        if self.config["tempered"]:
+            usual = self.own_code(self.mean_style)
+            turn, outline = (code - usual)[:, :2], (code - usual)[:, 2:]
+            turn = turn / (1 + (turn / self.most_turn) ** 4) ** 0.25
+            code = usual + torch.cat([turn, _OUTLINE_SHARE * outline], 1)
+            look = self.mean_style + _LOOK_SHARE * (look - self.mean_style)
+        return self.swap(code, look)
 
     def steer(
         self, layout: Tensor, pose: Tensor, styles: Tensor, generator: StyleGenerator

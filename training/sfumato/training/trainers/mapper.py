@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.mapper import Mapper, mix_styles
+from sfumato.models.network import Network
 from sfumato.models.parser import POSE_UNIT_DEGREES, Parser
 from sfumato.training.generated import free_faces, load_generator, random_styles
 from sfumato.training.loop import Trainer
@@ -30,8 +31,13 @@ class MapperTrainer(Trainer):
         self.parser = Parser.load(settings.trained("parser")).to(settings.device)
         self.styles, faces = free_faces(settings, self.generator)
         self.layouts, self.poses = read_layouts(self.parser, faces, settings.device)
-        self.network = Mapper(self.parser.config["classes"])
+        self.network = Mapper(self.parser.config["classes"], tempered=True)
+        self.network.mean_style.copy_(self.generator.mean_style)
         self.optimisers = [Soap(self.network.parameters(), 1e-3)]
+
+    def adopt(self, stored: Network) -> None:
+        """An untempered checkpoint has no mean style, and keeps the generator's."""
+        self.network.load_state_dict(self.network.state_dict() | stored.state_dict())
 
     def _regression(self, rng: np.random.Generator) -> dict[str, Tensor]:
         """Generated faces come with their styles, so this needs no pass through the generator."""
@@ -52,7 +58,8 @@ class MapperTrainer(Trainer):
         crops = aligned_crops(self.photos, rng.integers(len(self.photos), size=count))
         layouts, poses = read_layouts(self.parser, crops, self.settings.device)
         looks = random_styles(self.generator, count, int(rng.integers(2**62)))
-        coarse = self.network(layouts.float(), poses, looks)
+        # Untempered, or the losses would learn to undo the tempering.
+        coarse = self.network.swap(self.network.code(layouts.float(), poses), looks)
         virtual = self.generator(mix_styles(coarse, looks, self.generator.style_count))
         return to_batch(crops), layouts.byte().argmax(1), poses, coarse, virtual
 
