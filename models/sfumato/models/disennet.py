@@ -16,7 +16,7 @@ from sfumato.models.layers import conv_leaky
 from sfumato.models.network import Network
 
 TOP, LEFT, WINDOW = 72, 48, 160  # The part of a 256 px crop that can change.
-_FLOW_PX = 10.0
+FLOW_PX = 10.0  # Of a flow of 1.
 _SKIN_GAIN = (0.88, 1.04, 1.12)  # Skin reddens in shadow; an even gain would look like soot.
 
 
@@ -80,7 +80,10 @@ class AadBlock(nn.Module):
 
 
 class AadGenerator(nn.Module):
-    """Identity and attributes to a flow field (20 x 20) and a shading field (80 x 80)."""
+    """Identity and attributes to a flow field (20 x 20) and a shading field (80 x 80).
+
+    If `fine`, the flow is 40 x 40, and the shading has a fifth channel for local contrast.
+    """
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class AadGenerator(nn.Module):
         attribute_widths: Sequence[int],
         widths: Sequence[int],
         depths: Sequence[int],
+        fine: bool = False,
     ) -> None:
         super().__init__()
         size = 2 * embedding_size
@@ -101,8 +105,9 @@ class AadGenerator(nn.Module):
         self.join = nn.Conv2d(attribute_widths[-1], widths[-1], 1)
         self.polish = conv_leaky(widths[-1], widths[-1])
         self.to_flow = nn.Conv2d(widths[1], 2, 3, padding=1)
-        self.to_shade = nn.Conv2d(widths[-1], 4, 3, padding=1)
-        for output in (self.to_flow, self.to_shade):
+        self.to_fine_flow = nn.Conv2d(widths[2], 2, 3, padding=1) if fine else None
+        self.to_shade = nn.Conv2d(widths[-1], 5 if fine else 4, 3, padding=1)
+        for output in filter(None, (self.to_flow, self.to_fine_flow, self.to_shade)):
             for parameter in output.parameters():
                 nn.init.zeros_(parameter)
 
@@ -116,13 +121,23 @@ class AadGenerator(nn.Module):
                 x = block(x, maps, identity)
             levels.append(x)
         x = self.polish(_double(self.entries[-1](x)) + self.join(attributes[-1]))
-        return torch.tanh(0.1 * self.to_flow(levels[1])), 0.1 * self.to_shade(x)
+        flow = self.to_flow(levels[1])
+        if self.to_fine_flow:
+            flow = F.interpolate(flow, scale_factor=2, mode="bilinear")
+            flow = flow + 0.3 * self.to_fine_flow(levels[2])
+        return torch.tanh(0.1 * flow), 0.1 * self.to_shade(x)
 
 
 def _fade(size: int) -> Tensor:
     """1 over the face, falling to 0 at the window's rounded edge."""
     axis = torch.linspace(-1, 1, size).abs() ** 4
     return ((1 - (axis[None] + axis[:, None]) ** 0.25) * 6).clamp(0, 1)[None, None]
+
+
+def _detail(face: Tensor) -> Tensor:
+    """Features up to a brow's width. Scaling them fades or deepens what is there, with no ghost."""
+    coarse = F.avg_pool2d(F.avg_pool2d(face, 4), 3, 1, 1, count_include_pad=False)
+    return face - F.interpolate(coarse, WINDOW, mode="bilinear")
 
 
 class Disentangler(Network):
@@ -148,21 +163,23 @@ class DisenNet(Disentangler):
         attribute_widths: Sequence[int] = (96, 48, 24, 8),
         widths: Sequence[int] = (128, 80, 40, 16),
         depths: Sequence[int] = (2, 2, 2),
+        fine: bool = False,
     ) -> None:
         super().__init__(
             embedding_size=embedding_size,
             attribute_widths=attribute_widths,
             widths=widths,
             depths=depths,
+            fine=fine,
         )
         self.attributes = AttributeEncoder(attribute_widths)
-        self.generator = AadGenerator(embedding_size, attribute_widths, widths, depths)
+        self.generator = AadGenerator(embedding_size, attribute_widths, widths, depths, fine)
         self.register_buffer("mean_embedding", torch.zeros(embedding_size))
         axis = (torch.arange(WINDOW) * 2 + 1) / WINDOW - 1
         grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))[None]
         self.register_buffer("tint", torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("grid", grid, persistent=False)
-        self.register_buffer("flow_fade", _fade(WINDOW // 8), persistent=False)
+        self.register_buffer("flow_fade", _fade(WINDOW // (4 if fine else 8)), persistent=False)
         self.register_buffer("shade_fade", _fade(WINDOW // 2), persistent=False)
 
     def centre(self, embedding: Tensor) -> Tensor:
@@ -178,14 +195,20 @@ class DisenNet(Disentangler):
         flow, shade = self.generator(identities, attributes)
         return flow * self.flow_fade, shade * self.shade_fade
 
+    def move(self, face: Tensor, flow: Tensor) -> Tensor:
+        """The window `face`, with each pixel fetched from where the flow points."""
+        flow = F.interpolate(flow * (2 * FLOW_PX / WINDOW), WINDOW, mode="bilinear")
+        grid = (self.grid + flow).permute(0, 2, 3, 1)
+        return F.grid_sample(face, grid, padding_mode="border", align_corners=False)
+
     def paint(self, crop: Tensor, flow: Tensor, shade: Tensor) -> Tensor:
         """Apply the fields. Shading is mostly a gain on the light, so it suits any skin tone."""
         face = inner(crop)
-        flow = F.interpolate(flow * (2 * _FLOW_PX / WINDOW), WINDOW, mode="bilinear")
-        grid = (self.grid + flow).permute(0, 2, 3, 1)
-        moved = F.grid_sample(face, grid, padding_mode="border", align_corners=False)
+        moved = self.move(face, flow)
         shade = F.interpolate(shade, WINDOW, mode="bilinear")
-        change = moved + (moved + 1) * self.tint * shade[:, :1] + 0.3 * shade[:, 1:] - face
+        if self.config["fine"]:
+            moved = moved + torch.tanh(4 * shade[:, 4:]) * _detail(moved)
+        change = moved + (moved + 1) * self.tint * shade[:, :1] + 0.3 * shade[:, 1:4] - face
         return crop + F.pad(change, (LEFT, 256 - LEFT - WINDOW, TOP, 256 - TOP - WINDOW))
 
     def forward(

@@ -86,7 +86,9 @@ def _apply(op: str, inputs: list[Tensor], attributes: dict[str, Any]) -> Tensor:
             scale, bias, mean, variance = inputs[1:]
             return F.batch_norm(x, mean, variance, scale, bias, eps=attributes.get("epsilon", 1e-5))
         case "PRelu":
-            return F.prelu(x, inputs[1].flatten())
+            # F.prelu keeps a mask of bools for its gradient, which doubles the CPU's time.
+            slopes = inputs[1].view(-1, *[1] * (x.ndim - 2))
+            return x * (slopes + (1 - slopes) * (1e12 * x.detach()).clamp(0, 1))
         case "Relu":
             return F.relu(x)
         case "Add":

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.discriminator import MultiScaleDiscriminator
-from sfumato.models.disennet import DisenNet, inner, matcher_view
+from sfumato.models.disennet import FLOW_PX, LEFT, TOP, WINDOW, DisenNet, inner, matcher_view
 from sfumato.models.encoder import IdentityEncoder
+from sfumato.models.network import Network
 from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform, move_points
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training import losses
@@ -33,13 +34,17 @@ WEIGHTS = {
     "visual": 3.0,
     "attribute": 0.05,
     "reconstruction": 2.0,
-    "adversarial": 0.07,
+    "adversarial": 0.04,
     "discriminator": 1.0,
-    "rough": 70.0,
+    "rough": 45.0,
     "chroma": 3.0,
-    "stretch": 2.0,
+    "stretch": 1.5,
+    "bend": 6.0,
+    "fading": 0.1,
+    "eyes": 1.0,
 }
 _SHAKE = 0.2
+_EYE_PX = 14, 8  # Half the width and half the height of an eye.
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
 
 
@@ -69,7 +74,7 @@ class DisenNetTrainer(Trainer):
                 Critic(speed_up(partial(teacher, shake=_SHAKE)), self.identities, theirs)
             )
 
-        self.network = DisenNet(self.identities.shape[1])
+        self.network = DisenNet(self.identities.shape[1], fine=True)
         self.network.mean_embedding.copy_(self.identities.mean(0))
         self.fields = speed_up(self.network.fields)
         self.companions = MultiScaleDiscriminator((32, 48, 96))
@@ -77,6 +82,12 @@ class DisenNetTrainer(Trainer):
             Soap(self.network.parameters(), 1.5e-3),
             Soap(self.companions.parameters(), 1e-3, betas=(0.5, 0.99)),
         ]
+
+    def adopt(self, stored: Network) -> None:
+        """A checkpoint without the fine outputs fills its part of each tensor; they start at 0."""
+        own = self.network.state_dict()
+        for name, tensor in stored.state_dict().items():
+            own[name][: len(tensor)] = tensor
 
     def _embed(
         self, matcher: Callable[[Tensor], Tensor], faces: Callable[[np.ndarray], Tensor], count: int
@@ -150,33 +161,36 @@ class DisenNetTrainer(Trainer):
             torch.cat([identities, itself]), torch.cat([own, itself]), attributes
         )
         protected, rebuilt = self.network.paint(crops, flow, shade).split(count)
-
-        views = backend_view(rng, protected, landmarks)
-        # The encoder and its teacher know the same things, so they share the batch between them.
-        major, minor = self.critics[:2], self.critics[2:]
-        shares = zip(major, views.chunk(len(major)), identities.chunk(len(major)), strict=True)
+        landmarks = _follow(landmarks, flow[:count].detach())
+        terms = self._matching(backend_view(rng, protected, landmarks), identities)
+        terms |= _blemishes(flow[:count], shade[:count], landmarks)
+        # The discriminator sees each face before and after, so it learns the changes and not the
+        # faces. Both are resampled: given that blur to spot, it would forbid any flow.
+        genuine = inner(virtual[: count // 2])
+        genuine = self.network.move(genuine, 0.1 * torch.randn_like(genuine[:, :2, :5, :5]))
         shown = self.network.attributes(protected[:_SHARED])
-        terms = {
-            "identity": torch.stack([critic.distance(*share) for critic, *share in shares]).mean(),
-            "minor critics": sum(
-                (critic.distance(views, identities) for critic in minor), views.new_zeros(())
-            ),
+        terms |= {
             "visual": F.mse_loss(inner(protected), inner(virtual)) / 2,
             "attribute": losses.attribute_distance(
                 shown, [level[:_SHARED].detach() for level in attributes]
             ),
             "reconstruction": F.mse_loss(inner(rebuilt), inner(real)) / 2,
-            "rough": losses.roughness(shade),
-            "chroma": shade[:, 1:].square().mean(),
-            "stretch": losses.roughness(flow),
         }
-        # Seeing each face before and after, the discriminator learns the changes and not the faces.
-        # At half size it cannot win by the blur of resampling alone.
-        fake, genuine = (
-            F.avg_pool2d(inner(faces), 2) for faces in (protected, virtual[: count // 2])
+        terms |= losses.adversarial(
+            self.companions, F.avg_pool2d(inner(protected), 2), F.avg_pool2d(genuine, 2)
         )
-        terms |= losses.adversarial(self.companions, fake, genuine)
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
+
+    def _matching(self, views: Tensor, identities: Tensor) -> dict[str, Tensor]:
+        # The encoder and its teacher know the same things, so they share the batch between them.
+        major, minor = self.critics[:2], self.critics[2:]
+        shares = zip(major, views.chunk(len(major)), identities.chunk(len(major)), strict=True)
+        return {
+            "identity": torch.stack([critic.distance(*share) for critic, *share in shares]).mean(),
+            "minor critics": sum(
+                (critic.distance(views, identities) for critic in minor), views.new_zeros(())
+            ),
+        }
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         people = rng.integers(len(self.photos), size=7)
@@ -185,6 +199,31 @@ class DisenNetTrainer(Trainer):
             self.identities[people], virtual, own, self.network.attributes(virtual)
         )
         return [to_batch(aligned_crops(self.photos, people)), virtual, protected]
+
+
+def _follow(landmarks_xy: np.ndarray, flow: Tensor) -> np.ndarray:
+    """Where the flow takes the landmarks: a backend aligns on them there."""
+    places = torch.tensor((landmarks_xy - (LEFT, TOP) + 0.5) * 2 / WINDOW - 1).to(flow)
+    fetched = F.grid_sample(flow, places[:, None], align_corners=False)
+    return landmarks_xy - FLOW_PX * fetched[:, :, 0].mT.cpu().numpy()
+
+
+def _blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:
+    """What looks wrong in the fields: streaks, colour, ripples, blur, and paint on the eyes."""
+    cells = shade.shape[-1]
+    axis = (torch.arange(cells).to(shade) + 0.5) * WINDOW / cells - 0.5
+    x, y = torch.tensor(landmarks_xy[:, :2] - (LEFT, TOP)).to(shade)[..., None, None].unbind(2)
+    away = ((axis - x) / _EYE_PX[0]).square() + ((axis[:, None] - y) / _EYE_PX[1]).square()
+    eyes = torch.exp(-away.square()).sum(1)
+    fading = F.relu(-shade[:, 4]).square()
+    return {
+        "rough": losses.roughness(shade[:, :4]),
+        "chroma": shade[:, 1:4].square().mean(),
+        "stretch": losses.roughness(flow),
+        "bend": losses.roughness(flow.diff(dim=2)) + losses.roughness(flow.diff(dim=3)),
+        "fading": fading.mean() + 10 * losses.roughness(shade[:, 4:]),
+        "eyes": (eyes * (shade[:, :4].square().mean(1) + fading)).sum() / eyes.sum(),
+    }
 
 
 def hash_of(faces: np.ndarray) -> str:
