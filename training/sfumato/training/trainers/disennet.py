@@ -18,6 +18,7 @@ from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform, move_points
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training import losses
 from sfumato.training.augment import mirror
+from sfumato.training.blemishes import blemishes
 from sfumato.training.critics import Critic, backend_view
 from sfumato.training.generated import cached, fingerprint
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
@@ -37,14 +38,15 @@ WEIGHTS = {
     "adversarial": 0.04,
     "discriminator": 1.0,
     "rough": 45.0,
-    "chroma": 3.0,
-    "stretch": 1.5,
+    "chroma": 5.0,
+    "stretch": 1.0,
     "bend": 6.0,
-    "fading": 0.1,
-    "eyes": 1.0,
+    "fading": 0.5,
+    "eyes": 1.5,
+    "lips": 1.0,
+    "rim": 150.0,
 }
 _SHAKE = 0.2
-_EYE_PX = 14, 8  # Half the width and half the height of an eye.
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
 
 
@@ -163,7 +165,7 @@ class DisenNetTrainer(Trainer):
         protected, rebuilt = self.network.paint(crops, flow, shade).split(count)
         landmarks = _follow(landmarks, flow[:count].detach())
         terms = self._matching(backend_view(rng, protected, landmarks), identities)
-        terms |= _blemishes(flow[:count], shade[:count], landmarks)
+        terms |= blemishes(flow[:count], shade[:count], landmarks)
         # The discriminator sees each face before and after, so it learns the changes and not the
         # faces. Both are resampled: given that blur to spot, it would forbid any flow.
         genuine = inner(virtual[: count // 2])
@@ -206,24 +208,6 @@ def _follow(landmarks_xy: np.ndarray, flow: Tensor) -> np.ndarray:
     places = torch.tensor((landmarks_xy - (LEFT, TOP) + 0.5) * 2 / WINDOW - 1).to(flow)
     fetched = F.grid_sample(flow, places[:, None], align_corners=False)
     return landmarks_xy - FLOW_PX * fetched[:, :, 0].mT.cpu().numpy()
-
-
-def _blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:
-    """What looks wrong in the fields: streaks, colour, ripples, blur, and paint on the eyes."""
-    cells = shade.shape[-1]
-    axis = (torch.arange(cells).to(shade) + 0.5) * WINDOW / cells - 0.5
-    x, y = torch.tensor(landmarks_xy[:, :2] - (LEFT, TOP)).to(shade)[..., None, None].unbind(2)
-    away = ((axis - x) / _EYE_PX[0]).square() + ((axis[:, None] - y) / _EYE_PX[1]).square()
-    eyes = torch.exp(-away.square()).sum(1)
-    fading = F.relu(-shade[:, 4]).square()
-    return {
-        "rough": losses.roughness(shade[:, :4]),
-        "chroma": shade[:, 1:4].square().mean(),
-        "stretch": losses.roughness(flow),
-        "bend": losses.roughness(flow.diff(dim=2)) + losses.roughness(flow.diff(dim=3)),
-        "fading": fading.mean() + 10 * losses.roughness(shade[:, 4:]),
-        "eyes": (eyes * (shade[:, :4].square().mean(1) + fading)).sum() / eyes.sum(),
-    }
 
 
 def hash_of(faces: np.ndarray) -> str:

@@ -1,0 +1,42 @@
+"""Penalties on DisenNet's fields, each for one way in which a face comes to look wrong."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sfumato.models.disennet import LEFT, TOP, WINDOW
+from sfumato.training.losses import roughness
+
+# Half the width and half the height of each part.
+_EYE_PX = 14, 8
+_LIPS_PX = 26, 9
+_FEATURES_PX = 50, 60  # From the brows to the lower lip.
+
+
+def _patch(centres_xy: Tensor, half_px: tuple[int, int], cells: int) -> Tensor:
+    """N x cells x cells over the window: 1 near each centre, and softly 0 beyond `half_px`."""
+    axis = (torch.arange(cells).to(centres_xy) + 0.5) * WINDOW / cells - 0.5
+    x, y = centres_xy[..., None, None].unbind(1)
+    return torch.exp(-(((axis - x) / half_px[0]) ** 4) - ((axis[:, None] - y) / half_px[1]) ** 4)
+
+
+def blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:
+    """Streaks, colour, ripples, blur, paint on the eyes, grey lips, and a second outline."""
+    points, cells = torch.tensor(landmarks_xy - (LEFT, TOP)).to(shade), shade.shape[-1]
+    eyes = _patch(points[:, 0], _EYE_PX, cells) + _patch(points[:, 1], _EYE_PX, cells)
+    lips = _patch(points[:, 3:].mean(1), _LIPS_PX, cells)
+    rim = 1 - _patch(points.mean(1), _FEATURES_PX, cells)
+    paint, contrast = shade[:, :4], shade[:, 4:]
+    chroma, fading = paint[:, 1:].square().mean(1), F.relu(-contrast[:, 0]).square()
+    slope = paint.diff(dim=2)[..., 1:].square() + paint.diff(dim=3)[:, :, 1:].square()
+    return {
+        "rough": roughness(paint),
+        "chroma": chroma.mean(),
+        "stretch": roughness(flow),
+        "bend": roughness(flow.diff(dim=2)) + roughness(flow.diff(dim=3)),
+        "fading": fading.mean() + 10 * roughness(contrast),
+        "eyes": (eyes * (paint.square().mean(1) + fading)).sum() / eyes.sum(),
+        "lips": (lips * (chroma + fading)).sum() / lips.sum(),
+        "rim": (rim[:, None, 1:, 1:] * slope).mean(),
+    }
