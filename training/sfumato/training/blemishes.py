@@ -11,6 +11,7 @@ from sfumato.training.losses import roughness
 # Half the width and half the height of each part.
 _EYE_PX = 14, 8
 _LIPS_PX = 26, 9
+_BRIDGE_PX = 15, 13
 _FEATURES_PX = 50, 60  # From the brows to the lower lip.
 
 
@@ -22,10 +23,11 @@ def _patch(centres_xy: Tensor, half_px: tuple[int, int], cells: int) -> Tensor:
 
 
 def blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:
-    """Streaks, colour, ripples, blur, paint on the eyes, grey lips, and a second outline."""
+    """Streaks, colour, ripples, blur, painted eyes, grey lips, a second outline, ghost glasses."""
     points, cells = torch.tensor(landmarks_xy - (LEFT, TOP)).to(shade), shade.shape[-1]
     eyes = _patch(points[:, 0], _EYE_PX, cells) + _patch(points[:, 1], _EYE_PX, cells)
     lips = _patch(points[:, 3:].mean(1), _LIPS_PX, cells)
+    bridge = _patch(points[:, :2].mean(1), _BRIDGE_PX, cells)[:, 1:-1]
     rim = 1 - _patch(points.mean(1), _FEATURES_PX, cells)
     paint, contrast = shade[:, :4], shade[:, 4:]
     chroma, fading = paint[:, 1:].square().mean(1), F.relu(-contrast[:, 0]).square()
@@ -39,4 +41,6 @@ def blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str
         "eyes": (eyes * (paint.square().mean(1) + fading)).sum() / eyes.sum(),
         "lips": (lips * (chroma + fading)).sum() / lips.sum(),
         "rim": (rim[:, None, 1:, 1:] * slope).mean(),
+        # An embedding tells who wears glasses, and a line across the nose is enough for a matcher.
+        "bridge": (bridge * paint.diff(2, dim=2).square().mean(1)).sum() / bridge.sum(),
     }

@@ -45,6 +45,7 @@ WEIGHTS = {
     "eyes": 1.5,
     "lips": 1.0,
     "rim": 150.0,
+    "bridge": 120.0,
 }
 _SHAKE = 0.2
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
