@@ -23,6 +23,7 @@ _LEVEL_STEP = 4
 # At a still's coarser levels, smaller finds are false and draw large masks. Streams keep them:
 # there they cover heads that the finer level misses.
 _COARSE_FACE_PX = 40
+_WHOLE_SCORE, _PART_SCORE = 0.9, 0.8  # The least for a large face; the most for a piece of it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,21 @@ def _best(faces: Sequence[Detection]) -> float:
     return max((face.score for face in faces), default=0.0)
 
 
+def _is_part(face: Detection, whole: Detection) -> bool:
+    """Whether `face` is a piece of one too large for the level that found it.
+
+    Its landmarks must all lie on the large face, so that what hides that one hides them too.
+    """
+    radii = whole.box[2:] / 2
+    offsets = (face.landmarks_xy - whole.box[:2] - radii) / radii
+    return face.score < _PART_SCORE and bool(np.hypot(*offsets.T).max() < 1)
+
+
+def _without_parts(faces: list[Detection]) -> list[Detection]:
+    wholes = [f for f in faces if f.score >= _WHOLE_SCORE and f.box[2:].max() > _LARGEST_FACE_PX]
+    return [face for face in faces if not any(_is_part(face, whole) for whole in wholes)]
+
+
 def find_faces(backend: Backend, searches: Sequence[Search]) -> list[list[Detection]]:
     """For each picture its faces down to `FAINT_SCORE`, best first."""
     found = _scan(backend, [(search, search.rotation) for search in searches])
@@ -93,4 +109,7 @@ def find_faces(backend: Backend, searches: Sequence[Search]) -> list[list[Detect
             turned = max(_scan(backend, turns), key=_best)
             if _best(turned) > _best(faces) + 0.02:
                 faces += turned
-    return [suppress(faces) for faces in found]
+    return [
+        _without_parts(suppress(faces)) if search.still else suppress(faces)
+        for search, faces in zip(searches, found, strict=True)
+    ]
