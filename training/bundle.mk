@@ -23,11 +23,11 @@ sources: wheels
 
 bundle: $(VENV)/.developing sources
 	$(TRAIN) encoder --minutes 45 --batch 8 --teacher $(TEACHERS)/mobilefacenet-zq.onnx
-	$(TRAIN) generator --minutes 12
+	$(TRAIN) generator --minutes 30 --samples 800
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 7
-	$(TRAIN) disennet --minutes 145 --samples 2400 --compile $(CRITICS)
+	$(TRAIN) disennet --minutes 230 --samples 3600 --compile $(CRITICS)
 	$(TRAIN) classifiers --minutes 4
 	$(TRAIN) san --minutes 100 --backbone $(BACKBONE) $(CRITICS)
 	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default
