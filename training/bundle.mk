@@ -27,7 +27,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 7
-	$(TRAIN) disennet --minutes 230 --samples 3600 --compile $(CRITICS)
+	$(TRAIN) disennet --minutes 184 --samples 3600 --compile $(CRITICS)
 	$(TRAIN) classifiers --minutes 4
 	$(TRAIN) san --minutes 100 --backbone $(BACKBONE) $(CRITICS)
 	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default
