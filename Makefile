@@ -3,7 +3,7 @@ PYTHON = $(VENV)/bin/python
 SFUMATO = $(VENV)/bin/sfumato
 BIN = PATH="$(abspath $(VENV))/bin:$$PATH"
 
-.PHONY: demo test lint node
+.PHONY: demo test test-slow lint node
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(PYTHON) || python3 -m venv $(VENV)
@@ -26,7 +26,10 @@ demo: $(VENV)/.installed
 	$(SFUMATO) demo
 
 test: $(VENV)/.developing
-	$(BIN) pytest
+	$(BIN) pytest -m 'not slow'
+
+test-slow: $(VENV)/.developing
+	$(BIN) pytest -m slow
 
 lint: $(VENV)/.developing protos/node_modules
 	$(BIN) ruff check .

@@ -15,8 +15,8 @@ from environments import HERE, ROOT, prepare, variables
 
 from sfumato.benchmarks.speed import machine
 from sfumato.benchmarks.speed.summary import Figures
+from sfumato.media.video import read_video
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.video import read_video
 
 # Each peer, and the run of ours that does the same job.
 RIVALS = {"eager": "sfumato bench", "triton": "sfumato bench", "deface": "sfumato protect"}

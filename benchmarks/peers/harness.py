@@ -9,8 +9,8 @@ from sfumato.benchmarks.speed import machine
 from sfumato.benchmarks.speed.load import Answer, Link, Load, drive
 from sfumato.benchmarks.speed.scene import jpeg_frames
 from sfumato.benchmarks.speed.summary import summarise
+from sfumato.media.codec import decode_image, encode_image
 from sfumato.pipeline import Engine, InputError, Job, Options, Output, Status, Stream
-from sfumato.pipeline.codec import decode_image, encode_image
 
 _OPTIONS = Options(output=Output.FRAME)
 

@@ -1,9 +1,9 @@
 import numpy as np
 
 from sfumato.benchmarks.recall import count
+from sfumato.media.codec import encode_image
 from sfumato.pipeline import Engine
-from sfumato.pipeline.codec import encode_image
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find.detections import Detection
 from tests.pipeline.scenes import scene
 
 

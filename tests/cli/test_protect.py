@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from sfumato.media.video import read_video
 from sfumato.pipeline.results import Reason
-from sfumato.pipeline.video import read_video
 from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo, tag_in
-from tests.pipeline.clips import timeline
+from tests.media.clips import timeline
 from tests.server.toys import picture
 
 pytestmark = pytest.mark.usefixtures("toy")

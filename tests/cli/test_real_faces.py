@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from sfumato.benchmarks.speed.scene import crowd_frames
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from tests.cli.command import report_lines, sfumato
-from tests.pipeline.clips import write_clip
+from tests.media.clips import write_clip
 
 
 @pytest.fixture(autouse=True)

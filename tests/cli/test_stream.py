@@ -7,7 +7,7 @@ from sfumato.runtime.errors import ModelError
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo, tag_in
 from tests.clients.toy_camera import network_camera
-from tests.pipeline.clips import timeline
+from tests.media.clips import timeline
 
 
 def test_a_file_streams_whole_into_a_video(served):

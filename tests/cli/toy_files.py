@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.pipeline.clips import write_clip
+from tests.media.clips import write_clip
 from tests.server.toys import picture
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from sfumato.pipeline.geometry import FFHQ_XY, invert, matcher_transform, move_points
 from sfumato.server import local_server
 from tests.server.toys import file_of, picture

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from sfumato.clients.camera import CameraError, capture, is_camera, public_name
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from tests.clients.toy_camera import network_camera
-from tests.pipeline.clips import write_clip
+from tests.media.clips import write_clip
 
 RED = np.full((32, 48, 3), (200, 20, 20), np.uint8)
 

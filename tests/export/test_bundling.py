@@ -9,7 +9,7 @@ from sfumato.export.weights import write_shards
 from sfumato.models import detector, matting, parser
 from sfumato.models.graphs import build_graphs
 from sfumato.models.parser import Parser
-from sfumato.pipeline import detections
+from sfumato.pipeline.find import detections
 from sfumato.runtime import alignment
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BundleError

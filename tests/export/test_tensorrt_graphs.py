@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.runtime.bundle import open_bundle

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
+from sfumato.media.codec import encode_image
 from sfumato.pipeline import InputError, Job, Options, Protector, Status, Stream
-from sfumato.pipeline.codec import encode_image
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import difference, embedding, inside, intercept, protect, scene
 

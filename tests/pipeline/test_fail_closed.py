@@ -134,7 +134,7 @@ def test_unusable_landmarks_mask_the_face(engine, portraits, points, reason):
 
 
 def test_every_face_of_a_group_photo_is_covered(engine, shared):
-    from sfumato.pipeline.codec import decode_image
+    from sfumato.media.codec import decode_image
 
     photo = decode_image((shared / "data/scenes/solvay-1927.jpg").read_bytes())
     faces = protect(engine, photo).faces

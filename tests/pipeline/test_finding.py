@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline import finding
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find import search as finding
+from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import protect
 

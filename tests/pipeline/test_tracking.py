@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.pipeline.tracking import HOLD_FRAMES, Stream
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from sfumato.benchmarks.gpu.agreement import compare_graphs, compare_pipeline
+from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.results import Reason, Status
-from sfumato.pipeline.tracking import Stream
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError

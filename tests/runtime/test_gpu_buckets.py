@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline.detections import STRIDES
+from sfumato.pipeline.find.detections import STRIDES
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.gpu.buckets import BATCHES, pieces

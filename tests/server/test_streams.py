@@ -4,7 +4,7 @@ import time
 
 import grpc
 
-from sfumato.pipeline.tracking import Stream
+from sfumato.pipeline import Stream
 from sfumato.runtime.errors import ModelError
 from sfumato.server.streams import MAX_HELD_FRAMES
 from sfumato.v1 import sfumato_pb2 as pb

@@ -10,13 +10,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from sfumato.benchmarks.quality.onnx_models import YuNet
+from sfumato.evaluation.onnx_models import YuNet
+from sfumato.media.codec import decode_image
+from sfumato.media.video import is_video, read_video
 from sfumato.pipeline import Engine, InputError, Job, Stream
-from sfumato.pipeline.codec import decode_image
 from sfumato.pipeline.composing import MASK_GROWTH
 from sfumato.pipeline.geometry import clip_box, overlap
 from sfumato.pipeline.results import Result, Status
-from sfumato.pipeline.video import is_video, read_video
 
 _SMALLEST_PX = 20
 _SAME_FACE = 0.3  # Intersection over union.

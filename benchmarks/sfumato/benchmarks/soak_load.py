@@ -15,7 +15,7 @@ from PIL import Image
 
 from sfumato.benchmarks.soak_verdict import Reader, Record, Sample
 from sfumato.clients import Answer, AsyncClient, Frame, Options, Retry, StreamOptions
-from sfumato.pipeline.codec import encode_image
+from sfumato.media.codec import encode_image
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 

@@ -93,7 +93,7 @@ def _video() -> str:
 
     import numpy as np
 
-    from sfumato.pipeline.video import Presentation, VideoWriter, read_video
+    from sfumato.media.video import Presentation, VideoWriter, read_video
 
     orange = np.full((32, 32, 3), (230, 120, 20), np.uint8)
     with TemporaryDirectory() as folder:
@@ -109,7 +109,7 @@ def _self_test(bundle: str | None, backend: str) -> str:
     import numpy as np
 
     from sfumato.clients import Client, Options
-    from sfumato.pipeline.codec import encode_image
+    from sfumato.media.codec import encode_image
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.samples import generated_faces
     from sfumato.server import local_server

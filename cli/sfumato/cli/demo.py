@@ -26,7 +26,7 @@ def demo(
 ) -> None:
     """Stream generated faces through a server on loopback, and draw them before and after."""
     from sfumato.clients import Client
-    from sfumato.pipeline.codec import encode_image
+    from sfumato.media.codec import encode_image
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.samples import generated_faces
     from sfumato.server import local_server

@@ -15,7 +15,7 @@ def _show(figures: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from sfumato.benchmarks.quality.tables import tabulate
+    from sfumato.evaluation.tables import tabulate
 
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
@@ -95,9 +95,9 @@ def evaluate(
     from rich.console import Console
     from rich.progress import track
 
-    from sfumato.benchmarks.quality import evaluation
-    from sfumato.benchmarks.quality.report import write_report
-    from sfumato.benchmarks.quality.settings import Settings
+    from sfumato.evaluation import evaluation
+    from sfumato.evaluation.report import write_report
+    from sfumato.evaluation.settings import Settings
     from sfumato.pipeline.engine import Engine
 
     options = Options(

@@ -8,16 +8,16 @@ from typing import Self
 import numpy as np
 
 from sfumato.pipeline.batches import chunks
-from sfumato.pipeline.detections import Detection
 from sfumato.pipeline.errors import InputError, UnsupportedError
-from sfumato.pipeline.finding import Search, find_faces
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.search import Search, find_faces
+from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.geometry import FFHQ_XY, reframe
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.pipeline.samples import generated_faces
 from sfumato.pipeline.stages import Batch
-from sfumato.pipeline.triage import SUSPECT_SCORE
 from sfumato.runtime.alignment import CROP_SIZE, PARSER_SIZE
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle

@@ -1,12 +1,8 @@
 """The caller's faults. Messages name the cause and hold no pixels or secrets."""
 
+from sfumato.media.errors import InputError, LimitError
 
-class InputError(ValueError):
-    """A picture or an option cannot be used."""
-
-
-class LimitError(InputError):
-    """An input is larger than a stated limit."""
+__all__ = ["InputError", "LimitError", "UnsupportedError"]
 
 
 class UnsupportedError(InputError):

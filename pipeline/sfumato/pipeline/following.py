@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.looks import look_seed
 from sfumato.pipeline.options import Mode
 from sfumato.pipeline.results import Reason

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from sfumato.pipeline.find.triage import MOST_YAW_DEGREES
 from sfumato.pipeline.geometry import matcher_transform, reframe
 from sfumato.pipeline.looks import look_noise
 from sfumato.pipeline.options import Mode
 from sfumato.pipeline.results import Reason
-from sfumato.pipeline.triage import MOST_YAW_DEGREES
 from sfumato.pipeline.work import FaceWork
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE, PARSER_SIZE
 from sfumato.runtime.backend import Backend, Buffer

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job

@@ -8,14 +8,14 @@ import numpy as np
 
 from sfumato.pipeline import composing, gender, hider, retouching
 from sfumato.pipeline.batches import run_isolated
-from sfumato.pipeline.detections import Detection
-from sfumato.pipeline.finding import Search, find_faces
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.search import Search, find_faces
+from sfumato.pipeline.find.triage import from_landmarks, objection
 from sfumato.pipeline.following import follow
 from sfumato.pipeline.geometry import FFHQ_XY, clip_box, invert, move_points, overlap
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Output
 from sfumato.pipeline.results import Face, Reason, Result, Status
-from sfumato.pipeline.triage import from_landmarks, objection
 from sfumato.pipeline.work import Appearance, FaceWork, PictureWork, aligned_transform
 from sfumato.runtime.backend import Backend, Buffer
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
 from sfumato.pipeline.geometry import overlap
-from sfumato.pipeline.triage import SURE_SCORE, SUSPECT_SCORE
 
 if TYPE_CHECKING:
     from sfumato.pipeline.work import Appearance

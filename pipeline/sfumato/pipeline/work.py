@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sfumato.pipeline.detections import Detection
+from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.geometry import chain, crop_transform, move_points, quarter_turn, reframe
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.results import Reason

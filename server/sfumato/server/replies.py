@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sfumato.pipeline.codec import encode_image
+from sfumato.media.codec import encode_image
 from sfumato.pipeline.options import Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.server.requests import Wishes

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import cv2
 import numpy as np
 
-from sfumato.pipeline.codec import check_size, decode_image
+from sfumato.media.codec import check_size, decode_image
+from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError, LimitError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
-from sfumato.pipeline.tracking import Stream
 from sfumato.server.auth import Rights
 from sfumato.server.settings import Settings
 from sfumato.v1 import sfumato_pb2 as pb

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from sfumato.pipeline.codec import MAX_PIXELS
+from sfumato.media.codec import MAX_PIXELS
 from sfumato.pipeline.errors import InputError
 
 # Each secret, and the setting that names a file holding it.

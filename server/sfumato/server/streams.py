@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
+from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.tracking import Stream
 from sfumato.server.auth import Rights
 from sfumato.server.batching import Batcher, Outcome
 from sfumato.server.metrics import Metrics

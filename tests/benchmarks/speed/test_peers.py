@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sfumato.pipeline.codec import decode_image, encode_image
-from sfumato.pipeline.tracking import Stream
+from sfumato.media.codec import decode_image, encode_image
+from sfumato.pipeline import Stream
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from rich.progress import track
 
 from sfumato.models.detector import Detector
-from sfumato.pipeline.detections import Detection, decode
+from sfumato.pipeline.find.detections import Detection, decode
 from sfumato.training.importers.yunet import read_yunet
 from sfumato.training.pictures import to_batch
 from sfumato.training.settings import TrainingError, TrainSettings

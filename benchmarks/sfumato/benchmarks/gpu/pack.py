@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import cv2
 
 from sfumato.kernels.warp import resample
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import chain, crop_transform, reframe

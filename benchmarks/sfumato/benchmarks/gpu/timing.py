@@ -15,11 +15,11 @@ from sfumato import clients
 from sfumato.benchmarks.speed.link import open_link
 from sfumato.benchmarks.speed.load import Load, drive
 from sfumato.benchmarks.speed.summary import summarise
-from sfumato.pipeline.codec import encode_image
+from sfumato.media.codec import encode_image
+from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.results import Result, Status
-from sfumato.pipeline.tracking import Stream
 from sfumato.runtime.gpu.probes import Probes, in_order
 from sfumato.server import local_server
 

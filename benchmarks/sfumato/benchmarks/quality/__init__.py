@@ -1,1 +1,1 @@
-"""How well protection hides people, and how well matchers still recognise them."""
+"""Released names of what is now in `sfumato.evaluation`."""

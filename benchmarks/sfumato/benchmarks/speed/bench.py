@@ -12,7 +12,7 @@ from sfumato.benchmarks.speed import machine, scene
 from sfumato.benchmarks.speed.link import open_link
 from sfumato.benchmarks.speed.load import Load, Sample, drive
 from sfumato.benchmarks.speed.summary import Figures, keeps_up, label, most_passing, summarise
-from sfumato.pipeline.codec import open_image
+from sfumato.media.codec import open_image
 
 
 @dataclass

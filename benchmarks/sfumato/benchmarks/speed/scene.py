@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from sfumato.pipeline.codec import check_size, decode_image, encode_image
+from sfumato.media.codec import check_size, decode_image, encode_image
+from sfumato.media.video import is_video, read_video
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.video import is_video, read_video
 
 MAX_FRAMES = 300
 Size = tuple[int, int]

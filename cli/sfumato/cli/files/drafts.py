@@ -10,9 +10,9 @@ import numpy as np
 
 from sfumato.cli.files.protection import JPEG_QUALITY, Encoding, Result
 from sfumato.cli.report import Line, face_entry, frame_line
-from sfumato.pipeline.codec import encode_image
+from sfumato.media.codec import encode_image
+from sfumato.media.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
 from sfumato.pipeline.options import Output
-from sfumato.pipeline.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
 
 if TYPE_CHECKING:
     from sfumato import clients

@@ -9,14 +9,14 @@ import numpy as np
 
 from sfumato.cli.files.protection import Encoding
 from sfumato.cli.flags import check_mode
-from sfumato.pipeline.codec import decode_image
+from sfumato.media.codec import decode_image
+from sfumato.media.video import VideoFrame
+from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
 from sfumato.pipeline.results import Result
-from sfumato.pipeline.tracking import Stream
-from sfumato.pipeline.video import VideoFrame
 
 _GPU_BATCH = 8
 

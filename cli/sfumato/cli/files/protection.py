@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from sfumato.pipeline.video import VideoFrame
+from sfumato.media.video import VideoFrame
 
 if TYPE_CHECKING:
     from sfumato import clients

@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 from sfumato.cli.files.protection import JPEG_QUALITY, Encoding
 from sfumato.cli.flags import Remote, check_server, for_client, service_errors
 from sfumato.clients import Client, Frame, Result, ServerInfo, ServiceError, StreamOptions
-from sfumato.pipeline.codec import encode_image, open_image
+from sfumato.media.codec import encode_image, open_image
+from sfumato.media.video import VideoFrame
 from sfumato.pipeline.errors import InputError, LimitError
 from sfumato.pipeline.options import Options, Output
-from sfumato.pipeline.video import VideoFrame
 
 # Faults of one picture. After any other, the remaining files would only fail in the same way.
 _FILE_FAULTS = ("invalid_input", "over_limit", "expired", "internal")

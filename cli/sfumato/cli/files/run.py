@@ -16,9 +16,9 @@ from sfumato.cli.files.output_folder import Finished, OutputFolder
 from sfumato.cli.files.protection import Protection, Result
 from sfumato.cli.files.sources import Source
 from sfumato.cli.read_ahead import read_ahead
+from sfumato.media.video import Presentation, VideoFrame, is_video, read_video
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.options import Output
-from sfumato.pipeline.video import Presentation, VideoFrame, is_video, read_video
 from sfumato.runtime.errors import ModelError
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sfumato.pipeline.codec import IMAGE_SUFFIXES
-from sfumato.pipeline.video import VIDEO_SUFFIXES
+from sfumato.media.codec import IMAGE_SUFFIXES
+from sfumato.media.video import VIDEO_SUFFIXES
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 

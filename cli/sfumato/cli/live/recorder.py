@@ -10,8 +10,8 @@ from sfumato.cli.errors import CommandError
 from sfumato.cli.files.sources import MEDIA_SUFFIXES
 from sfumato.cli.report import Line, face_entry, frame_line
 from sfumato.clients import Answer, Image
+from sfumato.media.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
 from sfumato.pipeline.options import Output
-from sfumato.pipeline.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
 
 
 class Recorder:

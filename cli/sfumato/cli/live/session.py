@@ -21,10 +21,10 @@ from sfumato.cli.live.recorder import open_recorder
 from sfumato.cli.report import open_report
 from sfumato.cli.terminal import plain_console, printable
 from sfumato.clients import Client, Frame, Retry, StreamOptions, camera
-from sfumato.pipeline.codec import encode_image
+from sfumato.media.codec import encode_image
+from sfumato.media.video import Presentation, is_video, read_video
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.options import Options
-from sfumato.pipeline.video import Presentation, is_video, read_video
 
 _LOG_EVERY_S = 5.0
 # A small window, since a frame on the wire cannot give way to a newer one. The deadline lets a

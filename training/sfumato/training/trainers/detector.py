@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.detector import STRIDES, Detector
-from sfumato.pipeline.detections import decode
+from sfumato.pipeline.find.detections import decode
 from sfumato.pipeline.geometry import move_points
 from sfumato.training.augment import relight
 from sfumato.training.importers.yunet import read_yunet

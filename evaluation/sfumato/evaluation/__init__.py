@@ -1,0 +1,1 @@
+"""How well protection hides people, and how well matchers still recognise them."""

@@ -1,0 +1,48 @@
+"""Whether a matcher still recognises protected faces."""
+
+from typing import Any
+
+import numpy as np
+
+from sfumato.evaluation.dataset import Dataset
+from sfumato.evaluation.judges import Judge
+from sfumato.evaluation.readings import Readings
+from sfumato.evaluation.verification import FARS, Trials, share
+
+# Each scenario's probes and references.
+_SCENARIOS = {
+    "unprotected": ("unprotected", "unprotected"),
+    "xdr": ("protected", "unprotected"),
+    "adr": ("protected", "protected"),
+    "xdr_jpeg": ("jpeg", "unprotected"),
+    "adr_jpeg": ("jpeg", "jpeg"),
+    "xdr_virtual": ("virtual", "unprotected"),
+}
+_BY_GROUP = ("unprotected", "xdr", "adr")
+
+
+def match(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any]:
+    """The rates of each scenario for which there are pictures."""
+    scenarios = _SCENARIOS | {
+        f"xdr_{member.replace(' ', '_')}": (member, "unprotected") for member in readings.members
+    }
+    results: dict[str, Any] = {}
+    for name, (probes, references) in scenarios.items():
+        if probes not in readings.variants:
+            continue
+        scores = matcher.scores(readings.of(matcher, probes), readings.of(matcher, references))
+        trials = Trials(scores, dataset.people, dataset.mates)
+        results[name] = result = trials.summary()
+        usual = results["unprotected"]["threshold"][str(min(FARS))]
+        rates = trials.rates(usual)
+        result["at_unprotected_threshold"] = {"tar": rates["tar"], "far": rates["far"]}
+        result["listed_pairs_auc"] = trials.listed_auc(dataset.listed_strangers)
+        if probes != references:
+            own = scores.diagonal()
+            found = own[np.isfinite(own)]
+            mean = float(found.mean()) if len(found) else np.nan
+            result["same_photo"] = {"mean_score": mean, "passing": share(own > usual)}
+        if name in _BY_GROUP:
+            threshold = trials.threshold(min(FARS))
+            result["groups"] = {g: trials.rates(threshold, m) for g, m in dataset.groups.items()}
+    return results

@@ -1,0 +1,87 @@
+"""Protects one photo once, and prepares every picture of it that is to be judged."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from sfumato.evaluation.settings import Settings
+from sfumato.evaluation.views import Detect, View, find_subject, off_centre
+from sfumato.media.codec import decode_image, encode_image
+from sfumato.pipeline.engine import Engine
+from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.geometry import overlap
+from sfumato.pipeline.job import Job
+from sfumato.pipeline.options import Mode
+from sfumato.pipeline.results import Face
+
+JPEG_QUALITY = 75
+_SAME_FACE_OVERLAP = 0.3
+
+
+@dataclass(eq=False)
+class Specimen:
+    """One photo's pictures.
+
+    Attributes:
+        outcome: `protected`, `unreadable`, `not_detected`, or the reason for a mask.
+        views: By variant: `unprotected`, `protected`, `jpeg`, `mirrored`, `virtual`, `member N`.
+            `None` where the backend's detector finds no face; equal pictures share one view.
+        before: The photo as the engine aligns it, and `after` the crop that it returned.
+    """
+
+    outcome: str
+    views: dict[str, View | None] = field(default_factory=dict)
+    before: np.ndarray | None = None
+    after: np.ndarray | None = None
+
+
+def _subject(faces: tuple[Face, ...], image: np.ndarray, expected: View | None) -> int | None:
+    """A bystander must not stand in for a subject that the engine missed."""
+    if not faces:
+        return None
+    if expected is None:
+        return int(np.argmin([off_centre(face.box, image) for face in faces]))
+    shared = overlap(expected.face.box[None], np.array([face.box for face in faces]))[0]
+    return int(shared.argmax()) if shared.max() >= _SAME_FACE_OVERLAP else None
+
+
+def protect_photo(
+    path: Path, engine: Engine, detect: Detect | None, settings: Settings
+) -> Specimen:
+    """`detect` is the backend's detector; `None` borrows the engine's."""
+    find = detect or engine.detect
+    try:
+        image = decode_image(path.read_bytes())
+    except (InputError, OSError):
+        return Specimen("unreadable")
+    original = find_subject(find, image)
+    views = {"unprotected": original}
+    if settings.controls:
+        views["mirrored"] = find_subject(find, np.ascontiguousarray(image[:, ::-1]))
+
+    job = Job(image, settings.options)
+    [result] = engine.process([job])
+    if isinstance(result, InputError):
+        raise result  # The picture decoded, so the fault is in the options.
+    index = _subject(result.faces, image, original)
+    if index is None:
+        return Specimen("not_detected", views)
+    face = result.faces[index]
+    if face.crop is None:
+        return Specimen(str(face.reason), views)
+
+    views["protected"] = find_subject(find, face.crop)
+    if settings.jpeg:
+        stored = encode_image(face.crop, "jpeg", JPEG_QUALITY)
+        views["jpeg"] = find_subject(find, decode_image(stored))
+    if settings.controls and settings.options.mode is not Mode.GENDER:
+        virtual = engine.virtual_faces(job)[index]
+        views["virtual"] = None if virtual is None else find_subject(find, virtual)
+    for member, crop in enumerate(face.member_crops):
+        chosen = np.array_equal(crop, face.crop)
+        views[f"member {member}"] = views["protected"] if chosen else find_subject(find, crop)
+
+    # Pixel measures need the engine's own framing, which another detector would shift.
+    framed = find_subject(engine.detect, image) if detect else original
+    return Specimen("protected", views, framed.portrait if framed else None, face.crop)

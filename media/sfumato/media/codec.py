@@ -1,0 +1,150 @@
+"""Image files to upright sRGB pixels, and back."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from sfumato.media.errors import InputError, LimitError
+
+MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = frozenset(
+    f".{name}"
+    for group in (
+        "jpg jpeg jpe jfif mpo png apng webp gif",
+        "heic heif hif avif tif tiff bmp jp2 ppm pgm",
+    )
+    for name in group.split()
+)
+
+# Pillow knows many more, among them EPS, which it hands to another program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
+# What Pillow's plug-ins raise on a damaged file.
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    IndexError,
+    struct.error,
+)
+
+pillow_heif.register_heif_opener()
+
+
+def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    """Returns the file's first picture as H x W x 3 uint8 sRGB, upright. It may be read-only.
+
+    Transparent parts become white.
+
+    Raises:
+        LimitError: The header declares more than `max_pixels`; nothing was decoded.
+        InputError: The bytes are not an image, or are damaged.
+    """
+    image = open_image(data, max_pixels)
+    with damage_reported(image):
+        if not _is_plain_jpeg(image):
+            return upright_pixels(image)
+    # Camera frames come this way. OpenCV decodes into the array itself; Pillow copies twice.
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None:
+        raise InputError("the JPEG image is damaged or cut short")
+    return pixels
+
+
+def encode_image(
+    image_rgb: np.ndarray, encoding: Literal["jpeg", "png"], quality: int = 90
+) -> bytes:
+    """Encodes H x W x 3 uint8 RGB with no metadata. `quality` (1 to 100) applies to JPEG."""
+    file = BytesIO()
+    # Photographs shrink by only a tenth at PNG's default level, which takes several times longer.
+    Image.fromarray(image_rgb).save(file, encoding, quality=quality, compress_level=1)
+    return file.getvalue()
+
+
+def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Reads and checks the header only. Raises as `decode_image` does."""
+    if not (file.stat().st_size if isinstance(file, Path) else len(file)):
+        raise InputError("the image is empty (0 bytes)")
+    try:
+        image = Image.open(file if isinstance(file, Path) else BytesIO(file), formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise LimitError(f"the image has more than the limit of {max_pixels:,} pixels") from error
+    except UnidentifiedImageError as error:
+        known = ", ".join(_FORMATS)
+        raise InputError(f"not an image, or its header is damaged (known: {known})") from error
+    except PermissionError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"the image's header is damaged: {error}") from error
+    check_size(image.width, image.height, max_pixels)
+    return image
+
+
+@contextmanager
+def damage_reported(image: Image.Image) -> Iterator[None]:
+    """Turns whatever Pillow raises while it decodes `image` into an InputError."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(f"the {image.format} image is damaged: {error}") from error
+
+
+def check_size(width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
+    if width * height > max_pixels:
+        raise LimitError(
+            f"the image is {width} x {height}, more than the limit of {max_pixels:,} pixels"
+        )
+
+
+def upright_pixels(image: Image.Image) -> np.ndarray:
+    """Decodes an open image's current picture as `decode_image` does, with Pillow's own errors."""
+    ImageOps.exif_transpose(image, in_place=True)
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255, leaving it white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if transform := _to_srgb(profile, image.mode):
+        image = transform.apply(image)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _is_plain_jpeg(image: Image.Image) -> bool:
+    return (
+        (image.format, image.mode) == ("JPEG", "RGB")
+        and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        and _to_srgb(image.info.get("icc_profile"), "RGB") is None
+    )
+
+
+def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """The output carries no profile, so wide-gamut and print colours must be converted."""
+    return _build_transform(profile, mode) if profile else None
+
+
+@lru_cache(maxsize=2)
+def _build_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        source = ImageCms.getOpenProfile(BytesIO(profile))
+        if ImageCms.getProfileDescription(source).startswith("sRGB"):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        # Viewers, too, ignore a profile that is damaged or made for another colour space.
+        return None

@@ -1,0 +1,1 @@
+"""Pictures in, faces out: search, verify and align."""

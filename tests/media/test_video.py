@@ -1,0 +1,98 @@
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from sfumato.media.errors import InputError
+from sfumato.media.video import Presentation, VideoWriter, is_video, read_video
+from tests.media.clips import timeline, write_clip
+from tests.media.test_codec import QUARTERS, difference
+
+
+def copy(source, target):
+    with VideoWriter(target) as writer:
+        for frame in read_video(source):
+            writer.write(frame.image, frame.shown)
+    return target
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".MOV"])
+@pytest.mark.parametrize("times_ms", [range(0, 480, 80), [0, 33, 50, 400, 417, 1500]])
+def test_times_and_length_come_back_unchanged(tmp_path, suffix, times_ms):
+    source = write_clip(tmp_path / f"12:30 é{suffix}", [QUARTERS] * 6, times_ms)
+    times, length_s = timeline(copy(source, tmp_path / f"out{suffix}"))
+    assert times == [Fraction(time, 1000) for time in times_ms]
+    last = list(read_video(source))[-1].shown
+    assert length_s == pytest.approx(float((last.start + last.duration) * last.tick_s), abs=2e-3)
+
+
+def test_colours_survive_and_sound_and_tags_do_not(tmp_path):
+    source = write_clip(tmp_path / "in.mp4", [QUARTERS] * 3, extras=True)
+    target = copy(source, tmp_path / "out.mp4")
+    assert difference(next(read_video(target)).image, QUARTERS) < 6
+    assert b"Secret" in source.read_bytes()
+    assert b"Secret" not in target.read_bytes()
+    with av.open(str(target)) as container:
+        assert [stream.type for stream in container.streams] == ["video"]
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_phone_videos_open_upright(tmp_path, turn, mirror):
+    stored = np.rot90(QUARTERS[:, ::-1] if mirror else QUARTERS, -turn // 90)
+    source = write_clip(tmp_path / "phone.mp4", [stored] * 3, turn=turn, mirror=mirror)
+    assert [difference(frame.image, QUARTERS) < 6 for frame in read_video(source)] == [True] * 3
+
+
+def test_an_odd_size_and_wide_pixels_are_kept(tmp_path):
+    shown = Presentation(0, 1, Fraction(1, 25), Fraction(25), pixel_aspect=Fraction(4, 3))
+    with VideoWriter(tmp_path / "odd.mp4") as writer:
+        writer.write(QUARTERS[:63, :95], shown)
+    (frame,) = read_video(tmp_path / "odd.mp4")
+    assert difference(frame.image, QUARTERS[:63, :95]) < 6
+    assert frame.shown.pixel_aspect == Fraction(4, 3)
+
+
+def test_joined_recordings_get_one_rising_clock_and_one_size(tmp_path):
+    first = write_clip(tmp_path / "a.ts", [QUARTERS] * 3).read_bytes()
+    second = write_clip(tmp_path / "b.ts", [QUARTERS[:32]] * 3).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(first + second)
+    times, _ = timeline(copy(tmp_path / "joined.ts", tmp_path / "out.mp4"))
+    assert times == [Fraction(80 * index, 1000) for index in range(6)]
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".png"])
+def test_animations_are_videos_and_single_pictures_are_not(tmp_path, suffix):
+    pages = [Image.fromarray(np.roll(QUARTERS, 8 * step, 1)) for step in range(3)]
+    moving, still = tmp_path / f"moving{suffix}", tmp_path / f"still{suffix}"
+    pages[0].save(moving, append_images=pages[1:], save_all=True, duration=[50, 200, 70])
+    pages[0].save(still)
+    assert is_video(moving)
+    assert not is_video(still)
+    times, length_s = timeline(copy(moving, tmp_path / "out.mp4"))
+    assert (times, length_s) == ([0, Fraction(1, 20), Fraction(1, 4)], 0.32)
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+def test_a_video_cut_short_is_an_input_error(tmp_path, suffix):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
+    source = write_clip(tmp_path / f"cut{suffix}", list(noise))
+    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
+    with pytest.raises(InputError, match=r"cut short|not a readable video"):
+        list(read_video(source))
+
+
+def test_a_playlist_is_not_followed(tmp_path):
+    write_clip(tmp_path / "other.mp4", [QUARTERS])
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(InputError, match="not a readable video"):
+        list(read_video(tmp_path / "list.mp4"))
+
+
+@pytest.mark.parametrize("name", ["thanks.mkv", "head-pose-face-detection-female-and-male.gif"])
+def test_real_clips_keep_their_timeline(shared, tmp_path, name):
+    source = shared / "data/scenes" / name
+    target = tmp_path / ("out.mkv" if name.endswith(".mkv") else "out.mp4")
+    assert timeline(copy(source, target)) == timeline(source)
