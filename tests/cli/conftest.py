@@ -14,7 +14,7 @@ def toy(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     engine = ToyEngine()
     monkeypatch.setattr(
-        "sfumato.cli.files.local.Engine", lambda *_, **__: contextlib.nullcontext(engine)
+        "sfumato.pipeline.files.Engine", lambda *_, **__: contextlib.nullcontext(engine)
     )
     return engine
 

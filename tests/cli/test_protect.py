@@ -213,7 +213,7 @@ def test_a_file_that_cannot_be_written_fails_alone():
 
 
 def test_two_runs_cannot_share_a_folder():
-    from sfumato.cli.files.output_folder import OutputFolder
+    from sfumato.clients.files.output_folder import OutputFolder
 
     for _ in ("a new journal", "an old one"):
         with OutputFolder(Path("out"), "crops", "", b""):

@@ -154,20 +154,11 @@ def check_server(
     bundle: str | None = None,
 ) -> None:
     """Stops before any picture is sent if the server would not do what the flags ask for."""
-    check_mode(options.mode, info.modes)
+    info.check(options.mode, options.strength)
     if bundle is not None:
         raise CommandError("--bundle cannot be used with --server: the server has its own")
     if backend not in ("auto", info.backend):
         raise CommandError(f"the server uses the {info.backend} back end, not {backend}")
-    if options.strength < info.min_strength:
-        raise CommandError(
-            f"the server refuses a strength under {info.min_strength:g} (its --min-strength)"
-        )
-
-
-def check_mode(mode: str, offered: tuple[str, ...]) -> None:
-    if mode not in offered:
-        raise CommandError(f"the bundle has no {mode} mode; it offers {', '.join(offered)}")
 
 
 def for_client(options: choices.Options, **encoding: Any) -> "clients.Options":

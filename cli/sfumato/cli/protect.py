@@ -1,6 +1,6 @@
 """`sfumato protect`."""
 
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -40,21 +40,25 @@ def protect(
     tls_key: flags.TlsKey = None,
 ) -> None:
     """Protect the faces in images, videos and folders, here or through a server."""
-    from sfumato.cli.files.command import protect_files
-    from sfumato.cli.files.protection import Protection
+    from sfumato.cli.file_progress import protect_files
+    from sfumato.clients.files.protection import Protection
 
     options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
-    opening: AbstractContextManager[Protection]
-    if server is None:
-        from sfumato.cli.files.local import in_process
+    with ExitStack() as stack:
+        protection: Protection
+        if server is None:
+            from sfumato.pipeline.files import in_process
 
-        opening = in_process(options, bundle, backend)
-    else:
-        from sfumato.cli.files.remote import through_server
+            protection = stack.enter_context(in_process(options, bundle, backend))
+        else:
+            from sfumato.clients import Client
+            from sfumato.clients.files.remote import RemoteProtection
 
-        opening = through_server(remote, options, bundle, backend)
-    with opening as protection:
+            stack.enter_context(flags.service_errors())
+            client = stack.enter_context(Client(**remote.client_arguments()))
+            flags.check_server(info := client.info(), options, backend, bundle)
+            protection = RemoteProtection(client, info, flags.for_client(options))
         succeeded = protect_files(inputs, out, options, protection, report, resume)
     if not succeeded:
         raise typer.Exit(1)

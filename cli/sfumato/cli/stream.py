@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from sfumato.cli import flags
+from sfumato.cli.errors import CommandError
+from sfumato.cli.terminal import plain_console, printable, status_line
 from sfumato.pipeline.options import Mode, Output
 
 
@@ -49,10 +51,20 @@ def stream(
     tls_key: flags.TlsKey = None,
 ) -> None:
     """Send a camera or a video through a server. Only protected pictures are ever stored."""
-    from sfumato.cli.live.session import Session
+    from sfumato.clients.edge.session import Session
 
-    session = Session(source, live=live, duration_s=duration, stream_id=os.fsencode(stream_id))
     options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
-    with flags.service_errors():
-        session.run(remote, options, out, report)
+    console = plain_console(stderr=True)
+
+    def note(text: str) -> None:
+        console.print(printable(text))
+
+    session = Session(
+        source, live=live, duration_s=duration, stream_id=os.fsencode(stream_id), note=note
+    )
+    with flags.service_errors(), status_line(console, session.meter.recent):
+        session.run(remote.client_arguments(), flags.for_client(options), out, report)
+    print(session.meter.overall())
+    if session.fault:
+        raise CommandError(f"some frames failed: {session.fault}")

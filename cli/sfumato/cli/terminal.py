@@ -1,6 +1,17 @@
 """Printing text that may hold file names or a server's words."""
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from sfumato.clients.text import counted, printable
+
+__all__ = ["counted", "plain_console", "printable", "status_line"]
+_LOG_EVERY_S = 5.0
 
 
 def plain_console(*, stderr: bool = False) -> Console:
@@ -8,10 +19,21 @@ def plain_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def printable(text: object) -> str:
-    """Spells out control characters and the undecodable bytes of a file name."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+@contextmanager
+def status_line(console: Console, text: Callable[[], str]) -> Iterator[None]:
+    """Keeps a line up to date on a terminal. Elsewhere, prints it every few seconds."""
+    if console.is_terminal:
+        with Live(get_renderable=lambda: Text(text()), console=console, transient=True):
+            yield
+        return
+    done = threading.Event()
 
+    def log() -> None:
+        while not done.wait(_LOG_EVERY_S):
+            console.print(text())
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    threading.Thread(target=log, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import PIL.Image
 
-from sfumato.clients.errors import ServiceError
+from sfumato.clients.errors import ServiceError, error_for
 from sfumato.v1 import sfumato_pb2 as pb
 
 FrameStatus = Literal["ok", "dropped", "expired", "rejected", "failed"]
@@ -101,6 +101,17 @@ class ServerInfo:
     max_faces: int
     max_streams: int
     min_strength: float
+
+    def check(self, mode: str, strength: float) -> None:
+        """Raises the `ServiceError` that every picture would meet under these options."""
+        if mode not in self.modes:
+            offered = ", ".join(self.modes)
+            raise error_for("unsupported", f"the bundle has no {mode} mode; it offers {offered}")
+        if strength < self.min_strength:
+            raise error_for(
+                "not_allowed",
+                f"the server refuses a strength under {self.min_strength:g} (its --min-strength)",
+            )
 
 
 def enum_name(kind: Any, number: int) -> Any:

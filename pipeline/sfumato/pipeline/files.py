@@ -1,4 +1,4 @@
-"""Protecting files with an engine in this process."""
+"""An engine in this process as the `Protection` of a run over files (`sfumato.clients.files`)."""
 
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -7,16 +7,15 @@ from itertools import islice
 
 import numpy as np
 
-from sfumato.cli.files.protection import Encoding
-from sfumato.cli.flags import check_mode
 from sfumato.media.codec import decode_image
 from sfumato.media.video import VideoFrame
 from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
-from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
 from sfumato.pipeline.results import Result
+from sfumato.runtime.errors import ModelError
 
 _GPU_BATCH = 8
 
@@ -24,12 +23,19 @@ _GPU_BATCH = 8
 class LocalProtection:
     def __init__(self, engine: Engine, options: Options) -> None:
         self._engine, self._options = engine, options
-        self.models = repr(engine.info)
+        info = engine.info
+        modes = tuple(mode for mode in info.modes if mode in ("identity", "gender", "both"))
+        # Resume journals hold a digest of this text, so its form must not change.
+        self.models = (
+            f"EngineInfo(bundle_name={info.bundle_name!r}, bundle_version={info.bundle_version!r}, "
+            f"profile={info.profile!r}, backend={info.backend!r}, modes={modes!r}, "
+            f"members={info.members}, max_faces={info.max_faces})"
+        )
 
     def load(self, data: bytes) -> np.ndarray:
         return decode_image(data)
 
-    def still(self, loaded: np.ndarray, encoding: Encoding) -> Result:
+    def still(self, loaded: np.ndarray, encoding: str) -> Result:
         return next(self._process([Job(loaded, self._options)]))
 
     def video(
@@ -42,7 +48,11 @@ class LocalProtection:
             yield from self._process(batch)
 
     def _process(self, jobs: Sequence[Job]) -> Iterator[Result]:
-        for result in self._engine.process(jobs):
+        try:
+            results = self._engine.process(jobs)
+        except ModelError as error:
+            raise InputError(str(error)) from error  # which fails this file alone
+        for result in results:
             if isinstance(result, InputError):
                 raise result
             yield result
@@ -53,5 +63,8 @@ def in_process(options: Options, bundle: str | None, backend: str) -> Iterator[L
     # With neither a key nor a secret, anyone could work out which look a photo gets.
     secret = b"" if options.key else secrets.token_bytes(32)
     with Engine(bundle, backend, secret=secret) as engine:
-        check_mode(options.mode, engine.info.modes)
+        if options.mode not in (offered := engine.info.modes):
+            raise UnsupportedError(
+                f"the bundle has no {options.mode} mode; it offers {', '.join(offered)}"
+            )
         yield LocalProtection(engine, options)

@@ -2,14 +2,13 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
-from sfumato.cli.files.protection import JPEG_QUALITY, Encoding
-from sfumato.cli.flags import Remote, check_server, for_client, service_errors
-from sfumato.clients import Client, Frame, Result, ServerInfo, ServiceError, StreamOptions
+from sfumato.clients import Client, Frame, Options, Result, ServerInfo, ServiceError, StreamOptions
+from sfumato.clients.files.protection import JPEG_QUALITY, Encoding
 from sfumato.media.codec import encode_image, open_image
+from sfumato.media.errors import InputError, LimitError
 from sfumato.media.video import VideoFrame
-from sfumato.pipeline.errors import InputError, LimitError
-from sfumato.pipeline.options import Options, Output
 
 # Faults of one picture. After any other, the remaining files would only fail in the same way.
 _FILE_FAULTS = ("invalid_input", "over_limit", "expired", "internal")
@@ -28,17 +27,17 @@ class RemoteProtection:
         return data
 
     def still(self, loaded: bytes, encoding: Encoding) -> Result:
-        options = for_client(self._options, encoding=encoding, jpeg_quality=JPEG_QUALITY)
+        options = replace(self._options, encoding=encoding, jpeg_quality=JPEG_QUALITY)
         with _file_faults():
             return self._client.protect(loaded, options)
 
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes
     ) -> Generator[Result, None, None]:
-        encoding = "raw" if self._options.output is Output.FRAME else "png"
+        encoding = "raw" if self._options.output == "frame" else "png"
         answers = self._client.stream(
             map(self._request, frames),
-            for_client(self._options, encoding=encoding),
+            replace(self._options, encoding=encoding),
             StreamOptions(stream_id=stream_id),
         )
         with _file_faults(), closing(answers):
@@ -62,13 +61,3 @@ def _file_faults() -> Iterator[None]:
         if error.reason not in _FILE_FAULTS:
             raise
         raise InputError(str(error)) from error
-
-
-@contextmanager
-def through_server(
-    remote: Remote, options: Options, bundle: str | None, backend: str
-) -> Iterator[RemoteProtection]:
-    with service_errors(), Client(**remote.client_arguments()) as client:
-        info = client.info()
-        check_server(info, options, backend, bundle)
-        yield RemoteProtection(client, info, options)

@@ -1,21 +1,18 @@
 """What protects pictures for a run: an engine in this process, or a server."""
 
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from sfumato.media.video import VideoFrame
 
-if TYPE_CHECKING:
-    from sfumato import clients
-    from sfumato.pipeline import results
-
-Result: TypeAlias = "results.Result | clients.Result"
+Result: TypeAlias = Any
+"""A client's result or the pipeline's, which have the same `faces` and `frame`."""
 Encoding = Literal["jpeg", "png"]
 JPEG_QUALITY = 95
 
 
 class Protection(Protocol):
-    """InputError and ModelError fail one file; any other error ends the run.
+    """InputError fails one file; any other error ends the run.
 
     Images in a result are pixels or, from a server, already in the form that will be written.
 

@@ -8,16 +8,18 @@ import secrets
 import shutil
 import sqlite3
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from sfumato.cli.errors import CommandError
-from sfumato.cli.report import Line
+from sfumato.clients.report import Line
+from sfumato.media.errors import InputError
 
 JOURNAL = ".sfumato-journal"
 _STAGING = ".sfumato-unfinished"
+_FIRST_OPTIONS = ("mode", "output", "strength", "background", "rotation", "member", "all_members")
 # The lock is held until the connection closes, so it also keeps a second run out of the folder.
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
@@ -37,6 +39,29 @@ class Finished:
     stem: Path
     lines: list[Line]
 
+    def placed(self) -> list[Line]:
+        """The lines, with paths that open from the working folder."""
+
+        def place(entry: Line) -> Line:
+            return {**entry, "file": entry["file"] and f"{self.stem}{entry['file']}"}
+
+        return [{**place(line), "faces": list(map(place, line["faces"]))} for line in self.lines]
+
+
+def recipe(models: str, options: Any) -> str:
+    """All but the key and the input that decides a result, given the pipeline's `Options`.
+
+    Journals hold a digest of this text. So that older ones still resume, an option that they did
+    not know appears only where it differs from its default.
+    """
+    chosen = ", ".join(
+        f"{field.name}={getattr(options, field.name)!r}"
+        for field in fields(options)
+        if field.repr
+        and (field.name in _FIRST_OPTIONS or getattr(options, field.name) != field.default)
+    )
+    return f"({version('sfumato')!r}, {models!r}, Options({chosen}), {options.subject_id!r})"
+
 
 class OutputFolder:
     """Owns the folder for one run.
@@ -46,12 +71,12 @@ class OutputFolder:
 
     Args:
         kind: Outputs of one kind replace each other; different kinds lie side by side.
-        settings: Everything but the key and the input that decides the result.
+        settings: From `recipe`.
     """
 
     def __init__(self, path: Path, kind: str, settings: str, key: bytes) -> None:
         if path.exists() and not path.is_dir():
-            raise CommandError(f"--out must be a folder, but {path} is a file")
+            raise InputError(f"--out must be a folder, but {path} is a file")
         path.mkdir(parents=True, exist_ok=True)
         self._path, self._kind = path, kind
         self._journal, self._salt = _open_journal(path / JOURNAL)
@@ -70,7 +95,7 @@ class OutputFolder:
         shutil.rmtree(self._staging, ignore_errors=True)
         self._journal.close()
         if isinstance(error, sqlite3.Error):
-            raise CommandError(f"cannot update {self._path / JOURNAL}: {error}") from error
+            raise InputError(f"cannot update {self._path / JOURNAL}: {error}") from error
 
     def is_output(self, file: Path) -> bool:
         """Whether some run wrote this file, and nobody has changed it since."""
@@ -173,8 +198,8 @@ def _open_journal(path: Path) -> tuple[sqlite3.Connection, bytes]:
         return journal, journal.execute("SELECT value FROM salt").fetchone()[0]
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise CommandError(f"another run is writing to {path.parent}") from error
-        raise CommandError(
+            raise InputError(f"another run is writing to {path.parent}") from error
+        raise InputError(
             f"cannot use {path}: {error}. The folder must be writable; delete the file if it is "
             "damaged"
         ) from error

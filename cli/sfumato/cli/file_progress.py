@@ -4,17 +4,16 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 from rich import progress as bars
 
-from sfumato.cli.files.output_folder import Finished, OutputFolder
-from sfumato.cli.files.protection import Protection
-from sfumato.cli.files.run import Run
-from sfumato.cli.files.sources import Source, list_sources
-from sfumato.cli.report import Line, frame_line, open_report
 from sfumato.cli.terminal import counted, plain_console, printable
+from sfumato.clients.files.output_folder import OutputFolder, recipe
+from sfumato.clients.files.protection import Protection
+from sfumato.clients.files.run import Run
+from sfumato.clients.files.sources import Source, list_sources
+from sfumato.clients.report import frame_line, open_report
 from sfumato.pipeline.options import Options, Output
 
 
@@ -27,7 +26,7 @@ def protect_files(
     resume: bool,
 ) -> bool:
     """Returns whether every file succeeded."""
-    settings = repr((version("sfumato"), protection.models, options, options.subject_id))
+    settings = recipe(protection.models, options)
     console = plain_console(stderr=True)
     tally: Counter[str] = Counter()
     with OutputFolder(out, options.output, settings, os.fsencode(options.key)) as folder:
@@ -57,7 +56,7 @@ def protect_files(
         ):
             for task in tasks:
                 lines = (
-                    _placed(task.finished) if task.finished else [frame_line(0, error=task.error)]
+                    task.finished.placed() if task.finished else [frame_line(0, error=task.error)]
                 )
                 for line in lines:
                     write_line(str(task.source.path), line)
@@ -78,15 +77,6 @@ _NO_FACE = {
     Output.CROPS: "no face found",
     Output.FRAME: "no face found, so nothing in the output is hidden",
 }
-
-
-def _placed(finished: Finished) -> list[Line]:
-    """The lines, with paths that open from the working folder."""
-
-    def place(entry: Line) -> Line:
-        return {**entry, "file": entry["file"] and f"{finished.stem}{entry['file']}"}
-
-    return [{**place(line), "faces": list(map(place, line["faces"]))} for line in finished.lines]
 
 
 def _summary(tally: Counter[str], out: Path) -> str:

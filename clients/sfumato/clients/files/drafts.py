@@ -1,28 +1,23 @@
 """Writing one input's outputs under hidden names, with its report lines."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from sfumato.cli.files.protection import JPEG_QUALITY, Encoding, Result
-from sfumato.cli.report import Line, face_entry, frame_line
+from sfumato.clients.files.protection import JPEG_QUALITY, Encoding, Result
+from sfumato.clients.report import Line, face_entry, frame_line
 from sfumato.media.codec import encode_image
 from sfumato.media.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
-from sfumato.pipeline.options import Output
-
-if TYPE_CHECKING:
-    from sfumato import clients
-    from sfumato.pipeline import results
 
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif")
 
 
-def still_encoding(source: Path, output: Output) -> Encoding:
-    return "jpeg" if output is Output.FRAME and source.suffix.lower() in _LOSSY_SUFFIXES else "png"
+def still_encoding(source: Path, output: str) -> Encoding:
+    return "jpeg" if output == "frame" and source.suffix.lower() in _LOSSY_SUFFIXES else "png"
 
 
 @dataclass
@@ -49,19 +44,17 @@ class Draft:
                         frame if isinstance(frame, np.ndarray) else frame.to_array(), shown
                     )
                 elif frame is not None:
-                    encoding = still_encoding(self.source, Output.FRAME)
+                    encoding = still_encoding(self.source, "frame")
                     ending = self._save(frame, ".jpg" if encoding == "jpeg" else ".png", encoding)
                 prefix = f"/{index:06}" if shown else ""
-                found: Sequence[results.Face | clients.Face] = result.faces
                 faces = (
                     face_entry(face, self._save(face.crop, f"{prefix}-{number}.png", "png"))
-                    for number, face in enumerate(found)
+                    for number, face in enumerate(result.faces)
                 )
                 self.lines.append(frame_line(index, faces, ending))
 
-    def _save(
-        self, image: "np.ndarray | clients.Image | None", ending: str, encoding: Encoding
-    ) -> str | None:
+    def _save(self, image: Any, ending: str, encoding: Encoding) -> str | None:
+        """`image` is pixels, a file from a server, or `None`."""
         if image is None:
             return None
         self._add(ending).write_bytes(

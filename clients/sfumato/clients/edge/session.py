@@ -5,28 +5,22 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-from rich.live import Live
-from rich.text import Text
-
-from sfumato.cli import flags
-from sfumato.cli.errors import CommandError
-from sfumato.cli.live.meter import Meter
-from sfumato.cli.live.recorder import open_recorder
-from sfumato.cli.report import open_report
-from sfumato.cli.terminal import plain_console, printable
-from sfumato.clients import Client, Frame, Retry, StreamOptions, camera
+from sfumato.clients import Client, Frame, Options, Retry, StreamOptions, camera
+from sfumato.clients.edge.meter import Meter
+from sfumato.clients.edge.recorder import open_recorder
+from sfumato.clients.report import open_report
+from sfumato.clients.text import printable
 from sfumato.media.codec import encode_image
+from sfumato.media.errors import InputError
 from sfumato.media.video import Presentation, is_video, read_video
-from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.options import Options
 
-_LOG_EVERY_S = 5.0
 # A small window, since a frame on the wire cannot give way to a newer one. The deadline lets a
 # stopped stream end while the server is away.
 _LIVE = StreamOptions(live=True, window=2, deadline_s=5.0)
@@ -35,7 +29,13 @@ _CAMERA_TICK_S, _CAMERA_RATE = Fraction(1, 1000), Fraction(30)
 
 class Session:
     def __init__(
-        self, source: str, *, live: bool | None, duration_s: float | None, stream_id: bytes
+        self,
+        source: str,
+        *,
+        live: bool | None,
+        duration_s: float | None,
+        stream_id: bytes,
+        note: Callable[[str], None],
     ) -> None:
         self._source, self._name = source, camera.public_name(source)
         self._is_camera = camera.is_camera(source)
@@ -44,39 +44,30 @@ class Session:
         self._duration_s = math.inf if duration_s is None else duration_s
         self._stop = threading.Event()
         self._unanswered: deque[Presentation] = deque()
-        self._console = plain_console(stderr=True)
+        self._note, self.meter = note, Meter()
 
     def run(
-        self, remote: flags.Remote, options: Options, out: Path | None, report: Path | None
+        self, connection: dict[str, Any], options: Options, out: Path | None, report: Path | None
     ) -> None:
         # A camera outlasts any outage of the server.
         retry = Retry(give_up_s=math.inf) if self._is_camera else None
-        with Client(**remote.client_arguments(), retry=retry) as client:
-            flags.check_server(client.info(), options)
-            answers = client.stream(self._frames(), flags.for_client(options), self._delivery)
-            meter, logged_at, fault = Meter(), time.monotonic(), None
+        with Client(**connection, retry=retry) as client:
+            client.info().check(options.mode, options.strength)
+            answers = client.stream(self._frames(), options, self._delivery)
+            fault = None
             with (
                 open_recorder(out, options.output) as recorder,
                 open_report(report, [] if self._is_camera else [Path(self._source)]) as write_line,
                 self._stopped_by_signals(),
-                self._status_line(meter),
                 closing(answers),
             ):
                 for answer in answers:
-                    meter.add(answer)
+                    self.meter.add(answer)
                     write_line(self._name, recorder.keep(answer, self._unanswered.popleft()))
                     if answer.status in ("rejected", "failed") and fault != str(answer.error):
                         fault = str(answer.error)
                         self._note(f"frame {answer.frame_id}: {fault}")
-                    if (
-                        not self._console.is_terminal
-                        and time.monotonic() > logged_at + _LOG_EVERY_S
-                    ):
-                        logged_at = time.monotonic()
-                        self._note(meter.recent())
-        print(meter.overall())
-        if fault:
-            raise CommandError(f"some frames failed: {fault}")
+        self.fault = fault
 
     def _frames(self) -> Iterator[Frame]:
         first_s = None
@@ -109,16 +100,6 @@ class Session:
                 yield Frame(jpeg, timestamp_s=time_s), frame.shown
         except InputError as error:
             raise InputError(f"{printable(path)}: {error}") from error
-
-    def _note(self, text: str) -> None:
-        self._console.print(printable(text))
-
-    def _status_line(self, meter: Meter) -> AbstractContextManager[object]:
-        if not self._console.is_terminal:
-            return nullcontext()
-        return Live(
-            get_renderable=lambda: Text(meter.recent()), console=self._console, transient=True
-        )
 
     @contextmanager
     def _stopped_by_signals(self) -> Iterator[None]:

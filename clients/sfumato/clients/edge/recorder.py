@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sfumato.cli.errors import CommandError
-from sfumato.cli.files.sources import MEDIA_SUFFIXES
-from sfumato.cli.report import Line, face_entry, frame_line
 from sfumato.clients import Answer, Image
+from sfumato.clients.files.sources import MEDIA_SUFFIXES
+from sfumato.clients.report import Line, face_entry, frame_line
+from sfumato.media.errors import InputError
 from sfumato.media.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
-from sfumato.pipeline.options import Output
 
 
 class Recorder:
@@ -46,18 +45,16 @@ class Recorder:
 
 
 @contextmanager
-def open_recorder(out: Path | None, output: Output) -> Iterator[Recorder]:
+def open_recorder(out: Path | None, output: str) -> Iterator[Recorder]:
     with ExitStack() as stack:
         writer = None
         if out and out.suffix.lower() in MEDIA_SUFFIXES:
             if out.suffix.lower() not in WRITTEN_SUFFIXES:
-                raise CommandError(
-                    f"--out must be a folder or end in {', '.join(WRITTEN_SUFFIXES)}"
-                )
-            if output is not Output.FRAME:
-                raise CommandError("a video needs --output frame; crops go into a folder")
+                raise InputError(f"--out must be a folder or end in {', '.join(WRITTEN_SUFFIXES)}")
+            if output != "frame":
+                raise InputError("a video needs --output frame; crops go into a folder")
             if os.path.lexists(out):
-                raise CommandError(f"{out} already exists")
+                raise InputError(f"{out} already exists")
             out.parent.mkdir(parents=True, exist_ok=True)
             writer = stack.enter_context(VideoWriter(out))
         elif out:

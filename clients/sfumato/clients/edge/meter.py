@@ -5,8 +5,8 @@ from collections import Counter, deque
 
 import numpy as np
 
-from sfumato.cli.terminal import counted
 from sfumato.clients import Answer
+from sfumato.clients.text import counted
 
 _RECENT_S = 2.0
 _KEPT_LATENCIES = 10_000

@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 
 from av import FFmpegError
 
-from sfumato.cli.files.drafts import Draft, still_encoding
-from sfumato.cli.files.output_folder import Finished, OutputFolder
-from sfumato.cli.files.protection import Protection, Result
-from sfumato.cli.files.sources import Source
-from sfumato.cli.read_ahead import read_ahead
+from sfumato.clients.files.drafts import Draft, still_encoding
+from sfumato.clients.files.output_folder import Finished, OutputFolder
+from sfumato.clients.files.protection import Protection, Result
+from sfumato.clients.files.read_ahead import read_ahead
+from sfumato.clients.files.sources import Source
+from sfumato.media.errors import InputError
 from sfumato.media.video import Presentation, VideoFrame, is_video, read_video
-from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.options import Output
-from sfumato.runtime.errors import ModelError
 
 
 @dataclass(eq=False)
@@ -38,7 +36,7 @@ class Task:
         """Keeps this file's first fault as its error, so that the run can go on."""
         try:
             yield
-        except (InputError, ModelError, OSError, FFmpegError) as error:
+        except (InputError, OSError, FFmpegError) as error:
             self.error = self.error or getattr(error, "strerror", None) or str(error)
 
 
@@ -54,7 +52,7 @@ class Run:
 
     protection: Protection
     folder: OutputFolder
-    output: Output
+    output: str
     resume: bool
     on_progress: Callable[[Source, float], None]
 

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from sfumato.cli.read_ahead import read_ahead
+from sfumato.clients.files.read_ahead import read_ahead
 
 
 def test_items_come_in_order_and_then_the_error():

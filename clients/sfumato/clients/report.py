@@ -4,14 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sfumato.cli.errors import CommandError
-from sfumato.cli.files.sources import MEDIA_SUFFIXES
-
-if TYPE_CHECKING:
-    from sfumato import clients
-    from sfumato.pipeline import results
+from sfumato.clients.files.sources import MEDIA_SUFFIXES
+from sfumato.media.errors import InputError
 
 Line = dict[str, Any]
 
@@ -23,7 +19,8 @@ def frame_line(
     return {"frame": frame, "file": file, "error": error, "faces": list(faces)}
 
 
-def face_entry(face: "results.Face | clients.Face", file: str | None) -> Line:
+def face_entry(face: Any, file: str | None) -> Line:
+    """`face` is a client's or the pipeline's; they have the same fields."""
     return {
         "box": list(map(int, face.box)),
         "status": face.status,
@@ -42,7 +39,7 @@ def open_report(path: Path | None, inputs: Iterable[Path]) -> Iterator[Callable[
     # `--report *.jpg` makes the first photo the report, so it is not among the inputs.
     is_input = path.exists() and any(file.exists() and path.samefile(file) for file in inputs)
     if is_input or path.suffix.lower() in MEDIA_SUFFIXES:
-        raise CommandError(f"--report {path} names an input or a picture; use a .jsonl file")
+        raise InputError(f"--report {path} names an input or a picture; use a .jsonl file")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", buffering=1) as file:
         yield lambda name, line: print(json.dumps({"input": name, **line}), file=file)
