@@ -1,3 +1,5 @@
+import sys
+import threading
 from io import BytesIO
 
 import numpy as np
@@ -126,3 +128,33 @@ def test_every_sample_file_opens(shared):
 def test_sample_files_look_like_their_plain_twins(shared, name, twin):
     a, b = (decode_image((shared / "data/formats" / n).read_bytes()) for n in (name, twin))
     assert difference(a, b) < 6
+
+
+def test_a_jpeg_with_stray_bytes_is_read_as_viewers_read_it():
+    clean = encode_image(QUARTERS, "jpeg")
+    stray = clean.replace(b"\xff\xda", b"\0\0\xff\xda", 1)
+    assert (decode_image(stray) == decode_image(clean)).all()
+
+
+@pytest.mark.parametrize("direction", ["encode", "decode"])
+def test_jpeg_coding_lets_other_threads_run(direction):
+    noise = np.random.default_rng(0).integers(0, 256, (1500, 2000, 3), np.uint8)
+    data, steps = encode_image(noise, "jpeg"), []
+
+    def code():
+        steps.append("begun")
+        for _ in range(50):
+            if "other" not in steps:
+                encode_image(noise, "jpeg") if direction == "encode" else decode_image(data)
+        steps.append("ended")
+
+    # With so long an interval, only code that gives up the GIL lets this thread go on.
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    try:
+        (thread := threading.Thread(target=code)).start()
+        steps.append("other")
+        thread.join()
+    finally:
+        sys.setswitchinterval(before)
+    assert steps == ["begun", "other", "ended"]

@@ -5,14 +5,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from io import BytesIO
 
 import av
 import cv2
 import numpy as np
-from PIL import Image
 
 from sfumato.clients.requests import Frame
+from sfumato.media.jpeg import encode_jpeg
 
 _TIMEOUT_S = 10.0
 _FIRST_DELAY_S, _MAX_DELAY_S = 0.2, 5.0
@@ -64,9 +63,7 @@ def capture(
                     elapsed_s = time.monotonic() - origin if last_s >= 0 else 0.0
                     shift_s = max(elapsed_s, last_s + 0.001) - time_s
                 last_s, delay_s = time_s + shift_s, _FIRST_DELAY_S
-                jpeg = BytesIO()
-                Image.fromarray(image_rgb).save(jpeg, "jpeg", quality=quality)
-                yield Frame(jpeg.getvalue(), timestamp_s=last_s)
+                yield Frame(encode_jpeg(image_rgb, quality), timestamp_s=last_s)
                 if stop.is_set():
                     break
             return

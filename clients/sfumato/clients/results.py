@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 
 from sfumato.clients.errors import ServiceError, error_for
+from sfumato.media.jpeg import decode_jpeg
 from sfumato.v1 import sfumato_pb2 as pb
 
 FrameStatus = Literal["ok", "dropped", "expired", "rejected", "failed"]
@@ -22,6 +23,8 @@ class Image:
 
     def to_array(self) -> np.ndarray:
         """H x W x 3 uint8 RGB, which the caller owns."""
+        if self.raw_shape is None and self.data.startswith(b"\xff\xd8"):
+            return decode_jpeg(self.data)
         if self.raw_shape is None:
             return np.array(PIL.Image.open(io.BytesIO(self.data)))
         return np.frombuffer(self.data, np.uint8).reshape(self.raw_shape).copy()

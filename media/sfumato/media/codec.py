@@ -2,18 +2,17 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
-import cv2
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from sfumato.media.errors import InputError, LimitError
+from sfumato.media.jpeg import decode_jpeg, encode_jpeg
 
 MAX_PIXELS = 80_000_000
 IMAGE_SUFFIXES = frozenset(
@@ -26,7 +25,12 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 # Pillow knows many more, among them EPS, which it hands to another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
+_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"]
+with suppress(ImportError):  # the light client goes without HEIF
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    _FORMATS.insert(3, "HEIF")
 # What Pillow's plug-ins raise on a damaged file.
 _DAMAGE = (
     OSError,
@@ -38,8 +42,6 @@ _DAMAGE = (
     IndexError,
     struct.error,
 )
-
-pillow_heif.register_heif_opener()
 
 
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
@@ -53,23 +55,22 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """
     image = open_image(data, max_pixels)
     with damage_reported(image):
-        if not _is_plain_jpeg(image):
-            return upright_pixels(image)
-    # Camera frames come this way. OpenCV decodes into the array itself; Pillow copies twice.
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if pixels is None:
-        raise InputError("the JPEG image is damaged or cut short")
-    return pixels
+        if _is_plain_jpeg(image):
+            # Camera frames come this way. Pillow, which copies twice, judges any that are flawed.
+            with suppress(ValueError):
+                return decode_jpeg(data)
+        return upright_pixels(image)
 
 
 def encode_image(
     image_rgb: np.ndarray, encoding: Literal["jpeg", "png"], quality: int = 90
 ) -> bytes:
     """Encodes H x W x 3 uint8 RGB with no metadata. `quality` (1 to 100) applies to JPEG."""
+    if encoding == "jpeg":
+        return encode_jpeg(image_rgb, quality)
     file = BytesIO()
     # Photographs shrink by only a tenth at PNG's default level, which takes several times longer.
-    Image.fromarray(image_rgb).save(file, encoding, quality=quality, compress_level=1)
+    Image.fromarray(image_rgb).save(file, "png", compress_level=1)
     return file.getvalue()
 
 
