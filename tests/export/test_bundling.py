@@ -2,22 +2,17 @@ import numpy as np
 import onnx
 import pytest
 
-from sfumato.export.bundling import NETWORKS, export_bundle
-from sfumato.export.parity import check_parity
-from sfumato.export.untrained import untrained_networks
+from sfumato.export.bundling import NETWORKS, check_parity, export_bundle
 from sfumato.export.weights import write_shards
 from sfumato.models import detector, matting, parser
-from sfumato.models.graphs import build_graphs
+from sfumato.models.graphs import Style
 from sfumato.models.parser import Parser
 from sfumato.pipeline.find import detections
 from sfumato.runtime import alignment
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BundleError
-
-
-@pytest.fixture(scope="module")
-def graphs():
-    return build_graphs(untrained_networks("compact"))
+from sfumato.runtime.manifest import version_of
+from tests.runtime.doubles.machine import only
 
 
 def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
@@ -26,20 +21,24 @@ def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
     assert (matting.MASK_SIZE, matting.HEAD_VIEW) == (alignment.MASK_SIZE, alignment.HEAD_VIEW)
 
 
-def test_the_shipped_graphs_equal_the_torch_code(graphs, fp32_engine):
-    assert max(check_parity(graphs, fp32_engine.backend.run).values()) < 1e-3
+@pytest.mark.slow
+def test_the_shipped_graphs_equal_the_torch_code():
+    assert max(check_parity(open_bundle()).values()) < 1e-3
 
 
 @pytest.mark.parametrize("error", [0.05, np.nan])
-def test_parity_notices_a_wrong_output(graphs, fp32_engine, error):
-    def run(graph, inputs):
-        return {
-            name: value + error * np.abs(value).max()
-            for name, value in fp32_engine.backend.run(graph, inputs).items()
-        }
+def test_parity_notices_a_wrong_output(monkeypatch, error):
+    monkeypatch.setattr(
+        Style, "forward", lambda *given, was=Style.forward: (was(*given)[0] + error,)
+    )
+    with pytest.raises(BundleError, match="styles: styles differs from torch"):
+        check_parity(only("styles"))
 
-    with pytest.raises(BundleError, match="differs from torch"):
-        check_parity(graphs, run)
+
+def test_the_version_changes_with_any_file():
+    checksums = open_bundle().manifest.sha256
+    versions = {version_of(checksums | {name: "other"}) for name in checksums}
+    assert len(versions | {version_of(checksums)}) == len(checksums) + 1
 
 
 def test_graphs_have_a_dynamic_batch_and_hold_no_weights_or_paths():

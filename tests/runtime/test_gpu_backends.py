@@ -13,7 +13,7 @@ from sfumato.pipeline.results import Reason, Status
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
-from sfumato.runtime.gpu.probes import Probes, relative_error
+from sfumato.runtime.parity import Reference, relative_error
 from tests.runtime.doubles import machine, tensorrt
 from tests.runtime.doubles.provider import CudaSession
 
@@ -23,7 +23,7 @@ FRAME = Options(output=Output.FRAME, key="k", subject_id="s")
 def test_cuda_runs_graphs_through_bound_buffers(monkeypatch, tmp_path):
     driver = machine.install(monkeypatch, tmp_path)
     bundle = machine.only("parser", "backdrop")
-    backend, probes = open_backend("cuda", bundle), Probes(bundle)
+    backend, probes = open_backend("cuda", bundle), Reference(bundle)
     driver.log.clear()
     for graph in bundle.manifest.graphs:
         inputs, wanted = probes.probe(graph)

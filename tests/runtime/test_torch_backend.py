@@ -11,8 +11,8 @@ from sfumato.pipeline.engine import Engine
 from sfumato.runtime.backends import open_backend, torch_gpu
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.gpu import buckets
-from sfumato.runtime.gpu.probes import TOLERANCE, Probes, relative_error
 from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
+from sfumato.runtime.parity import TOLERANCE, Reference, relative_error
 from tests.runtime.doubles import machine
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
 
@@ -43,7 +43,7 @@ def test_without_a_gpu_it_gives_the_cpu_back_ends_picture(fp32_engine, portraits
 def test_on_the_cpu_too_no_input_that_is_not_finite_goes_unnoticed(name, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     bundle = machine.only("disennet")
-    backend, sound = open_backend(name, bundle), Probes(bundle).probe("disennet").inputs
+    backend, sound = open_backend(name, bundle), Reference(bundle).probe("disennet").inputs
     for number, key in enumerate(sound):
         spoilt = sound[key].copy()
         spoilt[0].flat[0] = (np.nan, -np.inf)[number % 2]

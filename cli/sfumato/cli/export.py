@@ -45,7 +45,7 @@ def _export_bundle(work: Path, out: Path, name: str) -> None:
     from sfumato.export.bundling import export_bundle
 
     for graph, error in export_bundle(work, out, name).items():
-        typer.echo(f"{graph:<12} differs from torch by at most {error:.1e}")
+        typer.echo(f"{graph:<12} differs from torch by {error:.1e}")
     typer.echo(f"wrote {out}")
 
 

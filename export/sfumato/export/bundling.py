@@ -1,16 +1,15 @@
 """Builds a bundle from a folder of checkpoints."""
 
-import hashlib
 import json
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from rich.progress import track
 
 from sfumato.export.int8 import generated_views, write_int8
 from sfumato.export.onnx_graph import export_graph, shapes_of
-from sfumato.export.parity import check_parity
 from sfumato.export.weights import Location, write_shards
 from sfumato.models.catalogue import load_network
 from sfumato.models.graphs import build_graphs
@@ -18,11 +17,13 @@ from sfumato.models.network import read_notes
 from sfumato.models.paper.disennet import FullDisenNet
 from sfumato.runtime import manifest
 from sfumato.runtime.alignment import ARCFACE_XY, CROP_SIZE
-from sfumato.runtime.backends import open_backend
-from sfumato.runtime.bundle import checksum, open_bundle
+from sfumato.runtime.backends.torch_cpu import TorchCpuBackend
+from sfumato.runtime.bundle import Bundle, checksum, open_bundle
 from sfumato.runtime.errors import BundleError
+from sfumato.runtime.parity import Reference, in_order, worst
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
+_TOLERANCE = 2e-3
 _INT8 = "encoder-int8.onnx"
 _CARD = "MODEL_CARD.md"
 _DETECTOR_TERMS = "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause"
@@ -87,9 +88,6 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         weights[key] = manifest.Weights(
             files=files, parameters=count, training=json.loads(notes.get("position", "{}"))
         )
-    version = hashlib.sha256(
-        "".join(checksum(path) for path in sorted(folder.iterdir())).encode()
-    ).hexdigest()[:12]
 
     graphs, described = build_graphs(networks), {}
     for key, graph in track(graphs.items(), "exporting"):
@@ -106,19 +104,32 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         faces = generated_views(graphs["styles"], graphs["generator"])
         if write_int8(folder / described["encoder"].file, folder / _INT8, faces):
             described["encoder"] = described["encoder"].model_copy(update={"int8_file": _INT8})
+    checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
     content = manifest.Manifest(
         format_version=manifest.FORMAT_VERSION,
         name=name,
-        version=version,
+        version=manifest.version_of(checksums),
         profile=profile,
         alignment=manifest.Alignment(
             crop_rule="ffhq", crop_size=CROP_SIZE, matcher_template_xy=ARCFACE_XY.tolist()
         ),
         graphs=described,
         networks=weights,
-        sha256={path.name: checksum(path) for path in sorted(folder.iterdir())},
+        sha256=checksums,
         licences=_LICENCES[profile],
         training_command=_COMMANDS[profile],
     )
     (folder / manifest.MANIFEST_NAME).write_text(content.model_dump_json(indent=1) + "\n", "utf-8")
-    return check_parity(graphs, open_backend("cpu", open_bundle(folder).without_int8()).run)
+    return check_parity(open_bundle(folder))
+
+
+def check_parity(bundle: Bundle) -> dict[str, float]:
+    """How far each ONNX graph is from its torch module, at two batch sizes."""
+    reference, modules, errors = Reference(bundle), TorchCpuBackend(bundle), {}
+    for graph in in_order(bundle):
+        probe, run = reference.probe(graph), partial(modules.run, graph)
+        found = worst(c for rows in (1, 3) for c in reference.compare(probe, run, rows, _TOLERANCE))
+        if not found.passed:
+            raise BundleError(f"{graph}: {found.subject} differs from torch by {found.error:.2g}")
+        errors[graph] = found.error
+    return errors

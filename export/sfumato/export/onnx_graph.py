@@ -12,6 +12,7 @@ from torch.export import Dim
 
 from sfumato.export.weights import Location
 from sfumato.models.graphs import Graph
+from sfumato.runtime.gpu.mixed import leave_sampling_unnamed
 
 OPSET = 20
 
@@ -58,6 +59,7 @@ def export_graph(graph: Graph, locations: Mapping[str, Location]) -> onnx.ModelP
     model = program.model_proto
     _attach_weights(model.graph, len(graph.inputs), weights, locations)
     _tidy(model.graph, graph)
+    leave_sampling_unnamed(model.graph)
     return model
 
 

@@ -1,5 +1,8 @@
 """The manifest that describes a bundle."""
 
+import hashlib
+import json
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
@@ -43,7 +46,7 @@ class Alignment(_Frozen):
 
 
 class Manifest(_Frozen):
-    """`version` is a digest of the weights: it changes exactly when outputs can."""
+    """`version` is a digest of the weights and the graphs, so it changes whenever outputs can."""
 
     format_version: int
     name: str
@@ -60,3 +63,8 @@ class Manifest(_Frozen):
     def members(self) -> int:
         """How many SAN members there are: the graphs san0, san1 and so on."""
         return sum(f"san{member}" in self.graphs for member in range(len(self.graphs)))
+
+
+def version_of(checksums: Mapping[str, str]) -> str:
+    """A new bundle's version, from the checksum of each of its files."""
+    return hashlib.sha256(json.dumps(sorted(checksums.items())).encode()).hexdigest()[:12]

@@ -38,6 +38,8 @@ def objections(model):
             settings.get("antialias") or settings.get("mode") == b"cubic"
         ):
             found.append("Resize is only nearest or linear")
+        if node.op_type == "GridSample" and settings.get("mode") == b"linear":
+            found.append("GridSample would be read as nearest")
         if node.op_type == "MaxPool" and len(node.output) > 1:
             found.append("MaxPool gives no indices")
         if node.op_type == "Cast" and settings["to"] in (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
 
 import cv2
 import numpy as np
@@ -14,17 +14,7 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.runtime.backend import Backend
-from sfumato.runtime.gpu.probes import TOLERANCE, Probes, in_order, relative_error
-
-
-class Comparison(NamedTuple):
-    subject: str
-    error: float
-    tolerance: float
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.tolerance
+from sfumato.runtime.parity import Comparison, Reference, Tensors, in_order
 
 
 def _similarity(scale: float, degrees: float, source_xy: Sequence[float], to: float) -> np.ndarray:
@@ -84,18 +74,20 @@ def compare_pixels(backend: Backend) -> Iterator[Comparison]:
 
 
 def compare_graphs(engine: Engine, rows: int = 7) -> Iterator[Comparison]:
-    """Each graph at a shape that is no bucket, with NaN in the last row."""
-    backend, probes = engine.backend, Probes(engine.bundle)
+    """Each graph at a shape that is no bucket, and then with NaN in a row."""
+    backend, reference = engine.backend, Reference(engine.bundle)
+
+    def run(graph: str, inputs: Tensors) -> Tensors:
+        outputs = backend.run(graph, {name: backend.upload(t) for name, t in inputs.items()})
+        return {name: backend.download(output) for name, output in outputs.items()}
+
     for graph in in_order(engine.bundle):
-        inputs, outputs = probes.probe(graph, (160, 224) if graph == "detector" else ())
-        order = np.arange(rows) % 2
-        batch = {name: tensor[order] for name, tensor in inputs.items()}
-        next(iter(batch.values()))[-1].flat[-1] = np.nan
-        results = backend.run(graph, {name: backend.upload(t) for name, t in batch.items()})
-        found = {name: backend.download(result) for name, result in results.items()}
-        error = max(relative_error(found[n][:-1], t[order][:-1]) for n, t in outputs.items())
-        yield Comparison(graph, error, TOLERANCE)
-        survivors = sum(int(np.isfinite(tensor[-1]).sum()) for tensor in found.values())
+        probe = reference.probe(graph)
+        for comparison in reference.compare(probe, partial(run, graph), rows):
+            yield comparison._replace(subject=f"{graph}, {comparison.subject}")
+        spoilt = {name: tensor[:1].copy() for name, tensor in probe.inputs.items()}
+        next(iter(spoilt.values())).flat[-1] = np.nan
+        survivors = sum(int(np.isfinite(tensor).sum()) for tensor in run(graph, spoilt).values())
         yield Comparison(f"{graph}, finite values after NaN", survivors, 0)
 
 

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sfumato.benchmarks.gpu.agreement import Comparison
 from sfumato.kernels.aad import aad
 from sfumato.kernels.bias_act import bias_act
 from sfumato.kernels.tensors import references_only
 from sfumato.kernels.upfirdn import upfirdn
+from sfumato.runtime.parity import Comparison
 
 _TOLERANCES = {torch.float32: 2e-4, torch.float16: 2e-3}
 Case = tuple[str, Callable[..., Tensor], list[Tensor]]

@@ -20,7 +20,7 @@ from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.results import Result, Status
-from sfumato.runtime.gpu.probes import Probes, in_order
+from sfumato.runtime.parity import Reference, in_order
 from sfumato.server import local_server
 
 Figures = dict[str, Any]
@@ -46,7 +46,7 @@ def _median_ms(call: Callable[[], object], seconds: float) -> float:
 
 def time_graphs(engine: Engine, batches: Sequence[int], seconds: float) -> Iterator[Figures]:
     """From inputs on the device until the outputs are there, with `seconds` for all graphs."""
-    backend, probes, graphs = engine.backend, Probes(engine.bundle), in_order(engine.bundle)
+    backend, reference, graphs = engine.backend, Reference(engine.bundle), in_order(engine.bundle)
     fence = backend.upload(np.zeros((1, 1), np.float32))
 
     def run(graph: str, inputs: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ def time_graphs(engine: Engine, batches: Sequence[int], seconds: float) -> Itera
         backend.download(fence)
 
     for graph in graphs:
-        probe = probes.probe(graph, _DETECTOR_720P if graph == "detector" else ())
+        probe = reference.probe(graph, _DETECTOR_720P)
         for batch in batches:
             inputs = {
                 n: backend.upload(t[np.arange(batch) % len(t)]) for n, t in probe.inputs.items()

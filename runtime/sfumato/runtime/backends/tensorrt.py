@@ -17,7 +17,7 @@ from sfumato.runtime.gpu.device import DeviceArray
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
 
-_RECIPE = 1  # Counts the changes to gpu/mixed.py and to the builder's settings.
+_RECIPE = 2  # Counts the changes to gpu/mixed.py and to the builder's settings.
 _BUILD = "run `sfumato export --tensorrt` on this machine, with the same --bundle"
 
 

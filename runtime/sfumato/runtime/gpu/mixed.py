@@ -28,6 +28,7 @@ _FOLLOWERS = {
 def load_graph(bundle: Bundle, graph: str, precision: Precision) -> onnx.ModelProto:
     """A model that holds its own weights."""
     model = onnx.load(bundle.graph_path(graph))
+    leave_sampling_unnamed(model.graph)  # Older bundles name it.
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     nodes = _fold_norms(_fold_casts(list(model.graph.node), weights), weights)
     _rewrite(model, nodes, weights)
@@ -36,6 +37,17 @@ def load_graph(bundle: Bundle, graph: str, precision: Precision) -> onnx.ModelPr
     if precision == "fp16":
         _rewrite(model, _narrow(model, weights), weights)
     return model
+
+
+def leave_sampling_unnamed(graph: onnx.GraphProto) -> None:
+    """Drops `mode="linear"` from GridSample, where it is the default.
+
+    Opset 20 renamed it from "bilinear", and a TensorRT that lacks the new name samples nearest.
+    """
+    for node in graph.node:
+        for attribute in list(node.attribute) if node.op_type == "GridSample" else ():
+            if (attribute.name, attribute.s) == ("mode", b"linear"):
+                node.attribute.remove(attribute)
 
 
 def _rewrite(

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu import buckets
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE, Bucket, Canvas
 from sfumato.runtime.gpu.device import Device, DeviceArray, padded
-from sfumato.runtime.gpu.probes import ROWS, TOLERANCE, Probe, Probes, in_order, relative_error
+from sfumato.runtime.parity import ROWS, Probe, Reference, Tensors, in_order, worst
 
 Arrays = dict[str, DeviceArray]
 Enqueue = Callable[[], None]
@@ -83,19 +84,23 @@ class Networks:
         self._plans: dict[tuple[str, Canvas], dict[int, tuple[Binding, Enqueue]]] = {}
         self._marks = device.upload(np.zeros(max(buckets.BATCHES), np.int64))
         self._stamp = 0
-        probes, cases = Probes(bundle), {}
+        reference, cases = Reference(bundle), {}
         for graph in in_order(bundle):
             wanted = buckets.buckets_of(self._graphs[graph], bundle.manifest.profile)
             canvases = dict.fromkeys(bucket.canvas for bucket in wanted)
-            by_canvas = {canvas: probes.probe(graph, canvas) for canvas in canvases}
+            by_canvas = {canvas: reference.probe(graph, canvas) for canvas in canvases}
             for canvas in filter(None, canvases):
                 by_canvas[canvas].inputs[INSIDE] = _inside(ROWS, canvas, canvas)
             cases[graph] = {bucket: by_canvas[bucket.canvas] for bucket in wanted}
         size = max(_extent(probe, b.rows) for case in cases.values() for b, probe in case.items())
         arena = device.empty((size,), np.dtype(np.uint8))
-        self.parity = {graph: self._prepare(graph, case, arena) for graph, case in cases.items()}
+        self.parity = {
+            graph: self._prepare(graph, case, arena, reference) for graph, case in cases.items()
+        }
 
-    def _prepare(self, graph: str, case: Mapping[Bucket, Probe], arena: DeviceArray) -> Parity:
+    def _prepare(
+        self, graph: str, case: Mapping[Bucket, Probe], arena: DeviceArray, reference: Reference
+    ) -> Parity:
         bindings = [_bind(probe, bucket.rows, arena) for bucket, probe in case.items()]
         faults: list[str] = []
         for precision in self._runner.precisions(graph):
@@ -103,29 +108,33 @@ class Networks:
                 calls = self._runner.prepare(graph, bindings, precision)
                 for (rows, canvas), binding, call in zip(case, bindings, calls, strict=True):
                     self._plans.setdefault((graph, canvas), {})[rows] = binding, call
-                error = max(self._error(graph, bucket, probe) for bucket, probe in case.items())
+                found = worst(
+                    comparison
+                    for (rows, canvas), probe in case.items()
+                    for comparison in reference.compare(
+                        probe, partial(self._round_trip, graph, canvas), rows
+                    )
+                )
             except BackendError:
                 raise
             except Exception as fault:  # Each library has its own, with no common base.
                 self._device.synchronize()
                 faults.append(f"in {precision} it fails ({fault})")
                 continue
-            if error <= TOLERANCE:
+            if found.passed:
                 if faults and precision == "fp32":
                     _log.warning("the %s runs in %s, because %s", graph, precision, faults[-1])
                 self._runner.accept(graph)
-                return Parity(precision, error)
-            faults.append(f"in {precision} it differs from ONNX Runtime by {error:.1%}")
+                return Parity(precision, found.error)
+            faults.append(
+                f"in {precision} it differs from the CPU by {found.error:.1%} ({found.subject})"
+            )
         raise BackendError(f"{self._runner.name} cannot run the {graph}: {'; '.join(faults)}")
 
-    def _error(self, graph: str, bucket: Bucket, probe: Probe) -> float:
-        order = np.arange(bucket.rows) % ROWS
-        inputs = {name: self._device.upload(tensor[order]) for name, tensor in probe.inputs.items()}
-        outputs = self._run_batch(graph, inputs, bucket.canvas)
-        return max(
-            relative_error(self._device.download(outputs[name]), wanted[order])
-            for name, wanted in probe.outputs.items()
-        )
+    def _round_trip(self, graph: str, canvas: Canvas, inputs: Tensors) -> Tensors:
+        uploaded = {name: self._device.upload(tensor) for name, tensor in inputs.items()}
+        outputs = self._run_batch(graph, uploaded, canvas)
+        return {name: self._device.download(output) for name, output in outputs.items()}
 
     def run(self, graph: str, inputs: Mapping[str, DeviceArray]) -> Arrays:
         """A row with NaN or infinity in any input or output is NaN in every output."""
