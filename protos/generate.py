@@ -1,21 +1,27 @@
-"""Writes the Python stubs: `python protos/generate.py [FOLDER]`, by default beside the contract."""
+"""Writes the Python stubs beside the contract: `python protos/generate.py`.
+
+Stubs refuse a runtime older than the tools that made them, so the oldest supported tools are
+installed under build/ for the purpose. They have wheels for Python 3.11 and 3.12.
+"""
 
 import subprocess
-import sys
-import sysconfig
+import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+TOOLS = ("grpcio-tools==1.62.0", "protobuf==4.25.*", "mypy-protobuf==3.6.0", "setuptools<80")
 
 
-def generate(out: Path) -> None:
-    scripts = Path(sysconfig.get_path("scripts"))
-    command = [sys.executable, "-m", "grpc_tools.protoc", f"--proto_path={ROOT}"]
+def generate() -> None:
+    scripts = ROOT.parent / "build/protoc/bin"
+    venv.create(scripts.parent, with_pip=True)
+    subprocess.run([scripts / "pip", "install", "--quiet", *TOOLS], check=True)
+    command = [f"{scripts}/python", "-m", "grpc_tools.protoc", f"--proto_path={ROOT}"]
     for plugin in ("mypy", "mypy_grpc"):
-        command += [f"--plugin={scripts}/protoc-gen-{plugin}", f"--{plugin}_out=quiet:{out}"]
-    command += [f"--python_out={out}", f"--grpc_python_out={out}"]
-    subprocess.run([*command, *sorted(map(str, ROOT.glob("sfumato/v1/*.proto")))], check=True)
+        command += [f"--plugin={scripts}/protoc-gen-{plugin}", f"--{plugin}_out=quiet:{ROOT}"]
+    command += [f"--python_out={ROOT}", f"--grpc_python_out={ROOT}"]
+    subprocess.run([*command, ROOT / "sfumato/v1/sfumato.proto"], check=True)
 
 
 if __name__ == "__main__":
-    generate(Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT)
+    generate()

@@ -1,27 +1,26 @@
-import re
-import runpy
-import tomllib
+import subprocess
+import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-STUBS = ROOT / "protos/sfumato/v1"
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+
+from sfumato.v1 import sfumato_pb2 as pb
+
+PROTOS = Path(__file__).parents[2] / "protos"
+STUBS = PROTOS / "sfumato/v1"
 
 
 def test_the_stubs_are_current(tmp_path):
-    runpy.run_path(str(ROOT / "protos/generate.py"))["generate"](tmp_path)
-    fresh = {path.name: path.read_text() for path in tmp_path.rglob("*_pb2*")}
-    assert fresh == {path.name: path.read_text() for path in STUBS.glob("*_pb2*")}
+    flags = f"--proto_path={PROTOS}", f"--descriptor_set_out={tmp_path / 'set'}"
+    protoc = sys.executable, "-m", "grpc_tools.protoc"
+    subprocess.run([*protoc, *flags, STUBS / "sfumato.proto"], check=True)
+    (contract,) = FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
+    for message in contract.message_type:
+        for field in message.field:
+            field.ClearField("json_name")
+    assert contract == FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
 
 
-def test_the_declared_floors_satisfy_the_checks_in_the_stubs():
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-
-    def floor(name):
-        (found,) = filter(None, (re.match(rf"{name}>=([\d.]+)", line) for line in declared))
-        return [*map(int, found[1].split(".")), 0][:3]
-
-    def needed(file, pattern):
-        return list(map(int, re.search(pattern, (STUBS / file).read_text())[1].split(".")))
-
-    assert floor("grpcio") >= needed("sfumato_pb2_grpc.py", r"GENERATED_VERSION = '([\d.]+)'")
-    assert floor("protobuf") >= needed("sfumato_pb2.py", r"Python Version: ([\d.]+)")
+def test_the_stubs_come_from_the_oldest_supported_tools():
+    assert "Protobuf Python Version: 4.25." in (STUBS / "sfumato_pb2.py").read_text()
+    assert "GRPC_GENERATED_VERSION" not in (STUBS / "sfumato_pb2_grpc.py").read_text()

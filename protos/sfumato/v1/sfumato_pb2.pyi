@@ -6,28 +6,28 @@ Sfumato protects faces in photos and camera streams while face recognizers keep 
 This file imports nothing, so it alone is enough to build a client.
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 class _PixelFormat:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _PixelFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PixelFormat.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _PixelFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_PixelFormat.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     PIXEL_FORMAT_UNSPECIFIED: _PixelFormat.ValueType  # 0
     """Not set."""
     PIXEL_FORMAT_RGB: _PixelFormat.ValueType  # 1
@@ -44,14 +44,38 @@ PIXEL_FORMAT_RGB: PixelFormat.ValueType  # 1
 """Red, green, blue."""
 PIXEL_FORMAT_BGR: PixelFormat.ValueType  # 2
 """Blue, green, red, as OpenCV has it."""
-Global___PixelFormat: _TypeAlias = PixelFormat  # noqa: Y015
+global___PixelFormat = PixelFormat
+
+class _Mask:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _MaskEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Mask.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    MASK_UNSPECIFIED: _Mask.ValueType  # 0
+    """Not set."""
+    MASK_SOFT: _Mask.ValueType  # 1
+    """A rounded shape whose edge fades into the scene."""
+    MASK_BOX: _Mask.ValueType  # 2
+    """A grey rectangle."""
+
+class Mask(_Mask, metaclass=_MaskEnumTypeWrapper):
+    """How a masked face is covered. Both kinds are opaque over the face."""
+
+MASK_UNSPECIFIED: Mask.ValueType  # 0
+"""Not set."""
+MASK_SOFT: Mask.ValueType  # 1
+"""A rounded shape whose edge fades into the scene."""
+MASK_BOX: Mask.ValueType  # 2
+"""A grey rectangle."""
+global___Mask = Mask
 
 class _Mode:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _ModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Mode.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _ModeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Mode.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     MODE_UNSPECIFIED: _Mode.ValueType  # 0
     """Not set."""
     MODE_IDENTITY: _Mode.ValueType  # 1
@@ -72,14 +96,14 @@ MODE_GENDER: Mode.ValueType  # 2
 """Gender, from off-the-shelf classifiers. People still recognise the face."""
 MODE_BOTH: Mode.ValueType  # 3
 """Identity and gender."""
-Global___Mode: _TypeAlias = Mode  # noqa: Y015
+global___Mode = Mode
 
 class _Output:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _OutputEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Output.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _OutputEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Output.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     OUTPUT_UNSPECIFIED: _Output.ValueType  # 0
     """Not set."""
     OUTPUT_CROPS: _Output.ValueType  # 1
@@ -96,14 +120,14 @@ OUTPUT_CROPS: Output.ValueType  # 1
 """A 256 x 256 crop for each protected face. A face that the detector missed cannot leak."""
 OUTPUT_FRAME: Output.ValueType  # 2
 """The whole picture, with each head replaced or masked. Bodies and clothes stay visible."""
-Global___Output: _TypeAlias = Output  # noqa: Y015
+global___Output = Output
 
 class _Background:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _BackgroundEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Background.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _BackgroundEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Background.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     BACKGROUND_UNSPECIFIED: _Background.ValueType  # 0
     """Not set."""
     BACKGROUND_KEEP: _Background.ValueType  # 1
@@ -120,14 +144,14 @@ BACKGROUND_KEEP: Background.ValueType  # 1
 """The picture's own background."""
 BACKGROUND_REPLACE: Background.ValueType  # 2
 """The generated background."""
-Global___Background: _TypeAlias = Background  # noqa: Y015
+global___Background = Background
 
 class _Encoding:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _EncodingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Encoding.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _EncodingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Encoding.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     ENCODING_UNSPECIFIED: _Encoding.ValueType  # 0
     """Not set."""
     ENCODING_JPEG: _Encoding.ValueType  # 1
@@ -150,14 +174,14 @@ ENCODING_PNG: Encoding.ValueType  # 2
 """PNG, in Image.encoded."""
 ENCODING_RAW: Encoding.ValueType  # 3
 """RGB pixels, in Image.raw."""
-Global___Encoding: _TypeAlias = Encoding  # noqa: Y015
+global___Encoding = Encoding
 
 class _Delivery:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _DeliveryEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Delivery.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _DeliveryEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Delivery.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     DELIVERY_UNSPECIFIED: _Delivery.ValueType  # 0
     """Not set."""
     DELIVERY_LOSSLESS: _Delivery.ValueType  # 1
@@ -174,14 +198,14 @@ DELIVERY_LOSSLESS: Delivery.ValueType  # 1
 """The server stops reading until it has room. For files."""
 DELIVERY_LIVE: Delivery.ValueType  # 2
 """A waiting frame gives way to a newer one, and is answered as dropped. For cameras."""
-Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
+global___Delivery = Delivery
 
 class _FrameStatus:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _FrameStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FrameStatus.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _FrameStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_FrameStatus.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     FRAME_STATUS_UNSPECIFIED: _FrameStatus.ValueType  # 0
     """Never sent."""
     FRAME_STATUS_OK: _FrameStatus.ValueType  # 1
@@ -194,6 +218,10 @@ class _FrameStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FrameStat
     """The caller's fault: the same request would be rejected again."""
     FRAME_STATUS_FAILED: _FrameStatus.ValueType  # 5
     """The server's fault."""
+    FRAME_STATUS_CLOSING: _FrameStatus.ValueType  # 6
+    """Answers no frame: the call's last response, with the visits of the tracks that were still
+    open. Only a call that has set Options.visits gets it.
+    """
 
 class FrameStatus(_FrameStatus, metaclass=_FrameStatusEnumTypeWrapper):
     """What became of a frame."""
@@ -210,14 +238,18 @@ FRAME_STATUS_REJECTED: FrameStatus.ValueType  # 4
 """The caller's fault: the same request would be rejected again."""
 FRAME_STATUS_FAILED: FrameStatus.ValueType  # 5
 """The server's fault."""
-Global___FrameStatus: _TypeAlias = FrameStatus  # noqa: Y015
+FRAME_STATUS_CLOSING: FrameStatus.ValueType  # 6
+"""Answers no frame: the call's last response, with the visits of the tracks that were still
+open. Only a call that has set Options.visits gets it.
+"""
+global___FrameStatus = FrameStatus
 
 class _ErrorReason:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReason.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ErrorReason.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     ERROR_REASON_UNSPECIFIED: _ErrorReason.ValueType  # 0
     """Never sent."""
     ERROR_REASON_INVALID_INPUT: _ErrorReason.ValueType  # 1
@@ -270,14 +302,14 @@ ERROR_REASON_SUPERSEDED: ErrorReason.ValueType  # 10
 """Frames only: a newer frame took this one's place."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 11
 """INTERNAL: a model or the server failed."""
-Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
+global___ErrorReason = ErrorReason
 
 class _FaceStatus:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _FaceStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FaceStatus.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _FaceStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_FaceStatus.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     FACE_STATUS_UNSPECIFIED: _FaceStatus.ValueType  # 0
     """Never sent."""
     FACE_STATUS_PROTECTED: _FaceStatus.ValueType  # 1
@@ -294,14 +326,14 @@ FACE_STATUS_PROTECTED: FaceStatus.ValueType  # 1
 """Hidden, and still matchable by a recognizer."""
 FACE_STATUS_MASKED: FaceStatus.ValueType  # 2
 """Not matchable: it has no crop, and is covered in frame output."""
-Global___FaceStatus: _TypeAlias = FaceStatus  # noqa: Y015
+global___FaceStatus = FaceStatus
 
 class _MaskReason:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _MaskReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MaskReason.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _MaskReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_MaskReason.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     MASK_REASON_UNSPECIFIED: _MaskReason.ValueType  # 0
     """The face is not masked."""
     MASK_REASON_TOO_SMALL: _MaskReason.ValueType  # 1
@@ -318,6 +350,8 @@ class _MaskReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MaskReason
     """Its landmarks give no usable crop."""
     MASK_REASON_MODEL_FAULT: _MaskReason.ValueType  # 7
     """A model failed on it."""
+    MASK_REASON_POOR_VIEW: _MaskReason.ValueType  # 8
+    """The view is too poor for a recognizer to match."""
 
 class MaskReason(_MaskReason, metaclass=_MaskReasonEnumTypeWrapper):
     """Why a face was masked."""
@@ -338,756 +372,752 @@ MASK_REASON_ALIGNMENT_FAILED: MaskReason.ValueType  # 6
 """Its landmarks give no usable crop."""
 MASK_REASON_MODEL_FAULT: MaskReason.ValueType  # 7
 """A model failed on it."""
-Global___MaskReason: _TypeAlias = MaskReason  # noqa: Y015
+MASK_REASON_POOR_VIEW: MaskReason.ValueType  # 8
+"""The view is too poor for a recognizer to match."""
+global___MaskReason = MaskReason
 
-@_typing.final
-class ProtectRequest(_message.Message):
+@typing.final
+class ProtectRequest(google.protobuf.message.Message):
     """One still picture to protect."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    IMAGE_FIELD_NUMBER: _builtins.int
-    OPTIONS_FIELD_NUMBER: _builtins.int
-    HINTS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def image(self) -> Global___Image:
+    IMAGE_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    HINTS_FIELD_NUMBER: builtins.int
+    @property
+    def image(self) -> global___Image:
         """The picture. Required."""
 
-    @_builtins.property
-    def options(self) -> Global___Options:
+    @property
+    def options(self) -> global___Options:
         """Absent: every option has its default."""
 
-    @_builtins.property
-    def hints(self) -> Global___FaceHints:
+    @property
+    def hints(self) -> global___FaceHints:
         """Where the faces are. Absent: the server finds them."""
 
     def __init__(
         self,
         *,
-        image: Global___Image | None = ...,
-        options: Global___Options | None = ...,
-        hints: Global___FaceHints | None = ...,
+        image: global___Image | None = ...,
+        options: global___Options | None = ...,
+        hints: global___FaceHints | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "image", b"image", "options", b"options"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "image", b"image", "options", b"options"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["hints", b"hints", "image", b"image", "options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["hints", b"hints", "image", b"image", "options", b"options"]) -> None: ...
 
-Global___ProtectRequest: _TypeAlias = ProtectRequest  # noqa: Y015
+global___ProtectRequest = ProtectRequest
 
-@_typing.final
-class ProtectResponse(_message.Message):
+@typing.final
+class ProtectResponse(google.protobuf.message.Message):
     """The protected picture."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RESULT_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def result(self) -> Global___Result:
+    RESULT_FIELD_NUMBER: builtins.int
+    @property
+    def result(self) -> global___Result:
         """Always present."""
 
     def __init__(
         self,
         *,
-        result: Global___Result | None = ...,
+        result: global___Result | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["result", b"result"]) -> None: ...
 
-Global___ProtectResponse: _TypeAlias = ProtectResponse  # noqa: Y015
+global___ProtectResponse = ProtectResponse
 
-@_typing.final
-class ProtectStreamRequest(_message.Message):
+@typing.final
+class ProtectStreamRequest(google.protobuf.message.Message):
     """One frame of a stream."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    IMAGE_FIELD_NUMBER: _builtins.int
-    OPTIONS_FIELD_NUMBER: _builtins.int
-    HINTS_FIELD_NUMBER: _builtins.int
-    SETTINGS_FIELD_NUMBER: _builtins.int
-    FRAME_ID_FIELD_NUMBER: _builtins.int
-    TIMESTAMP_US_FIELD_NUMBER: _builtins.int
-    DEADLINE_MS_FIELD_NUMBER: _builtins.int
-    frame_id: _builtins.int
+    IMAGE_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    HINTS_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    FRAME_ID_FIELD_NUMBER: builtins.int
+    TIMESTAMP_US_FIELD_NUMBER: builtins.int
+    DEADLINE_MS_FIELD_NUMBER: builtins.int
+    frame_id: builtins.int
     """Any number. It comes back in the response."""
-    timestamp_us: _builtins.int
+    timestamp_us: builtins.int
     """Capture time in microseconds, on any clock. It comes back in the response, and lets the
     tracker allow for gaps. Absent: frames are taken to be evenly spaced.
     """
-    deadline_ms: _builtins.int
+    deadline_ms: builtins.int
     """Milliseconds from arrival within which the models must start on this frame, or it is answered
     as expired. 0: no deadline.
     """
-    @_builtins.property
-    def image(self) -> Global___Image:
+    @property
+    def image(self) -> global___Image:
         """The frame. Required."""
 
-    @_builtins.property
-    def options(self) -> Global___Options:
+    @property
+    def options(self) -> global___Options:
         """Replaces all options, for this frame and later ones. Absent: the last options sent on this
         call still hold, or the defaults if there were none.
         """
 
-    @_builtins.property
-    def hints(self) -> Global___FaceHints:
+    @property
+    def hints(self) -> global___FaceHints:
         """Where the faces are in this frame. Absent: the server finds them."""
 
-    @_builtins.property
-    def settings(self) -> Global___StreamSettings:
+    @property
+    def settings(self) -> global___StreamSettings:
         """Read from the first request of a call only. Absent: every setting has its default."""
 
     def __init__(
         self,
         *,
-        image: Global___Image | None = ...,
-        options: Global___Options | None = ...,
-        hints: Global___FaceHints | None = ...,
-        settings: Global___StreamSettings | None = ...,
-        frame_id: _builtins.int = ...,
-        timestamp_us: _builtins.int | None = ...,
-        deadline_ms: _builtins.int = ...,
+        image: global___Image | None = ...,
+        options: global___Options | None = ...,
+        hints: global___FaceHints | None = ...,
+        settings: global___StreamSettings | None = ...,
+        frame_id: builtins.int = ...,
+        timestamp_us: builtins.int | None = ...,
+        deadline_ms: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us", "hints", b"hints", "image", b"image", "options", b"options", "settings", b"settings", "timestamp_us", b"timestamp_us"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us", "deadline_ms", b"deadline_ms", "frame_id", b"frame_id", "hints", b"hints", "image", b"image", "options", b"options", "settings", b"settings", "timestamp_us", b"timestamp_us"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__timestamp_us: _TypeAlias = _typing.Literal["timestamp_us"]  # noqa: Y015
-    _WhichOneofArgType__timestamp_us: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__timestamp_us) -> _WhichOneofReturnType__timestamp_us | None: ...
+    def HasField(self, field_name: typing.Literal["_timestamp_us", b"_timestamp_us", "hints", b"hints", "image", b"image", "options", b"options", "settings", b"settings", "timestamp_us", b"timestamp_us"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_timestamp_us", b"_timestamp_us", "deadline_ms", b"deadline_ms", "frame_id", b"frame_id", "hints", b"hints", "image", b"image", "options", b"options", "settings", b"settings", "timestamp_us", b"timestamp_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_timestamp_us", b"_timestamp_us"]) -> typing.Literal["timestamp_us"] | None: ...
 
-Global___ProtectStreamRequest: _TypeAlias = ProtectStreamRequest  # noqa: Y015
+global___ProtectStreamRequest = ProtectStreamRequest
 
-@_typing.final
-class ProtectStreamResponse(_message.Message):
+@typing.final
+class ProtectStreamResponse(google.protobuf.message.Message):
     """The answer for one frame."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    FRAME_ID_FIELD_NUMBER: _builtins.int
-    TIMESTAMP_US_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    RESULT_FIELD_NUMBER: _builtins.int
-    ERROR_FIELD_NUMBER: _builtins.int
-    frame_id: _builtins.int
+    FRAME_ID_FIELD_NUMBER: builtins.int
+    TIMESTAMP_US_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    frame_id: builtins.int
     """As in the request."""
-    timestamp_us: _builtins.int
+    timestamp_us: builtins.int
     """As in the request."""
-    status: Global___FrameStatus.ValueType
+    status: global___FrameStatus.ValueType
     """What became of the frame."""
-    @_builtins.property
-    def result(self) -> Global___Result:
-        """Present only when the status is OK."""
+    @property
+    def result(self) -> global___Result:
+        """Present when the status is OK. When it is CLOSING, only `visits` is filled in."""
 
-    @_builtins.property
-    def error(self) -> Global___Error:
-        """Present unless the status is OK."""
+    @property
+    def error(self) -> global___Error:
+        """Present unless the status is OK or CLOSING."""
 
     def __init__(
         self,
         *,
-        frame_id: _builtins.int = ...,
-        timestamp_us: _builtins.int | None = ...,
-        status: Global___FrameStatus.ValueType = ...,
-        result: Global___Result | None = ...,
-        error: Global___Error | None = ...,
+        frame_id: builtins.int = ...,
+        timestamp_us: builtins.int | None = ...,
+        status: global___FrameStatus.ValueType = ...,
+        result: global___Result | None = ...,
+        error: global___Error | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us", "error", b"error", "result", b"result", "timestamp_us", b"timestamp_us"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us", "error", b"error", "frame_id", b"frame_id", "result", b"result", "status", b"status", "timestamp_us", b"timestamp_us"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__timestamp_us: _TypeAlias = _typing.Literal["timestamp_us"]  # noqa: Y015
-    _WhichOneofArgType__timestamp_us: _TypeAlias = _typing.Literal["_timestamp_us", b"_timestamp_us"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__timestamp_us) -> _WhichOneofReturnType__timestamp_us | None: ...
+    def HasField(self, field_name: typing.Literal["_timestamp_us", b"_timestamp_us", "error", b"error", "result", b"result", "timestamp_us", b"timestamp_us"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_timestamp_us", b"_timestamp_us", "error", b"error", "frame_id", b"frame_id", "result", b"result", "status", b"status", "timestamp_us", b"timestamp_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_timestamp_us", b"_timestamp_us"]) -> typing.Literal["timestamp_us"] | None: ...
 
-Global___ProtectStreamResponse: _TypeAlias = ProtectStreamResponse  # noqa: Y015
+global___ProtectStreamResponse = ProtectStreamResponse
 
-@_typing.final
-class GetServerInfoRequest(_message.Message):
+@typing.final
+class GetServerInfoRequest(google.protobuf.message.Message):
     """Asks for the server's description."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetServerInfoRequest: _TypeAlias = GetServerInfoRequest  # noqa: Y015
+global___GetServerInfoRequest = GetServerInfoRequest
 
-@_typing.final
-class GetServerInfoResponse(_message.Message):
+@typing.final
+class GetServerInfoResponse(google.protobuf.message.Message):
     """The server's description."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SERVER_VERSION_FIELD_NUMBER: _builtins.int
-    BUNDLE_NAME_FIELD_NUMBER: _builtins.int
-    BUNDLE_VERSION_FIELD_NUMBER: _builtins.int
-    PROFILE_FIELD_NUMBER: _builtins.int
-    BACKEND_FIELD_NUMBER: _builtins.int
-    MODES_FIELD_NUMBER: _builtins.int
-    MEMBERS_FIELD_NUMBER: _builtins.int
-    MAY_CHOOSE_MEMBERS_FIELD_NUMBER: _builtins.int
-    LIMITS_FIELD_NUMBER: _builtins.int
-    server_version: _builtins.str
+    SERVER_VERSION_FIELD_NUMBER: builtins.int
+    BUNDLE_NAME_FIELD_NUMBER: builtins.int
+    BUNDLE_VERSION_FIELD_NUMBER: builtins.int
+    PROFILE_FIELD_NUMBER: builtins.int
+    BACKEND_FIELD_NUMBER: builtins.int
+    MODES_FIELD_NUMBER: builtins.int
+    MEMBERS_FIELD_NUMBER: builtins.int
+    MAY_CHOOSE_MEMBERS_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
+    server_version: builtins.str
     """The version of the Sfumato package."""
-    bundle_name: _builtins.str
+    bundle_name: builtins.str
     """The name of the bundle of networks."""
-    bundle_version: _builtins.str
+    bundle_version: builtins.str
     """The bundle's version. Protected faces repeat only under the same name and version."""
-    profile: _builtins.str
+    profile: builtins.str
     """The size of the networks: "compact" or "paper"."""
-    backend: _builtins.str
+    backend: builtins.str
     """The back end that runs the networks, such as "cpu" or "tensorrt". Never "auto"."""
-    members: _builtins.int
+    members: builtins.int
     """The number of SAN members in the bundle. 0: it has no gender mode."""
-    may_choose_members: _builtins.bool
+    may_choose_members: builtins.bool
     """Whether this caller may set Options.member and Options.all_members."""
-    @_builtins.property
-    def modes(self) -> _containers.RepeatedScalarFieldContainer[Global___Mode.ValueType]:
+    @property
+    def modes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___Mode.ValueType]:
         """The modes that the bundle offers."""
 
-    @_builtins.property
-    def limits(self) -> Global___Limits:
+    @property
+    def limits(self) -> global___Limits:
         """What the server accepts."""
 
     def __init__(
         self,
         *,
-        server_version: _builtins.str = ...,
-        bundle_name: _builtins.str = ...,
-        bundle_version: _builtins.str = ...,
-        profile: _builtins.str = ...,
-        backend: _builtins.str = ...,
-        modes: _abc.Iterable[Global___Mode.ValueType] | None = ...,
-        members: _builtins.int = ...,
-        may_choose_members: _builtins.bool = ...,
-        limits: Global___Limits | None = ...,
+        server_version: builtins.str = ...,
+        bundle_name: builtins.str = ...,
+        bundle_version: builtins.str = ...,
+        profile: builtins.str = ...,
+        backend: builtins.str = ...,
+        modes: collections.abc.Iterable[global___Mode.ValueType] | None = ...,
+        members: builtins.int = ...,
+        may_choose_members: builtins.bool = ...,
+        limits: global___Limits | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "server_version", b"server_version"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "server_version", b"server_version"]) -> None: ...
 
-Global___GetServerInfoResponse: _TypeAlias = GetServerInfoResponse  # noqa: Y015
+global___GetServerInfoResponse = GetServerInfoResponse
 
-@_typing.final
-class Limits(_message.Message):
+@typing.final
+class Limits(google.protobuf.message.Message):
     """What a server accepts."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MAX_IMAGE_BYTES_FIELD_NUMBER: _builtins.int
-    MAX_PIXELS_FIELD_NUMBER: _builtins.int
-    MAX_FACES_FIELD_NUMBER: _builtins.int
-    MAX_STREAMS_FIELD_NUMBER: _builtins.int
-    MIN_STRENGTH_FIELD_NUMBER: _builtins.int
-    max_image_bytes: _builtins.int
+    MAX_IMAGE_BYTES_FIELD_NUMBER: builtins.int
+    MAX_PIXELS_FIELD_NUMBER: builtins.int
+    MAX_FACES_FIELD_NUMBER: builtins.int
+    MAX_STREAMS_FIELD_NUMBER: builtins.int
+    MIN_STRENGTH_FIELD_NUMBER: builtins.int
+    max_image_bytes: builtins.int
     """The largest image, encoded or raw, in bytes."""
-    max_pixels: _builtins.int
+    max_pixels: builtins.int
     """The largest width times height."""
-    max_faces: _builtins.int
+    max_faces: builtins.int
     """The most faces protected in one picture. Further faces that the server finds are masked; more
     landmarks than this are refused.
     """
-    max_streams: _builtins.int
+    max_streams: builtins.int
     """The most streams open at once, over all callers."""
-    min_strength: _builtins.float
+    min_strength: builtins.float
     """The lowest Options.strength, from 0 to 1."""
     def __init__(
         self,
         *,
-        max_image_bytes: _builtins.int = ...,
-        max_pixels: _builtins.int = ...,
-        max_faces: _builtins.int = ...,
-        max_streams: _builtins.int = ...,
-        min_strength: _builtins.float = ...,
+        max_image_bytes: builtins.int = ...,
+        max_pixels: builtins.int = ...,
+        max_faces: builtins.int = ...,
+        max_streams: builtins.int = ...,
+        min_strength: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_faces", b"max_faces", "max_image_bytes", b"max_image_bytes", "max_pixels", b"max_pixels", "max_streams", b"max_streams", "min_strength", b"min_strength"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_faces", b"max_faces", "max_image_bytes", b"max_image_bytes", "max_pixels", b"max_pixels", "max_streams", b"max_streams", "min_strength", b"min_strength"]) -> None: ...
 
-Global___Limits: _TypeAlias = Limits  # noqa: Y015
+global___Limits = Limits
 
-@_typing.final
-class Image(_message.Message):
+@typing.final
+class Image(google.protobuf.message.Message):
     """A picture, going either way."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ENCODED_FIELD_NUMBER: _builtins.int
-    RAW_FIELD_NUMBER: _builtins.int
-    encoded: _builtins.bytes
+    ENCODED_FIELD_NUMBER: builtins.int
+    RAW_FIELD_NUMBER: builtins.int
+    encoded: builtins.bytes
     """The bytes of an image file. In a request: JPEG, PNG, WebP, HEIC, AVIF and others; an EXIF
     orientation is applied first. In a response: JPEG or PNG with no metadata.
     """
-    @_builtins.property
-    def raw(self) -> Global___RawImage:
+    @property
+    def raw(self) -> global___RawImage:
         """Uncompressed pixels."""
 
     def __init__(
         self,
         *,
-        encoded: _builtins.bytes = ...,
-        raw: Global___RawImage | None = ...,
+        encoded: builtins.bytes = ...,
+        raw: global___RawImage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "encoded", b"encoded", "raw", b"raw"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "encoded", b"encoded", "raw", b"raw"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["encoded", "raw"]  # noqa: Y015
-    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
+    def HasField(self, field_name: typing.Literal["content", b"content", "encoded", b"encoded", "raw", b"raw"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "encoded", b"encoded", "raw", b"raw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["content", b"content"]) -> typing.Literal["encoded", "raw"] | None: ...
 
-Global___Image: _TypeAlias = Image  # noqa: Y015
+global___Image = Image
 
-@_typing.final
-class RawImage(_message.Message):
+@typing.final
+class RawImage(google.protobuf.message.Message):
     """Pixels of three bytes each, row by row from the top left, with no padding."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    WIDTH_FIELD_NUMBER: _builtins.int
-    HEIGHT_FIELD_NUMBER: _builtins.int
-    FORMAT_FIELD_NUMBER: _builtins.int
-    PIXELS_FIELD_NUMBER: _builtins.int
-    width: _builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    PIXELS_FIELD_NUMBER: builtins.int
+    width: builtins.int
     """In pixels, from 1."""
-    height: _builtins.int
+    height: builtins.int
     """In pixels, from 1."""
-    format: Global___PixelFormat.ValueType
+    format: global___PixelFormat.ValueType
     """The order of the channels. Not set: RGB."""
-    pixels: _builtins.bytes
+    pixels: builtins.bytes
     """Exactly width x height x 3 bytes."""
     def __init__(
         self,
         *,
-        width: _builtins.int = ...,
-        height: _builtins.int = ...,
-        format: Global___PixelFormat.ValueType = ...,
-        pixels: _builtins.bytes = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        format: global___PixelFormat.ValueType = ...,
+        pixels: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "height", b"height", "pixels", b"pixels", "width", b"width"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["format", b"format", "height", b"height", "pixels", b"pixels", "width", b"width"]) -> None: ...
 
-Global___RawImage: _TypeAlias = RawImage  # noqa: Y015
+global___RawImage = RawImage
 
-@_typing.final
-class FaceHints(_message.Message):
+@typing.final
+class FaceHints(google.protobuf.message.Message):
     """What a caller's own detector found. The server still looks for other faces whenever the
     picture's background is returned.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LANDMARKS_FIELD_NUMBER: _builtins.int
-    ALIGNED_FIELD_NUMBER: _builtins.int
-    aligned: _builtins.bool
+    LANDMARKS_FIELD_NUMBER: builtins.int
+    ALIGNED_FIELD_NUMBER: builtins.int
+    aligned: builtins.bool
     """The image is one square, FFHQ-aligned crop. Cannot be combined with landmarks."""
-    @_builtins.property
-    def landmarks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Landmarks]:
+    @property
+    def landmarks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Landmarks]:
         """Five points for each face. Empty: the server finds the faces, unless `aligned` is set."""
 
     def __init__(
         self,
         *,
-        landmarks: _abc.Iterable[Global___Landmarks] | None = ...,
-        aligned: _builtins.bool = ...,
+        landmarks: collections.abc.Iterable[global___Landmarks] | None = ...,
+        aligned: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aligned", b"aligned", "landmarks", b"landmarks"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aligned", b"aligned", "landmarks", b"landmarks"]) -> None: ...
 
-Global___FaceHints: _TypeAlias = FaceHints  # noqa: Y015
+global___FaceHints = FaceHints
 
-@_typing.final
-class Landmarks(_message.Message):
+@typing.final
+class Landmarks(google.protobuf.message.Message):
     """Five points of a face, all required. Left and right are as seen in an upright picture."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LEFT_EYE_FIELD_NUMBER: _builtins.int
-    RIGHT_EYE_FIELD_NUMBER: _builtins.int
-    NOSE_FIELD_NUMBER: _builtins.int
-    LEFT_MOUTH_FIELD_NUMBER: _builtins.int
-    RIGHT_MOUTH_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def left_eye(self) -> Global___Point:
+    LEFT_EYE_FIELD_NUMBER: builtins.int
+    RIGHT_EYE_FIELD_NUMBER: builtins.int
+    NOSE_FIELD_NUMBER: builtins.int
+    LEFT_MOUTH_FIELD_NUMBER: builtins.int
+    RIGHT_MOUTH_FIELD_NUMBER: builtins.int
+    @property
+    def left_eye(self) -> global___Point:
         """The centre of the eye on the picture's left."""
 
-    @_builtins.property
-    def right_eye(self) -> Global___Point:
+    @property
+    def right_eye(self) -> global___Point:
         """The centre of the eye on the picture's right."""
 
-    @_builtins.property
-    def nose(self) -> Global___Point:
+    @property
+    def nose(self) -> global___Point:
         """The tip of the nose."""
 
-    @_builtins.property
-    def left_mouth(self) -> Global___Point:
+    @property
+    def left_mouth(self) -> global___Point:
         """The corner of the mouth on the picture's left."""
 
-    @_builtins.property
-    def right_mouth(self) -> Global___Point:
+    @property
+    def right_mouth(self) -> global___Point:
         """The corner of the mouth on the picture's right."""
 
     def __init__(
         self,
         *,
-        left_eye: Global___Point | None = ...,
-        right_eye: Global___Point | None = ...,
-        nose: Global___Point | None = ...,
-        left_mouth: Global___Point | None = ...,
-        right_mouth: Global___Point | None = ...,
+        left_eye: global___Point | None = ...,
+        right_eye: global___Point | None = ...,
+        nose: global___Point | None = ...,
+        left_mouth: global___Point | None = ...,
+        right_mouth: global___Point | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["left_eye", b"left_eye", "left_mouth", b"left_mouth", "nose", b"nose", "right_eye", b"right_eye", "right_mouth", b"right_mouth"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_eye", b"left_eye", "left_mouth", b"left_mouth", "nose", b"nose", "right_eye", b"right_eye", "right_mouth", b"right_mouth"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["left_eye", b"left_eye", "left_mouth", b"left_mouth", "nose", b"nose", "right_eye", b"right_eye", "right_mouth", b"right_mouth"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["left_eye", b"left_eye", "left_mouth", b"left_mouth", "nose", b"nose", "right_eye", b"right_eye", "right_mouth", b"right_mouth"]) -> None: ...
 
-Global___Landmarks: _TypeAlias = Landmarks  # noqa: Y015
+global___Landmarks = Landmarks
 
-@_typing.final
-class Point(_message.Message):
+@typing.final
+class Point(google.protobuf.message.Message):
     """A position in the image, after its EXIF orientation and before Options.rotation."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    X_FIELD_NUMBER: _builtins.int
-    Y_FIELD_NUMBER: _builtins.int
-    x: _builtins.float
+    X_FIELD_NUMBER: builtins.int
+    Y_FIELD_NUMBER: builtins.int
+    x: builtins.float
     """Pixels from the left edge."""
-    y: _builtins.float
+    y: builtins.float
     """Pixels from the top edge."""
     def __init__(
         self,
         *,
-        x: _builtins.float = ...,
-        y: _builtins.float = ...,
+        x: builtins.float = ...,
+        y: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["x", b"x", "y", b"y"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["x", b"x", "y", b"y"]) -> None: ...
 
-Global___Point: _TypeAlias = Point  # noqa: Y015
+global___Point = Point
 
-@_typing.final
-class Options(_message.Message):
+@typing.final
+class Options(google.protobuf.message.Message):
     """How to protect a picture. A value that the server does not know is refused."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODE_FIELD_NUMBER: _builtins.int
-    OUTPUT_FIELD_NUMBER: _builtins.int
-    STRENGTH_FIELD_NUMBER: _builtins.int
-    BACKGROUND_FIELD_NUMBER: _builtins.int
-    KEY_FIELD_NUMBER: _builtins.int
-    SUBJECT_ID_FIELD_NUMBER: _builtins.int
-    ROTATION_FIELD_NUMBER: _builtins.int
-    MEMBER_FIELD_NUMBER: _builtins.int
-    ALL_MEMBERS_FIELD_NUMBER: _builtins.int
-    ENCODING_FIELD_NUMBER: _builtins.int
-    JPEG_QUALITY_FIELD_NUMBER: _builtins.int
-    mode: Global___Mode.ValueType
+    MODE_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    STRENGTH_FIELD_NUMBER: builtins.int
+    BACKGROUND_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    SUBJECT_ID_FIELD_NUMBER: builtins.int
+    ROTATION_FIELD_NUMBER: builtins.int
+    MEMBER_FIELD_NUMBER: builtins.int
+    ALL_MEMBERS_FIELD_NUMBER: builtins.int
+    ENCODING_FIELD_NUMBER: builtins.int
+    JPEG_QUALITY_FIELD_NUMBER: builtins.int
+    MASK_FIELD_NUMBER: builtins.int
+    VISITS_FIELD_NUMBER: builtins.int
+    mode: global___Mode.ValueType
     """What to hide. Not set: identity."""
-    output: Global___Output.ValueType
+    output: global___Output.ValueType
     """What to return. Not set: crops."""
-    strength: _builtins.float
+    strength: builtins.float
     """From 0 to 1; less than 1 blends in the real face's appearance. Absent: 1. A value under
     Limits.min_strength is refused.
     """
-    background: Global___Background.ValueType
+    background: global___Background.ValueType
     """What surrounds a new head. Not set: kept in frame output, replaced in crops. The
     gender mode always keeps it, and refuses BACKGROUND_REPLACE.
     """
-    key: _builtins.bytes
+    key: builtins.bytes
     """The caller's secret. With the server's secret, it chooses the looks. Empty: the server's
     secret alone chooses.
     """
-    subject_id: _builtins.str
+    subject_id: builtins.str
     """Gives every face in the picture this subject's look, in any call and on any replica. Empty:
     the look follows the stream id and track, or a still's content.
     """
-    rotation: _builtins.int
+    rotation: builtins.int
     """Degrees clockwise that bring the picture upright: 0, 90, 180 or 270. Boxes and composed frames
     stay in the orientation in which the picture came.
     """
-    member: _builtins.int
+    member: builtins.int
     """The SAN member to use, from 0. Gender mode only. Needs authorisation. Absent: the key chooses."""
-    all_members: _builtins.bool
+    all_members: builtins.bool
     """Also return one crop for each SAN member. Gender mode only. Needs authorisation."""
-    encoding: Global___Encoding.ValueType
+    encoding: global___Encoding.ValueType
     """The form of returned images. Not set: JPEG."""
-    jpeg_quality: _builtins.int
+    jpeg_quality: builtins.int
     """From 1 to 100. 0: 90."""
+    mask: global___Mask.ValueType
+    """How a face that cannot be protected is covered in frame output. Not set: soft."""
+    visits: builtins.bool
+    """Report a Visit for each track. Streams only."""
     def __init__(
         self,
         *,
-        mode: Global___Mode.ValueType = ...,
-        output: Global___Output.ValueType = ...,
-        strength: _builtins.float | None = ...,
-        background: Global___Background.ValueType = ...,
-        key: _builtins.bytes = ...,
-        subject_id: _builtins.str = ...,
-        rotation: _builtins.int = ...,
-        member: _builtins.int | None = ...,
-        all_members: _builtins.bool = ...,
-        encoding: Global___Encoding.ValueType = ...,
-        jpeg_quality: _builtins.int = ...,
+        mode: global___Mode.ValueType = ...,
+        output: global___Output.ValueType = ...,
+        strength: builtins.float | None = ...,
+        background: global___Background.ValueType = ...,
+        key: builtins.bytes = ...,
+        subject_id: builtins.str = ...,
+        rotation: builtins.int = ...,
+        member: builtins.int | None = ...,
+        all_members: builtins.bool = ...,
+        encoding: global___Encoding.ValueType = ...,
+        jpeg_quality: builtins.int = ...,
+        mask: global___Mask.ValueType = ...,
+        visits: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "_strength", b"_strength", "member", b"member", "strength", b"strength"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "encoding", b"encoding", "jpeg_quality", b"jpeg_quality", "key", b"key", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
-    _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015
-    _WhichOneofReturnType__strength: _TypeAlias = _typing.Literal["strength"]  # noqa: Y015
-    _WhichOneofArgType__strength: _TypeAlias = _typing.Literal["_strength", b"_strength"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__member) -> _WhichOneofReturnType__member | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__strength) -> _WhichOneofReturnType__strength | None: ...
+    def HasField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "member", b"member", "strength", b"strength"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "encoding", b"encoding", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_member", b"_member"]) -> typing.Literal["member"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_strength", b"_strength"]) -> typing.Literal["strength"] | None: ...
 
-Global___Options: _TypeAlias = Options  # noqa: Y015
+global___Options = Options
 
-@_typing.final
-class StreamSettings(_message.Message):
+@typing.final
+class StreamSettings(google.protobuf.message.Message):
     """What holds for a whole stream."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STREAM_ID_FIELD_NUMBER: _builtins.int
-    DELIVERY_FIELD_NUMBER: _builtins.int
-    stream_id: _builtins.bytes
+    STREAM_ID_FIELD_NUMBER: builtins.int
+    DELIVERY_FIELD_NUMBER: builtins.int
+    stream_id: builtins.bytes
     """Names the camera or video; looks follow the key, this id and the track. Empty: random."""
-    delivery: Global___Delivery.ValueType
+    delivery: global___Delivery.ValueType
     """What happens when frames come faster than they are protected. Not set: lossless."""
     def __init__(
         self,
         *,
-        stream_id: _builtins.bytes = ...,
-        delivery: Global___Delivery.ValueType = ...,
+        stream_id: builtins.bytes = ...,
+        delivery: global___Delivery.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "stream_id", b"stream_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["delivery", b"delivery", "stream_id", b"stream_id"]) -> None: ...
 
-Global___StreamSettings: _TypeAlias = StreamSettings  # noqa: Y015
+global___StreamSettings = StreamSettings
 
-@_typing.final
-class Error(_message.Message):
+@typing.final
+class Error(google.protobuf.message.Message):
     """Why a frame has no result."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    REASON_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    reason: Global___ErrorReason.ValueType
+    REASON_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    reason: global___ErrorReason.ValueType
     """For programs."""
-    message: _builtins.str
+    message: builtins.str
     """For people. The wording may change."""
     def __init__(
         self,
         *,
-        reason: Global___ErrorReason.ValueType = ...,
-        message: _builtins.str = ...,
+        reason: global___ErrorReason.ValueType = ...,
+        message: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "reason", b"reason"]) -> None: ...
 
-Global___Error: _TypeAlias = Error  # noqa: Y015
+global___Error = Error
 
-@_typing.final
-class Result(_message.Message):
+@typing.final
+class Result(google.protobuf.message.Message):
     """A protected picture. It holds no part of a face that was found and not protected."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    FACES_FIELD_NUMBER: _builtins.int
-    FRAME_FIELD_NUMBER: _builtins.int
-    WIDTH_FIELD_NUMBER: _builtins.int
-    HEIGHT_FIELD_NUMBER: _builtins.int
-    BUNDLE_VERSION_FIELD_NUMBER: _builtins.int
-    TIMINGS_FIELD_NUMBER: _builtins.int
-    SERVER_MS_FIELD_NUMBER: _builtins.int
-    BATCH_SIZE_FIELD_NUMBER: _builtins.int
-    width: _builtins.int
+    FACES_FIELD_NUMBER: builtins.int
+    FRAME_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    BUNDLE_VERSION_FIELD_NUMBER: builtins.int
+    TIMINGS_FIELD_NUMBER: builtins.int
+    SERVER_MS_FIELD_NUMBER: builtins.int
+    BATCH_SIZE_FIELD_NUMBER: builtins.int
+    VISITS_FIELD_NUMBER: builtins.int
+    width: builtins.int
     """The input's width in pixels, after its EXIF orientation."""
-    height: _builtins.int
+    height: builtins.int
     """The input's height in pixels, after its EXIF orientation."""
-    bundle_version: _builtins.str
+    bundle_version: builtins.str
     """The version of the bundle that made this result."""
-    server_ms: _builtins.float
+    server_ms: builtins.float
     """Milliseconds from the request's arrival until its result was ready."""
-    batch_size: _builtins.int
+    batch_size: builtins.int
     """How many pictures shared the batch, this one included."""
-    @_builtins.property
-    def faces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Face]:
+    @property
+    def faces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Face]:
         """Every face that was found. Empty: there was none."""
 
-    @_builtins.property
-    def frame(self) -> Global___Image:
+    @property
+    def frame(self) -> global___Image:
         """The composed picture. Present only in frame output."""
 
-    @_builtins.property
-    def timings(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageTiming]:
+    @property
+    def timings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StageTiming]:
         """Where the server's time went, in order: "decode", "queue", the pipeline's stages (for the whole
         batch; their names may change), then "encode".
+        """
+
+    @property
+    def visits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Visit]:
+        """The tracks that ended with this frame, and those due an interim report. Empty unless
+        Options.visits is set.
         """
 
     def __init__(
         self,
         *,
-        faces: _abc.Iterable[Global___Face] | None = ...,
-        frame: Global___Image | None = ...,
-        width: _builtins.int = ...,
-        height: _builtins.int = ...,
-        bundle_version: _builtins.str = ...,
-        timings: _abc.Iterable[Global___StageTiming] | None = ...,
-        server_ms: _builtins.float = ...,
-        batch_size: _builtins.int = ...,
+        faces: collections.abc.Iterable[global___Face] | None = ...,
+        frame: global___Image | None = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        bundle_version: builtins.str = ...,
+        timings: collections.abc.Iterable[global___StageTiming] | None = ...,
+        server_ms: builtins.float = ...,
+        batch_size: builtins.int = ...,
+        visits: collections.abc.Iterable[global___Visit] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "height", b"height", "server_ms", b"server_ms", "timings", b"timings", "width", b"width"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["frame", b"frame"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "height", b"height", "server_ms", b"server_ms", "timings", b"timings", "visits", b"visits", "width", b"width"]) -> None: ...
 
-Global___Result: _TypeAlias = Result  # noqa: Y015
+global___Result = Result
 
-@_typing.final
-class StageTiming(_message.Message):
+@typing.final
+class Visit(google.protobuf.message.Message):
+    """One person's time in view of a stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TRACK_FIELD_NUMBER: builtins.int
+    FIRST_SEEN_US_FIELD_NUMBER: builtins.int
+    LAST_SEEN_US_FIELD_NUMBER: builtins.int
+    FRAMES_FIELD_NUMBER: builtins.int
+    QUALITY_FIELD_NUMBER: builtins.int
+    FINAL_FIELD_NUMBER: builtins.int
+    CROP_FIELD_NUMBER: builtins.int
+    track: builtins.int
+    """As in Face.track."""
+    first_seen_us: builtins.int
+    """The timestamp_us of the first frame that showed the face. Frames without one count from 0, at
+    30 a second.
+    """
+    last_seen_us: builtins.int
+    """The same for the latest frame that showed it."""
+    frames: builtins.int
+    """How many frames showed it."""
+    quality: builtins.float
+    """The Face.quality of its best view, from 0 to 1."""
+    final: builtins.bool
+    """The track has ended. False in an interim report, which a later one replaces."""
+    @property
+    def crop(self) -> global___Image:
+        """The best protected crop, in Options.encoding. Absent: the face was never protected."""
+
+    def __init__(
+        self,
+        *,
+        track: builtins.int = ...,
+        first_seen_us: builtins.int = ...,
+        last_seen_us: builtins.int = ...,
+        frames: builtins.int = ...,
+        quality: builtins.float = ...,
+        final: builtins.bool = ...,
+        crop: global___Image | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["crop", b"crop"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["crop", b"crop", "final", b"final", "first_seen_us", b"first_seen_us", "frames", b"frames", "last_seen_us", b"last_seen_us", "quality", b"quality", "track", b"track"]) -> None: ...
+
+global___Visit = Visit
+
+@typing.final
+class StageTiming(google.protobuf.message.Message):
     """The wall time of one stage."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STAGE_FIELD_NUMBER: _builtins.int
-    DURATION_MS_FIELD_NUMBER: _builtins.int
-    stage: _builtins.str
+    STAGE_FIELD_NUMBER: builtins.int
+    DURATION_MS_FIELD_NUMBER: builtins.int
+    stage: builtins.str
     """The stage's name."""
-    duration_ms: _builtins.float
+    duration_ms: builtins.float
     """In milliseconds."""
     def __init__(
         self,
         *,
-        stage: _builtins.str = ...,
-        duration_ms: _builtins.float = ...,
+        stage: builtins.str = ...,
+        duration_ms: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_ms", b"duration_ms", "stage", b"stage"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["duration_ms", b"duration_ms", "stage", b"stage"]) -> None: ...
 
-Global___StageTiming: _TypeAlias = StageTiming  # noqa: Y015
+global___StageTiming = StageTiming
 
-@_typing.final
-class Face(_message.Message):
+@typing.final
+class Face(google.protobuf.message.Message):
     """One face that was found."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BOX_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    TRACK_FIELD_NUMBER: _builtins.int
-    SCORE_FIELD_NUMBER: _builtins.int
-    CROP_FIELD_NUMBER: _builtins.int
-    MEMBER_CROPS_FIELD_NUMBER: _builtins.int
-    status: Global___FaceStatus.ValueType
+    BOX_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    TRACK_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    CROP_FIELD_NUMBER: builtins.int
+    MEMBER_CROPS_FIELD_NUMBER: builtins.int
+    QUALITY_FIELD_NUMBER: builtins.int
+    status: global___FaceStatus.ValueType
     """Whether it can be matched."""
-    reason: Global___MaskReason.ValueType
+    reason: global___MaskReason.ValueType
     """Set only for a masked face."""
-    track: _builtins.int
+    track: builtins.int
     """From 1. Steady within one call of ProtectStream; in a still, the face's number."""
-    score: _builtins.float
+    score: builtins.float
     """The detector's confidence, from 0 to 1."""
-    @_builtins.property
-    def box(self) -> Global___Box:
+    quality: builtins.float
+    """How well this view suits a recognizer, from 0 (useless) to 1."""
+    @property
+    def box(self) -> global___Box:
         """Where it is in the input, clipped to the input."""
 
-    @_builtins.property
-    def crop(self) -> Global___Image:
+    @property
+    def crop(self) -> global___Image:
         """256 x 256 and FFHQ-aligned. Present only for a protected face in crops output."""
 
-    @_builtins.property
-    def member_crops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+    @property
+    def member_crops(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Image]:
         """One crop for each SAN member, in order. Empty unless Options.all_members was set."""
 
     def __init__(
         self,
         *,
-        box: Global___Box | None = ...,
-        status: Global___FaceStatus.ValueType = ...,
-        reason: Global___MaskReason.ValueType = ...,
-        track: _builtins.int = ...,
-        score: _builtins.float = ...,
-        crop: Global___Image | None = ...,
-        member_crops: _abc.Iterable[Global___Image] | None = ...,
+        box: global___Box | None = ...,
+        status: global___FaceStatus.ValueType = ...,
+        reason: global___MaskReason.ValueType = ...,
+        track: builtins.int = ...,
+        score: builtins.float = ...,
+        crop: global___Image | None = ...,
+        member_crops: collections.abc.Iterable[global___Image] | None = ...,
+        quality: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "crop", b"crop"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "crop", b"crop", "member_crops", b"member_crops", "reason", b"reason", "score", b"score", "status", b"status", "track", b"track"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["box", b"box", "crop", b"crop"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["box", b"box", "crop", b"crop", "member_crops", b"member_crops", "quality", b"quality", "reason", b"reason", "score", b"score", "status", b"status", "track", b"track"]) -> None: ...
 
-Global___Face: _TypeAlias = Face  # noqa: Y015
+global___Face = Face
 
-@_typing.final
-class Box(_message.Message):
+@typing.final
+class Box(google.protobuf.message.Message):
     """A rectangle, in the same coordinates as Point."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    X_FIELD_NUMBER: _builtins.int
-    Y_FIELD_NUMBER: _builtins.int
-    WIDTH_FIELD_NUMBER: _builtins.int
-    HEIGHT_FIELD_NUMBER: _builtins.int
-    x: _builtins.int
+    X_FIELD_NUMBER: builtins.int
+    Y_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    x: builtins.int
     """Pixels from the image's left edge."""
-    y: _builtins.int
+    y: builtins.int
     """Pixels from the image's top edge."""
-    width: _builtins.int
+    width: builtins.int
     """In pixels."""
-    height: _builtins.int
+    height: builtins.int
     """In pixels."""
     def __init__(
         self,
         *,
-        x: _builtins.int = ...,
-        y: _builtins.int = ...,
-        width: _builtins.int = ...,
-        height: _builtins.int = ...,
+        x: builtins.int = ...,
+        y: builtins.int = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["height", b"height", "width", b"width", "x", b"x", "y", b"y"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["height", b"height", "width", b"width", "x", b"x", "y", b"y"]) -> None: ...
 
-Global___Box: _TypeAlias = Box  # noqa: Y015
+global___Box = Box

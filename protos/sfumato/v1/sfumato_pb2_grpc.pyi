@@ -6,28 +6,19 @@ Sfumato protects faces in photos and camera streams while face recognizers keep 
 This file imports nothing, so it alone is enough to build a client.
 """
 
-from collections import abc as _abc
-from grpc import aio as _aio
-from sfumato.v1 import sfumato_pb2 as _sfumato_pb2
-import abc as _abc_1
-import grpc as _grpc
-import sys
-import typing as _typing
+import abc
+import collections.abc
+import grpc
+import grpc.aio
+import sfumato.v1.sfumato_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
-else:
-    from typing_extensions import Self as _Self
+_T = typing.TypeVar("_T")
 
-_T = _typing.TypeVar("_T")
+class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
 
-class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
-class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
-
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class SfumatoServiceStub:
     """Protects faces. Where the server has tokens, every call needs the metadata
@@ -37,25 +28,35 @@ class SfumatoServiceStub:
     its prefix, and a google.rpc.RetryInfo if trying again can help.
     """
 
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> SfumatoServiceAsyncStub: ...
-    Protect: _grpc.UnaryUnaryMultiCallable[_sfumato_pb2.ProtectRequest, _sfumato_pb2.ProtectResponse]
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    Protect: grpc.UnaryUnaryMultiCallable[
+        sfumato.v1.sfumato_pb2.ProtectRequest,
+        sfumato.v1.sfumato_pb2.ProtectResponse,
+    ]
     """Protects one still picture. The image alone gives full-strength identity crops."""
-    ProtectStream: _grpc.StreamStreamMultiCallable[_sfumato_pb2.ProtectStreamRequest, _sfumato_pb2.ProtectStreamResponse]
+
+    ProtectStream: grpc.StreamStreamMultiCallable[
+        sfumato.v1.sfumato_pb2.ProtectStreamRequest,
+        sfumato.v1.sfumato_pb2.ProtectStreamResponse,
+    ]
     """Protects the frames of one camera or video, following each face from frame to frame.
 
     Each request gets exactly one response, in order; a bad frame does not end the call. Keep
     reading responses: the server closes a stream that is not read. If the call ends with
     UNAVAILABLE, open another with the same settings and options. A frame without a response may
     be sent again.
+
+    A call that has set Options.visits gets one more response, with the status CLOSING, after the
+    last frame's: when the caller ends its side of the call, or the server stops in good order.
     """
-    GetServerInfo: _grpc.UnaryUnaryMultiCallable[_sfumato_pb2.GetServerInfoRequest, _sfumato_pb2.GetServerInfoResponse]
+
+    GetServerInfo: grpc.UnaryUnaryMultiCallable[
+        sfumato.v1.sfumato_pb2.GetServerInfoRequest,
+        sfumato.v1.sfumato_pb2.GetServerInfoResponse,
+    ]
     """Describes the server, its bundle and its limits."""
 
-@_typing.type_check_only
-class SfumatoServiceAsyncStub(SfumatoServiceStub):
+class SfumatoServiceAsyncStub:
     """Protects faces. Where the server has tokens, every call needs the metadata
     `authorization: Bearer TOKEN`.
 
@@ -63,21 +64,34 @@ class SfumatoServiceAsyncStub(SfumatoServiceStub):
     its prefix, and a google.rpc.RetryInfo if trying again can help.
     """
 
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Protect: _aio.UnaryUnaryMultiCallable[_sfumato_pb2.ProtectRequest, _sfumato_pb2.ProtectResponse]  # type: ignore[assignment]
+    Protect: grpc.aio.UnaryUnaryMultiCallable[
+        sfumato.v1.sfumato_pb2.ProtectRequest,
+        sfumato.v1.sfumato_pb2.ProtectResponse,
+    ]
     """Protects one still picture. The image alone gives full-strength identity crops."""
-    ProtectStream: _aio.StreamStreamMultiCallable[_sfumato_pb2.ProtectStreamRequest, _sfumato_pb2.ProtectStreamResponse]  # type: ignore[assignment]
+
+    ProtectStream: grpc.aio.StreamStreamMultiCallable[
+        sfumato.v1.sfumato_pb2.ProtectStreamRequest,
+        sfumato.v1.sfumato_pb2.ProtectStreamResponse,
+    ]
     """Protects the frames of one camera or video, following each face from frame to frame.
 
     Each request gets exactly one response, in order; a bad frame does not end the call. Keep
     reading responses: the server closes a stream that is not read. If the call ends with
     UNAVAILABLE, open another with the same settings and options. A frame without a response may
     be sent again.
+
+    A call that has set Options.visits gets one more response, with the status CLOSING, after the
+    last frame's: when the caller ends its side of the call, or the server stops in good order.
     """
-    GetServerInfo: _aio.UnaryUnaryMultiCallable[_sfumato_pb2.GetServerInfoRequest, _sfumato_pb2.GetServerInfoResponse]  # type: ignore[assignment]
+
+    GetServerInfo: grpc.aio.UnaryUnaryMultiCallable[
+        sfumato.v1.sfumato_pb2.GetServerInfoRequest,
+        sfumato.v1.sfumato_pb2.GetServerInfoResponse,
+    ]
     """Describes the server, its bundle and its limits."""
 
-class SfumatoServiceServicer(metaclass=_abc_1.ABCMeta):
+class SfumatoServiceServicer(metaclass=abc.ABCMeta):
     """Protects faces. Where the server has tokens, every call needs the metadata
     `authorization: Bearer TOKEN`.
 
@@ -85,34 +99,37 @@ class SfumatoServiceServicer(metaclass=_abc_1.ABCMeta):
     its prefix, and a google.rpc.RetryInfo if trying again can help.
     """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Protect(
         self,
-        request: _sfumato_pb2.ProtectRequest,
+        request: sfumato.v1.sfumato_pb2.ProtectRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_sfumato_pb2.ProtectResponse, _abc.Awaitable[_sfumato_pb2.ProtectResponse]]:
+    ) -> typing.Union[sfumato.v1.sfumato_pb2.ProtectResponse, collections.abc.Awaitable[sfumato.v1.sfumato_pb2.ProtectResponse]]:
         """Protects one still picture. The image alone gives full-strength identity crops."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def ProtectStream(
         self,
-        request_iterator: _MaybeAsyncIterator[_sfumato_pb2.ProtectStreamRequest],
+        request_iterator: _MaybeAsyncIterator[sfumato.v1.sfumato_pb2.ProtectStreamRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_sfumato_pb2.ProtectStreamResponse], _abc.AsyncIterator[_sfumato_pb2.ProtectStreamResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[sfumato.v1.sfumato_pb2.ProtectStreamResponse], collections.abc.AsyncIterator[sfumato.v1.sfumato_pb2.ProtectStreamResponse]]:
         """Protects the frames of one camera or video, following each face from frame to frame.
 
         Each request gets exactly one response, in order; a bad frame does not end the call. Keep
         reading responses: the server closes a stream that is not read. If the call ends with
         UNAVAILABLE, open another with the same settings and options. A frame without a response may
         be sent again.
+
+        A call that has set Options.visits gets one more response, with the status CLOSING, after the
+        last frame's: when the caller ends its side of the call, or the server stops in good order.
         """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetServerInfo(
         self,
-        request: _sfumato_pb2.GetServerInfoRequest,
+        request: sfumato.v1.sfumato_pb2.GetServerInfoRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_sfumato_pb2.GetServerInfoResponse, _abc.Awaitable[_sfumato_pb2.GetServerInfoResponse]]:
+    ) -> typing.Union[sfumato.v1.sfumato_pb2.GetServerInfoResponse, collections.abc.Awaitable[sfumato.v1.sfumato_pb2.GetServerInfoResponse]]:
         """Describes the server, its bundle and its limits."""
 
-def add_SfumatoServiceServicer_to_server(servicer: SfumatoServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_SfumatoServiceServicer_to_server(servicer: SfumatoServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
