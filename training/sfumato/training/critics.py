@@ -11,6 +11,7 @@ from sfumato.pipeline.geometry import chain, invert, matcher_transform, reframe
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight
 from sfumato.training.losses import identity_distance
+from sfumato.training.ridge import Ridge
 
 
 class Critic:
@@ -23,10 +24,7 @@ class Critic:
         """`ours` and `theirs` are unit embeddings of the same faces, by encoder and by matcher."""
         self.matcher = matcher
         self.our_mean, self.mean = ours.mean(0), theirs.mean(0)
-        centred = ours - self.our_mean
-        gram = centred.T @ centred
-        ridge = 0.01 * gram.diagonal().mean() * torch.eye(len(gram)).to(gram)
-        self.translate = torch.linalg.solve(gram + ridge, centred.T @ (theirs - self.mean))
+        self.translate = Ridge(ours - self.our_mean, 0.01).fit(theirs - self.mean)
 
     def distance(self, faces: Tensor, identities: Tensor) -> Tensor:
         target = (identities - self.our_mean) @ self.translate

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sfumato.training.ridge import Ridge
+
 _GRID = 7
 
 
@@ -17,18 +19,6 @@ def descriptions(maps: Sequence[Tensor]) -> list[Tensor]:
     """Two vectors for each feature map: with the features' places, and without."""
     placed = [F.adaptive_avg_pool2d(m, min(_GRID, m.shape[-1])).flatten(1) for m in maps]
     return placed + [m.mean((2, 3)) for m in maps]
-
-
-def _ridge(features: Tensor, targets: Tensor, shrink: float) -> tuple[Tensor, Tensor]:
-    """D weights for centred features, and each face's score had it been left out of the fit.
-
-    `shrink` is in units of the features' mean variance.
-    """
-    gram = features @ features.T
-    penalty = shrink * len(features) * features.square().mean() + 1e-9
-    inverse = torch.linalg.inv(gram + penalty * torch.eye(len(gram)).to(gram))
-    dual = inverse @ targets
-    return features.T @ dual, targets - dual / inverse.diagonal()
 
 
 def _spread(features: Tensor) -> Tensor:
@@ -39,7 +29,8 @@ def _spread(features: Tensor) -> Tensor:
 def fit_estimator(features: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, float]:
     """A logit's weights and bias, and its leave-one-out error with the classes weighed alike."""
     mean, spread = features.mean(0), _spread(features)
-    weights, scores = _ridge((features - mean) / spread, truth.float() - truth.float().mean(), 1.0)
+    ridge, targets = Ridge((features - mean) / spread, 1.0), truth.float() - truth.float().mean()
+    weights, scores = ridge.fit(targets), ridge.left_out(targets)
     low, high = scores[~truth], scores[truth]
     middle = (low.mean() + high.mean()) / 2
     error = ((low > middle).float().mean() + (high < middle).float().mean()) / 2
@@ -58,6 +49,6 @@ def fit_probe(features: Tensor, male: Tensor) -> Tensor:
     across = features[male].mean(0) - features[~male].mean(0)
     spread = _spread(features)
     scaled = (features - features.mean(0)) / spread
-    fitted, _ = _ridge(scaled, 2.0 * male - 1, features.shape[1] ** 0.5 / 8)
+    fitted = Ridge(scaled, features.shape[1] ** 0.5 / 8).fit(2.0 * male - 1)
     weights = torch.stack([across / spread, fitted], 1) / spread[:, None]
     return 2 * weights / (across @ weights).clamp_min(1e-9)

@@ -13,6 +13,7 @@ from sfumato.training.loop import Trainer
 from sfumato.training.losses import ohem_cross_entropy
 from sfumato.training.photos import Photos
 from sfumato.training.pictures import colour_classes, to_batch
+from sfumato.training.ridge import Ridge
 from sfumato.training.settings import TrainSettings
 from sfumato.training.soap import Soap
 from sfumato.training.virtual import aligned_crops, read_layouts
@@ -83,9 +84,7 @@ class MapperTrainer(Trainer):
         """
         poses = self.poses / POSE_UNIT_DEGREES
         x, y = self.styles - self.styles.mean(0), poses - poses.mean(0)
-        gram = x.T @ x
-        ridge = 0.03 * gram.diagonal().mean() * torch.eye(len(gram)).to(gram)
-        read = torch.linalg.solve(gram + ridge, x.T @ y).T
+        read = Ridge(x, 0.03).fit(y).T
         turn = x.T @ y @ torch.linalg.pinv(read @ x.T @ y)
         follow = torch.tensor(_FOLLOW).to(x)
         directions, own = self.network.directions.weight, self.network.own_code
