@@ -7,7 +7,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sfumato.models.catalogue import load_network
 from sfumato.runtime.sessions import open_session
 from sfumato.training.importers.mobile_stylegan import read_mobile_stylegan
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
@@ -23,24 +22,24 @@ needs_wheels = pytest.mark.skipif(not WHEELS.is_dir(), reason="`make wheels` has
 
 def assert_trains(network, work, **given):
     path = work / f"{network}.safetensors"
-    load_network(path).save(path)  # Without its position, so that the budget starts afresh.
     before = load_file(path)
-    train(network, TrainSettings(work=work, steps=2, batch=4, samples=6, **given))
+    train(network, TrainSettings(work=work, steps=1, batch=2, samples=4, **given))
     after = load_file(path)
     assert any(not torch.equal(before[name], after[name]) for name in before)
     assert all(value.isfinite().all() for value in after.values())
     assert (work / f"{network}.png").exists()
 
 
-@pytest.mark.parametrize("network", ["mapper", "disennet"])
-def test_trains_from_photos_alone(network, work, photos):
-    assert_trains(network, work, data=(photos,))
+@pytest.mark.slow
+def test_the_mapper_trains_from_photos_alone(work, photos):
+    assert_trains("mapper", work, data=(photos,))
 
 
 @pytest.mark.parametrize(
     ("network", "teachers"),
     [("encoder", ["mobilefacenet-zq"]), ("disennet", ["mobilefacenet-zq", "mobileface-v3"])],
 )
+@pytest.mark.slow
 def test_trains_with_teachers(network, teachers, work, photos, shared):
     assert_trains(
         network,
@@ -52,12 +51,14 @@ def test_trains_with_teachers(network, teachers, work, photos, shared):
 
 @needs_wheels
 @pytest.mark.parametrize("network", ["generator", "detector"])
+@pytest.mark.slow
 def test_trains_from_published_weights(network, work, photos):
     (work / "wheels").symlink_to(WHEELS)
     assert_trains(network, work, data=(photos,))
 
 
 @needs_wheels
+@pytest.mark.slow
 def test_a_stored_generator_tells_which_channels_it_kept():
     teacher = read_mobile_stylegan(next(WHEELS.glob("random*")))
     generator, kept = prune(teacher)

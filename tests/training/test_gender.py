@@ -154,6 +154,7 @@ def test_a_backbone_is_read_or_refused(resnet, work):
         ResNet(work / "parser.safetensors", "cpu")
 
 
+@pytest.mark.slow
 def test_classifiers_and_a_san_train_from_labelled_photos(work, photos, resnet):
     settings = TrainSettings(
         work=work, data=(photos,), steps=3, batch=4, samples=4, backbone=resnet

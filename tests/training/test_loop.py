@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from sfumato.models.network import Network
+from sfumato.models.network import Network, read_notes
 from sfumato.training import losses
-from sfumato.training.loop import Trainer, run
+from sfumato.training.loop import Position, Trainer, run
+from sfumato.training.ridge import Ridge
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
@@ -92,3 +93,39 @@ def test_each_adversarial_term_trains_only_its_own_player():
         for name, term in terms.items()
     }
     assert reached == {"adversarial": [True, False], "discriminator": [False, True]}
+
+
+def test_a_spent_budget_is_reported(tmp_path, capsys):
+    settings = TrainSettings(work=tmp_path, steps=2)
+    before = trained(settings, LineTrainer())
+    assert "no step taken" not in capsys.readouterr().err
+    assert torch.equal(trained(settings, LineTrainer()), before)
+    assert "raise --minutes or --steps" in capsys.readouterr().err
+
+
+def test_a_bundles_training_is_outside_the_budget_but_counts_as_age(work):
+    stored = read_notes(work / "parser.safetensors")["position"]
+    Line().save(work / "parser.safetensors", {"position": stored})
+    shipped = Position.read(stored)
+    trainer, ages = LineTrainer(), []
+    losses = trainer.losses
+    trainer.losses = lambda rng, age: ages.append(age) or losses(rng, age)
+    path = run("parser", trainer, TrainSettings(work=work, minutes=0.001))
+    position = Position.read(read_notes(path)["position"])
+    assert position.seconds >= shipped.seconds + 0.06 > 60
+    assert position.steps == shipped.steps + len(ages) and min(ages) > 0.99
+
+
+@pytest.mark.parametrize("shape", [(30, 5), (5, 30)])
+def test_ridge_equals_its_definition_and_leaves_each_row_out(shape):
+    features, targets = torch.randn(shape).double(), torch.randn(shape[0]).double()
+    penalty = 0.3 * len(features) * features.square().mean() * torch.eye(shape[1])
+
+    def weights(x, y):
+        return torch.linalg.solve(x.T @ x + penalty, x.T @ y)
+
+    ridge = Ridge(features, 0.3)
+    torch.testing.assert_close(ridge.fit(targets), weights(features, targets))
+    torch.testing.assert_close(
+        ridge.left_out(targets)[0], features[0] @ weights(features[1:], targets[1:])
+    )

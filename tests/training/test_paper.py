@@ -79,6 +79,7 @@ def paper(tmp_path_factory, celebamask, photos):
     return replace(settings, data=(photos,))
 
 
+@pytest.mark.slow
 def test_it_trains_exports_and_serves(paper, portraits, tmp_path):
     assert Parser.load(paper.checkpoint("parser")).config["classes"] == 19
     export_bundle(paper.work, tmp_path / "bundle", "mine")
@@ -91,12 +92,14 @@ def test_it_trains_exports_and_serves(paper, portraits, tmp_path):
     assert np.ptp(grey.crop.to_array(), axis=2).max() <= 1
 
 
+@pytest.mark.slow
 def test_it_trains_in_mixed_precision(paper, tmp_path):
     work = shutil.copytree(paper.work, tmp_path / "work")
     path = train("disennet", replace(paper, work=work, steps=3, mixed_precision=True))
     assert '"steps": 3' in read_notes(path)["position"]
 
 
+@pytest.mark.slow
 def test_two_processes_train_on_different_batches(paper, tmp_path):
     # torchrun's rendezvous listens on every interface, so it gets a network with only loopback.
     if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"]).returncode:

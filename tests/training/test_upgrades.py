@@ -26,6 +26,7 @@ def frozen(work, photos):
     return TrainSettings(work=work, data=(photos,), steps=1, batch=4, samples=6, rate=1e-9)
 
 
+@pytest.mark.slow
 def test_a_coarse_disennet_becomes_a_fine_one_that_paints_alike(frozen):
     coarse = store_without("fine", DisenNet(), frozen.checkpoint("disennet"))
     fine = DisenNet.load(train("disennet", frozen))
@@ -36,6 +37,7 @@ def test_a_coarse_disennet_becomes_a_fine_one_that_paints_alike(frozen):
     assert (after - before).abs().mean() < 0.1 * (before - crop).abs().mean()
 
 
+@pytest.mark.slow
 def test_an_exact_mapper_becomes_a_tempered_one(frozen):
     exact = store_without("tempered", Mapper(), frozen.checkpoint("mapper"))
     tempered = Mapper.load(train("mapper", frozen))

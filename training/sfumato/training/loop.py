@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -46,15 +47,30 @@ class Trainer(ABC):
         return {}
 
 
+class _Losses(nn.Module):
+    """A trainer's step as one forward pass, which is what data-parallel training needs."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__()
+        self.network, self.companions = trainer.network, trainer.companions
+        self.forward = trainer.losses
+
+
 @dataclass
 class Position:
     steps: int = 0
     seconds: float = 0
 
-    def progress(self, settings: TrainSettings) -> float:
+    @classmethod
+    def read(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+    def progress(self, settings: TrainSettings, start: Self, since: Self) -> float:
+        """How far this is on the way from `since` to the end of a budget that began at `start`."""
         if settings.steps is not None:
-            return self.steps / settings.steps
-        return self.seconds / (60 * settings.minutes)
+            return (self.steps - since.steps) / (start.steps + settings.steps - since.steps)
+        end_s = start.seconds + 60 * settings.minutes
+        return (self.seconds - since.seconds) / (end_s - since.seconds)
 
 
 def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
@@ -63,12 +79,23 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
     trainer.companions.to(settings.device)
     rates = [group["lr"] * settings.rate for group in _groups(trainer)]
     position, warm_from = _resume(name, trainer, settings)
-    ranks.share_weights(trainer.network, trainer.companions)
+    inherited = settings.inherited(name)
+    start = Position.read(inherited.read_text()) if inherited.exists() else Position()
+    losses = ranks.in_parallel(_Losses(trainer))
     history: dict[str, list[float]] = defaultdict(list)
     saved_at = position.seconds
     with Progress(console=Console(stderr=True, quiet=ranks.rank() > 0)) as display:
         bar = display.add_task(name, total=1)
-        while (progress := position.progress(settings)) < 1:
+        if (progress := position.progress(settings, start, start)) >= 1:
+            display.console.print(
+                f"{name}: no step taken, since earlier runs in {settings.work} have spent this "
+                f"budget ({position.steps - start.steps} steps, "
+                f"{(position.seconds - start.seconds) / 60:.1f} min): raise --minutes or --steps",
+                soft_wrap=True,
+                highlight=False,
+                markup=False,
+            )
+        while progress < 1:
             started = time.monotonic()
             # Seeding each step makes a resumed run draw the batches of an unbroken one.
             rng = np.random.default_rng([settings.seed, position.steps, ranks.rank()])
@@ -76,12 +103,15 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
             warmth = (position.steps - warm_from + 1) / _WARM_UP_STEPS
             for group, rate in zip(_groups(trainer), rates, strict=True):
                 group["lr"] = rate * min(1, warmth, (1 - progress) / 0.6 + 0.01)
-            for term, value in _step(trainer, rng, progress, settings).items():
+            # A bundle's network is past the phases that only start a new one off.
+            age = position.progress(settings, start, Position())
+            for term, value in _step(losses, trainer, rng, age, settings).items():
                 history[term].append(value)
             position.steps += 1
             position.seconds += ranks.first_ranks(time.monotonic() - started, settings.device)
-            display.update(bar, completed=position.progress(settings))
-            if position.seconds - saved_at > _SAVE_EVERY_S or position.progress(settings) >= 1:
+            progress = position.progress(settings, start, start)
+            display.update(bar, completed=progress)
+            if position.seconds - saved_at > _SAVE_EVERY_S or progress >= 1:
                 if ranks.rank() == 0:
                     _save(name, trainer, settings, position, warm_from)
                 means = " ".join(
@@ -106,18 +136,21 @@ def _groups(trainer: Trainer) -> list[dict]:
 
 
 def _step(
-    trainer: Trainer, rng: np.random.Generator, progress: float, settings: TrainSettings
+    measure: nn.Module,
+    trainer: Trainer,
+    rng: np.random.Generator,
+    progress: float,
+    settings: TrainSettings,
 ) -> dict[str, float]:
     # bfloat16 has float32's range, so it needs no loss scaling.
     with torch.autocast(
         torch.device(settings.device).type, torch.bfloat16, settings.mixed_precision
     ):
-        losses = trainer.losses(rng, progress)
+        losses = measure(rng, progress)
     total = torch.stack([loss.float() for loss in losses.values()]).sum()
     if not total.isfinite():
         raise TrainingError("the loss is not finite; the last checkpoint is intact: lower --rate")
     total.backward()
-    ranks.average_gradients(trainer.network, trainer.companions)
     for optimiser in trainer.optimisers:
         optimiser.step()
         optimiser.zero_grad()
@@ -128,10 +161,11 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
     """The position, and the step at which the optimisers began."""
     state_path, checkpoint = settings.cache(f"{name}.state"), settings.checkpoint(name)
     if not checkpoint.exists():
+        settings.inherited(name).unlink(missing_ok=True)
         return Position(), 0
     stored = type(trainer.network).load(checkpoint)
     trainer.adopt(stored)
-    position = Position(**json.loads(read_notes(checkpoint).get("position", "{}")))
+    position = Position.read(read_notes(checkpoint).get("position", "{}"))
     # The optimisers' state fits only the networks that it was kept for; otherwise they start anew.
     if not state_path.exists() or _shapes(stored) != _shapes(trainer.network):
         return position, position.steps

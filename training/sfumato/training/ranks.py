@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import torch
 from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 
 def rank() -> int:
@@ -40,22 +41,12 @@ def first_rank_first() -> Iterator[None]:
         distributed.barrier()
 
 
-def share_weights(*modules: nn.Module) -> None:
-    if distributed.is_initialized():
-        for tensor in (value for module in modules for value in module.state_dict().values()):
-            shared = tensor.contiguous()
-            distributed.broadcast(shared, 0)
-            tensor.copy_(shared)
-
-
-def average_gradients(*modules: nn.Module) -> None:
+def in_parallel(module: nn.Module) -> nn.Module:
+    """The module, with the first rank's weights and with its gradients averaged over the ranks."""
     if not distributed.is_initialized():
-        return
-    gradients = [p.grad for module in modules for p in module.parameters() if p.grad is not None]
-    flat = torch.cat([gradient.flatten() for gradient in gradients]) / distributed.get_world_size()
-    distributed.all_reduce(flat)
-    for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-        gradient.copy_(mean.view(gradient.shape))
+        return module
+    # Some phases of a run leave parts unused, such as a discriminator.
+    return DistributedDataParallel(module, find_unused_parameters=True)
 
 
 def first_ranks(value: float, device: str) -> float:

@@ -10,7 +10,7 @@ class TrainingError(Exception):
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """`minutes` and `steps` are totals over all resumptions; `steps` wins when it is set."""
+    """`minutes` and `steps` are totals over all runs in `work`; `steps` wins when it is set."""
 
     work: Path = Path("runs")
     data: tuple[Path, ...] = ()
@@ -29,9 +29,15 @@ class TrainSettings:
     device: str = "cpu"
     compile: bool = False
     mixed_precision: bool = False
+    scenes: tuple[Path, ...] = ()
+    negatives: tuple[Path, ...] = ()
 
     def checkpoint(self, network: str) -> Path:
         return self.work / f"{network}.safetensors"
+
+    def inherited(self, network: str) -> Path:
+        """Holds the training that a checkpoint had when it came from a bundle."""
+        return self.work / f"{network}.inherited.json"
 
     def trained(self, network: str) -> Path:
         """The checkpoint of a network that this run builds on."""

@@ -87,4 +87,6 @@ def restore(source: str | None, settings: TrainSettings) -> None:
     for name in bundle.manifest.networks if same else ["detector"]:
         if not settings.checkpoint(name).exists():
             shards = bundle.weight_paths(name)
-            load_network(*shards).save(settings.checkpoint(name), read_notes(shards[0]))
+            notes = read_notes(shards[0])
+            settings.inherited(name).write_text(notes.get("position", "{}"))
+            load_network(*shards).save(settings.checkpoint(name), notes)
