@@ -29,6 +29,19 @@ def write_clip(path, images, times_ms=None, *, turn=0, mirror=False, extras=Fals
     return path
 
 
+def encode(path, codec, images, *, layout="yuv420p", source="rgb24", options=None, **context):
+    """A clip at 25 frames/s in any codec. `context` sets fields of the encoder."""
+    with av.open(str(path), "w", container_options=options or {}) as container:
+        video = container.add_stream(codec, 25)
+        (video.height, video.width), video.pix_fmt = images[0].shape[:2], layout
+        for name, value in context.items():
+            setattr(video.codec_context, name, value)
+        for image in images:
+            container.mux(video.encode(av.VideoFrame.from_ndarray(image, source)))
+        container.mux(video.encode(None))
+    return path
+
+
 def timeline(path):
     """Each frame's time and the file's length, in seconds."""
     with av.open(str(path)) as container:

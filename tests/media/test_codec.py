@@ -2,6 +2,7 @@ import sys
 import threading
 from io import BytesIO
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
@@ -158,3 +159,26 @@ def test_jpeg_coding_lets_other_threads_run(direction):
     finally:
         sys.setswitchinterval(before)
     assert steps == ["begun", "other", "ended"]
+
+
+def test_floating_point_grey_runs_from_black_to_one():
+    grey = Image.fromarray(np.array([[0, 0.25, 1, np.nan]], np.float32))
+    assert decode_image(saved(grey, "TIFF"))[0, :, 0].tolist() == [0, 64, 255, 0]
+
+
+@pytest.mark.parametrize("pixels", [np.float32([[0, 900]]), np.int32([[0, 900]])])
+def test_a_tiff_with_no_known_white_is_refused(pixels):
+    with pytest.raises(InputError, match="save it with 8 or 16 bits"):
+        decode_image(saved(Image.fromarray(pixels), "TIFF"))
+
+
+def test_a_floating_point_colour_tiff_is_refused_by_name():
+    data = cv2.imencode(".tif", np.ones((4, 4, 3), np.float32), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    with pytest.raises(InputError, match="floating-point colour"):
+        decode_image(data[1].tobytes())
+
+
+@pytest.mark.parametrize("header", [b"P5 6000000 1 255 ", b"P5 20 32769 255 "])
+def test_each_side_is_limited_from_the_header_alone(header):
+    with pytest.raises(LimitError, match="32,768 pixels a side"):
+        decode_image(header)

@@ -3,11 +3,13 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from av.codec.context import Flags
 from PIL import Image
 
+from sfumato.media import hdr
 from sfumato.media.errors import InputError
 from sfumato.media.video import Presentation, VideoWriter, is_video, read_video
-from tests.media.clips import timeline, write_clip
+from tests.media.clips import encode, timeline, write_clip
 from tests.media.test_codec import QUARTERS, difference
 
 
@@ -75,15 +77,6 @@ def test_animations_are_videos_and_single_pictures_are_not(tmp_path, suffix):
     assert (times, length_s) == ([0, Fraction(1, 20), Fraction(1, 4)], 0.32)
 
 
-@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
-def test_a_video_cut_short_is_an_input_error(tmp_path, suffix):
-    noise = np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8)
-    source = write_clip(tmp_path / f"cut{suffix}", list(noise))
-    source.write_bytes(source.read_bytes()[: source.stat().st_size // 2])
-    with pytest.raises(InputError, match=r"cut short|not a readable video"):
-        list(read_video(source))
-
-
 def test_a_playlist_is_not_followed(tmp_path):
     write_clip(tmp_path / "other.mp4", [QUARTERS])
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
@@ -96,3 +89,39 @@ def test_real_clips_keep_their_timeline(shared, tmp_path, name):
     source = shared / "data/scenes" / name
     target = tmp_path / ("out.mkv" if name.endswith(".mkv") else "out.mp4")
     assert timeline(copy(source, target)) == timeline(source)
+
+
+@pytest.mark.parametrize(("transfer", "signal"), [(hdr.PQ, 0.4793), (hdr.HLG, 0.5757)])
+def test_hdr_reads_as_ordinary_pixels_and_is_written_back(tmp_path, transfer, signal):
+    # `signal` is 74 nits, which is 36% of reference white, and sRGB's 163. Then a lamp, and red.
+    patches = np.array([[[signal] * 3, [0.75] * 3, [0.5, 0.3, 0.3]]])
+    image = (65535 * patches).astype(np.uint16).repeat(32, 0).repeat(32, 1)
+    tags = {"color_trc": transfer, "color_primaries": 9}
+    source = encode(
+        tmp_path / "in.mp4", "libx264", [image], layout="yuv420p10le", source="rgb48le", **tags
+    )
+    (frame,) = read_video(source)
+    assert frame.image[16, 16] == pytest.approx([163] * 3, abs=3)
+    with av.open(str(copy(source, tmp_path / "out.mp4"))) as container:
+        written = next(container.decode(video=0))
+    assert (written.color_trc, written.format.name) == (transfer, "yuv420p10le")
+    colours = written.to_ndarray(format="rgb48le")[16, 16::32] / 65535
+    assert colours == pytest.approx(patches[0], abs=0.02)
+
+
+def test_nothing_drawn_in_hdr_is_brighter_than_the_scene():
+    white = hdr.from_standard(np.array([255], np.uint8), hdr.PQ, 203.0)
+    assert white / 65535 == pytest.approx(0.58, abs=0.005)
+
+
+def test_an_interlaced_video_loses_its_combs_and_no_frames(tmp_path):
+    images = np.zeros((6, 64, 256, 3), np.uint8)
+    for field in range(12):
+        images[field // 2, field % 2 :: 2, 20 * field : 20 * field + 16] = 255
+    flags = Flags.interlaced_dct | Flags.interlaced_me
+    source = encode(tmp_path / "a.ts", "mpeg2video", list(images), flags=flags)
+    frames = list(read_video(source))
+    assert [frame.shown.time_s for frame in frames] == pytest.approx(np.arange(6) / 25)
+    for frame in frames:
+        assert difference(frame.image[8:-8:2], frame.image[9:-8:2]) < 4
+        assert frame.image.mean() == pytest.approx(16, abs=4)

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from sfumato.media.errors import InputError, LimitError
 from sfumato.media.jpeg import decode_jpeg, encode_jpeg
 
 MAX_PIXELS = 80_000_000
+# A thin picture is padded for the detector, so its area says little about its cost.
+MAX_SIDE = 32_768
 IMAGE_SUFFIXES = frozenset(
     f".{name}"
     for group in (
@@ -31,6 +33,10 @@ with suppress(ImportError):  # the light client goes without HEIF
 
     pillow_heif.register_heif_opener()
     _FORMATS.insert(3, "HEIF")
+_UNREAD_TIFF = (
+    "the TIFF is damaged, or of a kind that cannot be read, such as floating-point colour or "
+    "32-bit integers; save it with 8 or 16 bits"
+)
 # What Pillow's plug-ins raise on a damaged file.
 _DAMAGE = (
     OSError,
@@ -50,7 +56,7 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     Transparent parts become white.
 
     Raises:
-        LimitError: The header declares more than `max_pixels`; nothing was decoded.
+        LimitError: The header declares more than `max_pixels` or `MAX_SIDE`; nothing was decoded.
         InputError: The bytes are not an image, or are damaged.
     """
     image = open_image(data, max_pixels)
@@ -83,6 +89,9 @@ def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise LimitError(f"the image has more than the limit of {max_pixels:,} pixels") from error
     except UnidentifiedImageError as error:
+        with file.open("rb") if isinstance(file, Path) else BytesIO(file) as start:
+            if start.read(4) in TiffImagePlugin.PREFIXES:
+                raise InputError(_UNREAD_TIFF) from error
         known = ", ".join(_FORMATS)
         raise InputError(f"not an image, or its header is damaged (known: {known})") from error
     except PermissionError:
@@ -90,7 +99,16 @@ def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     except _DAMAGE as error:
         raise InputError(f"the image's header is damaged: {error}") from error
     check_size(image.width, image.height, max_pixels)
+    if (image.format, image.mode) == ("TIFF", "I"):  # whose white is unknown
+        raise InputError(_UNREAD_TIFF)
     return image
+
+
+def page_count(file: bytes | Path) -> int:
+    """How many pictures a still holds, of which only one is decoded."""
+    with open_image(file) as image, damage_reported(image):
+        # A phone's JPEG may hold a preview or a gain map of the same picture.
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
 
 @contextmanager
@@ -98,11 +116,17 @@ def damage_reported(image: Image.Image) -> Iterator[None]:
     """Turns whatever Pillow raises while it decodes `image` into an InputError."""
     try:
         yield
+    except InputError:
+        raise
     except _DAMAGE as error:
         raise InputError(f"the {image.format} image is damaged: {error}") from error
 
 
 def check_size(width: int, height: int, max_pixels: int = MAX_PIXELS) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise LimitError(
+            f"the image is {width} x {height}, more than the limit of {MAX_SIDE:,} pixels a side"
+        )
     if width * height > max_pixels:
         raise LimitError(
             f"the image is {width} x {height}, more than the limit of {max_pixels:,} pixels"
@@ -113,6 +137,15 @@ def upright_pixels(image: Image.Image) -> np.ndarray:
     """Decodes an open image's current picture as `decode_image` does, with Pillow's own errors."""
     ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
+    if image.mode == "F":
+        grey = np.nan_to_num(np.asarray(image))
+        # Filters overshoot a little. Far beyond 1, there is no telling where white lies.
+        if grey.max() > 2:
+            raise InputError(
+                f"the image holds floating-point values up to {grey.max():g}, and white must be 1; "
+                "save it with 8 or 16 bits"
+            )
+        image = Image.fromarray((255 * grey.clip(0, 1)).round().astype(np.uint8))
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255, leaving it white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))

@@ -1,7 +1,7 @@
 """Videos and animations to upright frames with exact times, and frames back to H.264."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -9,13 +9,19 @@ from typing import Self
 
 import av
 import numpy as np
-from av.container import InputContainer
+from av.container import InputContainer, OutputContainer
+from av.stream import Disposition
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 from PIL import Image, ImageSequence
 
+from sfumato.media import hdr
 from sfumato.media.codec import check_size, damage_reported, open_image, upright_pixels
+from sfumato.media.containers import clock_start_s, open_file
+from sfumato.media.damage import checked_frames
 from sfumato.media.errors import InputError
+from sfumato.media.frames import Converter, Presentation, progressive
+from sfumato.media.sound import Sound
 
 VIDEO_SUFFIXES = frozenset(
     f".{name}"
@@ -23,34 +29,8 @@ VIDEO_SUFFIXES = frozenset(
     for name in group.split()
 )
 WRITTEN_SUFFIXES = (".mp4", ".mkv", ".mov")
-# FFmpeg would also open playlists, which name other files, and would draw text files as video.
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,ogg,mxf,h264,hevc,yuv4mpegpipe"
 _ANIMATIONS = ("GIF", "WEBP", "PNG", "AVIF")
-_UNSPECIFIED, _BT601 = 2, 6  # FFmpeg's colour tags
-
-
-@dataclass(frozen=True)
-class Presentation:
-    """When and how a frame is shown: all that passes from an input video to its output.
-
-    Attributes:
-        start, duration: In ticks of `tick_s` seconds.
-        rate: The frames per second that the file states; real times may differ.
-        pixel_aspect: A pixel's width over its height.
-        primaries, transfer: FFmpeg's colour tags, without which HDR footage looks washed out.
-    """
-
-    start: int
-    duration: int
-    tick_s: Fraction
-    rate: Fraction
-    pixel_aspect: Fraction = Fraction(1)
-    primaries: int = _UNSPECIFIED
-    transfer: int = _UNSPECIFIED
-
-    @property
-    def time_s(self) -> float:
-        return float(self.start * self.tick_s)
+_BT601, _BT2020 = 6, 9  # FFmpeg's colour tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,21 +50,18 @@ def is_video(path: Path) -> bool:
         return image.format in _ANIMATIONS and getattr(image, "is_animated", False)
 
 
-def read_video(path: Path) -> Iterator[VideoFrame]:
-    """Yields every frame, with rising times. Raises InputError on reaching a fault."""
+def read_video(path: Path, warn: Callable[[str], None] = lambda text: None) -> Iterator[VideoFrame]:
+    """Yields every frame, with rising times. Raises InputError at a fault, or after the last frame.
+
+    `warn` is told about anything that was left out, or that may be missing from the file.
+    """
     if path.suffix.lower() not in VIDEO_SUFFIXES:
         yield from _read_animation(path)
         return
     count = 0
     try:
-        # An absolute path, because FFmpeg reads "12:30.mp4" as a protocol's name.
-        with av.open(
-            str(path.absolute()),
-            "r",
-            container_options={"format_whitelist": _CONTAINERS},
-            metadata_errors="replace",
-        ) as container:
-            for frame in _read_frames(container):
+        with open_file(path) as container:
+            for frame in _read_frames(container, warn):
                 yield frame
                 count += 1
     except (FileNotFoundError, PermissionError):
@@ -110,78 +87,52 @@ def _read_animation(path: Path) -> Iterator[VideoFrame]:
             start_ms += delay_ms
 
 
-def _read_frames(container: InputContainer) -> Iterator[VideoFrame]:
+def _read_frames(container: InputContainer, warn: Callable[[str], None]) -> Iterator[VideoFrame]:
     stream = container.streams.best("video")
     if not isinstance(stream, VideoStream):
         raise InputError("the file has no video track")
     if stream.codec_context is None or stream.time_base is None:
         raise InputError("the video's codec is not one that FFmpeg can decode")
     check_size(stream.width, stream.height)
+    if others := [
+        str(other.index)
+        for other in container.streams.video
+        if other is not stream and not other.disposition & Disposition.attached_pic
+    ]:
+        warn(f"only video stream {stream.index} was read; left out: stream {', '.join(others)}")
     stream.thread_type = "AUTO"
-    tick_s, aspect = stream.time_base, stream.sample_aspect_ratio or Fraction(1)
-    rate = stream.guessed_rate or Fraction(25)
+    tick_s, rate = stream.time_base, stream.guessed_rate or Fraction(25)
     length_s = (container.duration or 0) / av.time_base
-    # A broadcast stream's clock starts anywhere; kept, it would be hours of nothing.
-    shift = -(stream.start_time or 0) if container.format.name.startswith("mpeg") else 0
-    reformatter, last = VideoReformatter(), None
-    for frame in _decode(container, stream, length_s):
+    shift = -round(clock_start_s(container) / tick_s)
+    converter, last = Converter(stream), None
+    for frame in progressive(checked_frames(container, stream, warn)):
         follows = last.start + last.duration if last else 0
         start = follows if frame.pts is None else frame.pts + shift
         if start <= (last.start if last else -1):
             # The clock stood still or began again, as where recordings were joined.
             shift, start = shift + follows - start, follows
-        pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        pixels, sideways = _upright(pixels, frame)
-        last = Presentation(
-            start,
-            frame.duration or max(1, round(1 / (rate * tick_s))),
-            tick_s,
-            rate,
-            1 / aspect if sideways else aspect,
-            frame.color_primaries,
-            frame.color_trc,
-        )
+        duration = frame.duration or max(1, round(1 / (rate * tick_s)))
+        pixels, last = converter.convert(frame, start, duration, tick_s, rate)
         yield VideoFrame(pixels, last, min(1, last.time_s / length_s) if length_s else 0)
 
 
-def _decode(
-    container: InputContainer, stream: VideoStream, length_s: float
-) -> Iterator[av.VideoFrame]:
-    """FFmpeg takes a file that was cut short for a whole one, so check the stated length."""
-    end_s, slack_s = 0.0, 0.5
-    for packet in container.demux():
-        if packet.pts is not None and packet.time_base:
-            reached_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-            end_s, slack_s = max(end_s, reached_s), max(slack_s, reached_s - end_s)
-        if packet.stream is stream:
-            yield from stream.decode(packet)
-    if container.format.name.startswith(("matroska", "mov")) and end_s + slack_s < length_s:
-        raise InputError(f"the video is cut short: it ends at {end_s:.1f} s of {length_s:.1f} s")
-
-
-def _upright(pixels: np.ndarray, frame: av.VideoFrame) -> tuple[np.ndarray, bool]:
-    """Applies the turn and mirroring that a phone recorded. Also says whether axes swapped."""
-    sideways = False
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
-        # A pixel at (x, y) is shown at (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        if sideways := abs(b) > abs(a):
-            pixels, a, d = pixels.swapaxes(0, 1), c, b
-        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-    return np.ascontiguousarray(pixels), sideways
-
-
 class VideoWriter:
-    """Writes H.264 to the container that the path's suffix names, with no sound and no tags.
+    """Writes H.264 with no tags to the container that the path's suffix names.
 
-    Frames take the size of the first. The file is complete once the `with` block has ended.
+    Frames take the size of the first. The file is complete once it is closed.
+
+    Args:
+        sound_from: The video file that the frames came from, if its sound is to be kept.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._container = av.open(
-            str(path.absolute()), "w", container_options={"fflags": "+bitexact"}
-        )
+    def __init__(self, path: Path, sound_from: Path | None = None) -> None:
+        options = {"fflags": "+bitexact"}
+        self._start(av.open(str(path.absolute()), "w", container_options=options), sound_from)
+
+    def _start(self, container: OutputContainer, sound_from: Path | None = None) -> None:
+        self._container, self._sound_from = container, sound_from
         self._stream: VideoStream | None = None
+        self._sound: Sound | None = None
         self._reformatter = VideoReformatter()
         self._durations: dict[int | None, int] = {}
 
@@ -189,18 +140,29 @@ class VideoWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with closing(self._container):
+        self.close()
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._container.close)
+            if self._sound:
+                stack.callback(self._sound.close)
             if self._stream:
                 self._encode(self._stream, None)
 
     def write(self, image_rgb: np.ndarray, shown: Presentation) -> None:
-        stream = self._stream = self._stream or self._add_stream(image_rgb, shown)
+        if (stream := self._stream) is None:
+            stream = self._stream = self._add_stream(image_rgb, shown)
+            self._sound = Sound(self._sound_from, self._container) if self._sound_from else None
+        layout = "rgb48le" if shown.peak_nits else "rgb24"
+        if shown.peak_nits:
+            image_rgb = hdr.from_standard(image_rgb, shown.transfer, shown.peak_nits)
         frame = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image_rgb), "rgb24"),
+            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image_rgb), layout),
             stream.width,
             stream.height,
             stream.pix_fmt,
-            dst_colorspace=Colorspace.ITU601,
+            dst_colorspace=_BT2020 if shown.peak_nits else Colorspace.ITU601,
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
@@ -214,11 +176,15 @@ class VideoWriter:
         stream = self._container.add_stream("libx264", shown.rate, settings)
         stream.height, stream.width = image_rgb.shape[:2]
         # Every player knows 4:2:0, but it cannot hold an odd width or height.
-        stream.pix_fmt = "yuv444p" if stream.width % 2 or stream.height % 2 else "yuv420p"
+        layout = "yuv444p" if stream.width % 2 or stream.height % 2 else "yuv420p"
+        stream.pix_fmt = layout + "10le" if shown.peak_nits else layout
         codec = stream.codec_context
         stream.time_base = codec.time_base = shown.tick_s
         codec.sample_aspect_ratio = shown.pixel_aspect
-        codec.colorspace, codec.color_range = _BT601, ColorRange.MPEG
+        codec.colorspace, codec.color_range = (
+            _BT2020 if shown.peak_nits else _BT601,
+            ColorRange.MPEG,
+        )
         codec.color_primaries, codec.color_trc = shown.primaries, shown.transfer
         codec.thread_type = "FRAME"
         return stream
@@ -226,4 +192,6 @@ class VideoWriter:
     def _encode(self, stream: VideoStream, frame: av.VideoFrame | None) -> None:
         for packet in stream.encode(frame):
             packet.duration = self._durations.pop(packet.pts)
+            if self._sound:
+                self._sound.copy_until(float((packet.pts or 0) * (packet.time_base or 0)))
             self._container.mux(packet)

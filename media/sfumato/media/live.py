@@ -1,0 +1,88 @@
+"""H.264 that can be played while it is written: to a server, a playlist, a pipe or a file."""
+
+import errno
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import av
+import numpy as np
+from av.codec.context import Flags
+from av.container import OutputContainer
+from av.video.frame import PictureType
+from av.video.stream import VideoStream
+
+from sfumato.media.frames import Presentation
+from sfumato.media.video import VideoWriter
+
+STANDARD_OUTPUT = "-"
+URL_FORMATS = {"rtsp": "rtsp", "rtsps": "rtsp", "rtmp": "flv", "rtmps": "flv", "srt": "mpegts"}
+TIMEOUT_S = 5
+_KEYFRAME_EVERY_S = 2.0
+_PLAYLIST_SEGMENTS = 30
+
+
+class LiveWriter(VideoWriter):
+    """Encodes each frame at once, on one thread, with a keyframe every two seconds.
+
+    Args:
+        target: A URL of a scheme in `URL_FORMATS`, "-" for MPEG-TS on standard output, an .m3u8
+            playlist, or an .mkv file, which then plays up to about a second before any crash.
+            A URL is reached in the background, so a fault shows at a later `write` or at `close`.
+        endless: A playlist carries on from an earlier one, and keeps only its last minute.
+    """
+
+    def __init__(self, target: str, *, endless: bool = True) -> None:
+        self._is_url = "://" in target
+        self._start(_open(target, endless))
+        self._next_keyframe_s = 0.0
+
+    def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
+        stream = super()._add_stream(image_rgb, shown)
+        codec = stream.codec_context
+        codec.options |= {"tune": "zerolatency", "crf": "23", "forced-idr": "1"}
+        codec.thread_count = 1
+        if not self._container.format.name.startswith("matroska"):
+            # Players and servers may know only 4:2:0, which needs an even size.
+            stream.width, stream.height = (
+                max(2, side & ~1) for side in (stream.width, stream.height)
+            )
+            stream.pix_fmt = (stream.pix_fmt or "").replace("444", "420")
+        if self._is_url:
+            codec.flags |= Flags.global_header
+        return stream
+
+    def _encode(self, stream: VideoStream, frame: av.VideoFrame | None) -> None:
+        if frame is not None and frame.time >= self._next_keyframe_s:
+            frame.pict_type = PictureType.I
+            self._next_keyframe_s = (frame.time // _KEYFRAME_EVERY_S + 1) * _KEYFRAME_EVERY_S
+        super()._encode(stream, frame)
+
+
+def _open(target: str, endless: bool) -> OutputContainer:
+    options = {"fflags": "+bitexact", "flush_packets": "1"}
+    if "://" in target:
+        # PyAV holds the GIL while it connects, which would stop every other camera. FFmpeg's
+        # "fifo" connects and sends on a thread of its own.
+        kind = URL_FORMATS[urlsplit(target).scheme]
+        # To RTMP, "timeout" means that it should listen.
+        limit = "rw_timeout" if kind == "flv" else "timeout"
+        inner = f"{limit}={TIMEOUT_S * 10**6}:rtsp_transport=tcp:flush_packets=1:fflags=+bitexact"
+        queue = {"queue_size": "1000", "drop_pkts_on_overflow": "1", "restart_with_keyframe": "1"}
+        options = {"fifo_format": kind, "format_opts": inner, **queue}
+        return av.open(target, "w", "fifo", container_options=options)
+    if target == STANDARD_OUTPUT:
+        return av.open("pipe:1", "w", "mpegts", container_options=options)
+    path = Path(target).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path.parent))
+    if path.suffix.lower() != ".m3u8":
+        return av.open(str(path), "w", container_options=options | {"cluster_time_limit": "500"})
+    options |= {
+        "hls_time": f"{_KEYFRAME_EVERY_S:g}",
+        "hls_segment_filename": str(path.with_suffix("")).replace("%", "%%") + "-%d.ts",
+        "hls_list_size": str(_PLAYLIST_SEGMENTS if endless else 0),
+        "hls_flags": "independent_segments+temp_file" + "+delete_segments+append_list" * endless,
+    }
+    return av.open(str(path), "w", "hls", container_options=options)
