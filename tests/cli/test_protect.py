@@ -2,6 +2,7 @@ import os
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import pytest
 from PIL import Image
 
@@ -11,7 +12,7 @@ from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo, tag_in
-from tests.media.clips import timeline
+from tests.media.clips import timeline, write_clip
 from tests.server.toys import picture
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -246,3 +247,33 @@ def test_tokens_come_from_a_file_or_the_environment(toy, monkeypatch):
         monkeypatch.setenv("SFUMATO_TOKEN", "a-long-enough-token-for-tests")
         assert protect(*arguments).code == 0
     assert server.address in protect(*arguments).text
+
+
+def test_further_pages_are_named_again_on_resuming(where):
+    pages = [Image.fromarray(picture(tag)) for tag in (10, 20, 30)]
+    pages[0].save("a.tif", append_images=pages[1:])
+    for _ in ("made", "resumed"):
+        ended = protect("a.tif", *where)
+        assert ended.code == 0
+        assert "a.tif: warning: only the first of its 3 pages" in ended.text
+        assert len(report_lines()[0]["warnings"]) == 1
+
+
+def test_sound_is_kept_only_when_asked_for():
+    source = write_clip(Path("a.mp4"), [picture(9, 32, 32)] * 3, extras=True)
+    for flags, tracks in ([], 0), (["--sound=keep"], 1), (["--sound=drop"], 0):
+        assert protect(source, "--output=frame", *flags).code == 0
+        with av.open("out/a.mp4") as container:
+            assert len(container.streams.audio) == tracks
+    assert "needs --output frame" in protect(source, "--sound=keep").text
+
+
+def test_a_folder_can_name_the_subject(toy, where):
+    photo("in/Zoe\u0308/a.png", 1)
+    Path("in/Ada").mkdir()
+    clip("in/Ada/b.mkv")
+    assert protect("in", *where).code == 0
+    for folder, subject_id in ("in/Zoe\u0308", "Zoë"), ("in/Ada", "Ada"):
+        assert protect(folder, "--subject-from-folder", *where).code == 0
+        assert toy.last_job.options.subject_id == subject_id
+    assert "not both" in protect("in", "--subject-from-folder", "--subject-id=x").text

@@ -22,15 +22,20 @@ def protect_files(
     out: Path,
     options: Options,
     protection: Protection,
+    *,
     report: Path | None,
     resume: bool,
+    sound: bool,
+    subject_from_folder: bool,
 ) -> bool:
     """Returns whether every file succeeded."""
-    settings = recipe(protection.models, options)
+    settings = recipe(protection.models, options) + " with sound" * sound
     console = plain_console(stderr=True)
     tally: Counter[str] = Counter()
     with OutputFolder(out, options.output, settings, os.fsencode(options.key)) as folder:
         listing = list_sources(inputs, folder.is_output)
+        if subject_from_folder:
+            listing.sources = [source.with_folder_as_subject() for source in listing.sources]
         bar = bars.Progress(
             bars.BarColumn(),
             bars.MofNCompleteColumn(),
@@ -48,7 +53,7 @@ def protect_files(
                 row, completed=tally["files"] + share, description=printable(source.path.name)
             )
 
-        run = Run(protection, folder, options.output, resume, show)
+        run = Run(protection, folder, options.output, resume, sound, show)
         with (
             open_report(report, (source.path for source in listing.sources)) as write_line,
             bar,
@@ -61,8 +66,10 @@ def protect_files(
                 for line in lines:
                     write_line(str(task.source.path), line)
                 statuses = [face["status"] for line in lines for face in line["faces"]]
+                notes = [f"warning: {text}" for text in lines[0].get("warnings", ())]
                 if task.error or not statuses:
-                    note = task.error or _NO_FACE[options.output]
+                    notes.append(task.error or _NO_FACE[options.output])
+                for note in notes:
                     console.print(printable(f"{task.source.path}: {note}"))
                 show(task.source, 1)
                 tally.update(statuses, files=1, failed=bool(task.error), resumed=task.resumed)

@@ -1,13 +1,20 @@
 """`sfumato protect`."""
 
 from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sfumato.cli import flags
+from sfumato.cli.errors import CommandError
 from sfumato.pipeline.options import Mode, Output
+
+
+class Sound(StrEnum):
+    DROP = "drop"
+    KEEP = "keep"
 
 
 def protect(
@@ -23,6 +30,15 @@ def protect(
     background: flags.Background = None,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
+    subject_from_folder: Annotated[
+        bool,
+        typer.Option(
+            "--subject-from-folder", help="Take the name of each file's folder as its subject id."
+        ),
+    ] = False,
+    sound: Annotated[
+        Sound, typer.Option(help="Whether a video's copy has its sound. A voice identifies.")
+    ] = Sound.DROP,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a JSON line for each image or video frame."),
@@ -43,6 +59,10 @@ def protect(
     from sfumato.cli.file_progress import protect_files
     from sfumato.clients.files.protection import Protection
 
+    if subject_id and subject_from_folder:
+        raise CommandError("give --subject-id or --subject-from-folder, not both")
+    if sound is Sound.KEEP and output is not Output.FRAME:
+        raise CommandError("--sound keep needs --output frame")
     options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
     with ExitStack() as stack:
@@ -59,6 +79,15 @@ def protect(
             client = stack.enter_context(Client(**remote.client_arguments()))
             flags.check_server(info := client.info(), options, backend, bundle)
             protection = RemoteProtection(client, info, flags.for_client(options))
-        succeeded = protect_files(inputs, out, options, protection, report, resume)
+        succeeded = protect_files(
+            inputs,
+            out,
+            options,
+            protection,
+            report=report,
+            resume=resume,
+            sound=sound is Sound.KEEP,
+            subject_from_folder=subject_from_folder,
+        )
     if not succeeded:
         raise typer.Exit(1)

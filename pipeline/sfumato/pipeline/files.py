@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -35,17 +36,20 @@ class LocalProtection:
     def load(self, data: bytes) -> np.ndarray:
         return decode_image(data)
 
-    def still(self, loaded: np.ndarray, encoding: str) -> Result:
-        return next(self._process([Job(loaded, self._options)]))
+    def still(self, loaded: np.ndarray, encoding: str, subject_id: str) -> Result:
+        return next(self._process([Job(loaded, self._options_for(subject_id))]))
 
     def video(
-        self, frames: Iterable[VideoFrame], stream_id: bytes
+        self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
-        stream = Stream(stream_id)
-        jobs = (Job(f.image, self._options, stream, timestamp_s=f.shown.time_s) for f in frames)
+        stream, options = Stream(stream_id), self._options_for(subject_id)
+        jobs = (Job(f.image, options, stream, timestamp_s=f.shown.time_s) for f in frames)
         size = 1 if self._engine.info.backend == "cpu" else _GPU_BATCH
         while batch := list(islice(jobs, size)):
             yield from self._process(batch)
+
+    def _options_for(self, subject_id: str) -> Options:
+        return replace(self._options, subject_id=subject_id or self._options.subject_id)
 
     def _process(self, jobs: Sequence[Job]) -> Iterator[Result]:
         try:

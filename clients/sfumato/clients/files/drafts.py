@@ -11,7 +11,7 @@ import numpy as np
 from sfumato.clients.files.protection import JPEG_QUALITY, Encoding, Result
 from sfumato.clients.report import Line, face_entry, frame_line
 from sfumato.media.codec import encode_image
-from sfumato.media.video import WRITTEN_SUFFIXES, Presentation, VideoWriter
+from sfumato.media.video import VIDEO_SUFFIXES, WRITTEN_SUFFIXES, Presentation, VideoWriter
 
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif")
 
@@ -22,10 +22,14 @@ def still_encoding(source: Path, output: str) -> Encoding:
 
 @dataclass
 class Draft:
-    """`files` maps each output's ending, such as "-0.png", to where it waits."""
+    """`files` maps each output's ending, such as "-0.png", to where it waits.
+
+    With `sound`, a video's copy has the source's sound.
+    """
 
     source: Path
     stage: Callable[[str], Path]
+    sound: bool
     files: dict[str, Path] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
 
@@ -33,13 +37,16 @@ class Draft:
         """`pictures` is one still, without a presentation, or the frames of a video."""
         suffix = self.source.suffix.lower()
         video_ending = suffix if suffix in WRITTEN_SUFFIXES else ".mp4"
+        sound_from = self.source if self.sound and suffix in VIDEO_SUFFIXES else None
         writer = None
         with ExitStack() as stack:
             for index, (result, shown) in enumerate(pictures):
                 ending = None
                 if (frame := result.frame) is not None and shown:
                     ending = video_ending
-                    writer = writer or stack.enter_context(VideoWriter(self._add(ending)))
+                    writer = writer or stack.enter_context(
+                        VideoWriter(self._add(ending), sound_from)
+                    )
                     writer.write(
                         frame if isinstance(frame, np.ndarray) else frame.to_array(), shown
                     )

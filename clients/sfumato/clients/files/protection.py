@@ -25,9 +25,10 @@ class Protection(Protocol):
     def load(self, data: bytes) -> Any:
         """Prepares an image file for `still`. Runs on another thread, a file ahead."""
 
-    def still(self, loaded: Any, encoding: Encoding) -> Result: ...
+    def still(self, loaded: Any, encoding: Encoding, subject_id: str) -> Result:
+        """A `subject_id` that is not empty replaces the one in the options, here and in `video`."""
 
     def video(
-        self, frames: Iterable[VideoFrame], stream_id: bytes
+        self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
         """One result for each frame, in order."""

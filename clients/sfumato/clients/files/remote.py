@@ -26,18 +26,18 @@ class RemoteProtection:
             raise LimitError(f"the file has {len(data):,} bytes; the server's limit is {limit:,}")
         return data
 
-    def still(self, loaded: bytes, encoding: Encoding) -> Result:
-        options = replace(self._options, encoding=encoding, jpeg_quality=JPEG_QUALITY)
+    def still(self, loaded: bytes, encoding: Encoding, subject_id: str) -> Result:
+        options = self._options_for(encoding, subject_id)
         with _file_faults():
             return self._client.protect(loaded, options)
 
     def video(
-        self, frames: Iterable[VideoFrame], stream_id: bytes
+        self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
         encoding = "raw" if self._options.output == "frame" else "png"
         answers = self._client.stream(
             map(self._request, frames),
-            replace(self._options, encoding=encoding),
+            self._options_for(encoding, subject_id),
             StreamOptions(stream_id=stream_id),
         )
         with _file_faults(), closing(answers):
@@ -45,6 +45,12 @@ class RemoteProtection:
                 if answer.result is None:
                     raise answer.error or ServiceError(f"a frame was {answer.status}")
                 yield answer.result
+
+    def _options_for(self, encoding: str, subject_id: str) -> Options:
+        subject_id = subject_id or self._options.subject_id
+        return replace(
+            self._options, encoding=encoding, jpeg_quality=JPEG_QUALITY, subject_id=subject_id
+        )
 
     def _request(self, frame: VideoFrame) -> Frame:
         """Raw pixels where they fit, so that the server sees just what an engine here would."""

@@ -16,6 +16,7 @@ from sfumato.clients.files.output_folder import Finished, OutputFolder
 from sfumato.clients.files.protection import Protection, Result
 from sfumato.clients.files.read_ahead import read_ahead
 from sfumato.clients.files.sources import Source
+from sfumato.media.codec import page_count
 from sfumato.media.errors import InputError
 from sfumato.media.video import Presentation, VideoFrame, is_video, read_video
 
@@ -28,8 +29,14 @@ class Task:
     error: str | None = None
     finished: Finished | None = None
     resumed: bool = False
+    warnings: list[str] = field(default_factory=list)
     digest: bytes = b""
     still: Any = field(default=None, repr=False)
+
+    @property
+    def content(self) -> bytes:
+        """What must be unchanged for an earlier output to be kept."""
+        return self.digest + os.fsencode(self.source.subject_id)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -54,6 +61,7 @@ class Run:
     folder: OutputFolder
     output: str
     resume: bool
+    sound: bool
     on_progress: Callable[[Source, float], None]
 
     def tasks(self, sources: Sequence[Source]) -> Generator[Task, None, None]:
@@ -79,10 +87,12 @@ class Run:
             data = None if is_video(path) else path.read_bytes()
             with path.open("rb") as file:
                 task.digest = hashlib.file_digest(file, "sha256").digest()
-            task.finished = self.folder.recall(path, task.digest) if self.resume else None
+            task.finished = self.folder.recall(path, task.content) if self.resume else None
             task.resumed = task.finished is not None
             if data is not None and not task.resumed:
                 task.still = self.protection.load(data)
+                if (pages := page_count(data)) > 1:
+                    task.warnings.append(f"only the first of its {pages} pages was read")
         return task
 
     def _protect(
@@ -99,9 +109,10 @@ class Run:
             yield task, None
 
     def _pictures(self, task: Task) -> Generator[_Picture, None, None]:
+        subject_id = task.source.subject_id
         if task.still is not None:
             encoding = still_encoding(task.source.path, self.output)
-            result, task.still = self.protection.still(task.still, encoding), None
+            result, task.still = self.protection.still(task.still, encoding, subject_id), None
             yield _Picture(result)
             return
         sent: deque[tuple[Presentation, float]] = deque()
@@ -111,8 +122,8 @@ class Run:
             return frame
 
         with (
-            read_ahead(map(noted, read_video(task.source.path))) as frames,
-            closing(self.protection.video(frames, task.digest)) as results,
+            read_ahead(map(noted, read_video(task.source.path, task.warnings.append))) as frames,
+            closing(self.protection.video(frames, task.digest, subject_id)) as results,
         ):
             for result in results:
                 yield _Picture(result, *sent.popleft())
@@ -124,12 +135,14 @@ class Run:
                 yield picture.result, picture.shown
 
         source = task.source
-        draft = Draft(source.path, self.folder.stage)
+        draft = Draft(source.path, self.folder.stage, self.sound)
         with task.attempt():
             draft.write(tracked())
+            if task.warnings and draft.lines:
+                draft.lines[0]["warnings"] = task.warnings
             if not task.error:
                 task.finished = self.folder.publish(
-                    source.path, task.digest, source.stem, draft.files, draft.lines, inputs
+                    source.path, task.content, source.stem, draft.files, draft.lines, inputs
                 )
         if task.error:
             draft.discard()

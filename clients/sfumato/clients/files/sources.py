@@ -1,8 +1,9 @@
 """From the paths that a user typed to the files to protect."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sfumato.media.codec import IMAGE_SUFFIXES
@@ -18,6 +19,13 @@ class Source:
     path: Path
     stem: Path
     error: str | None = None
+    subject_id: str = ""
+
+    def with_folder_as_subject(self) -> "Source":
+        name = os.fsencode(Path(os.path.abspath(self.path)).parent.name)
+        # macOS stores accents apart from their letters; the same name must give the same look.
+        text = unicodedata.normalize("NFC", name.decode(errors="backslashreplace"))
+        return replace(self, subject_id=text)
 
 
 @dataclass
