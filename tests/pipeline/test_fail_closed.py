@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, Reason, Status, Stream
-from sfumato.pipeline.composing import MASK_GREY
+from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import inside, intercept, protect, scene

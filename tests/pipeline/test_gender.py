@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, Job, Options, Reason, Status, Stream
-from sfumato.pipeline.composing import MASK_GREY
+from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform
 from sfumato.runtime.bundle import open_bundle

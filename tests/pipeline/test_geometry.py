@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from sfumato.models import matting
 from sfumato.pipeline import geometry as g
-from sfumato.pipeline.looks import look_noise, look_seed
+from sfumato.pipeline.track.looks import look_noise, look_seed
 from sfumato.runtime import alignment
 
 seeded = settings(derandomize=True, deadline=None)

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.geometry import FFHQ_XY
-from sfumato.pipeline.tracking import HOLD_FRAMES, Stream
+from sfumato.pipeline.track.stream import Stream
+from sfumato.pipeline.track.tracks import HOLD_FRAMES
 
 PEOPLE = np.eye(4)
 seeded = settings(derandomize=True, deadline=None)

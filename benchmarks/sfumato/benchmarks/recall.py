@@ -14,7 +14,7 @@ from sfumato.evaluation.onnx_models import YuNet
 from sfumato.media.codec import decode_image
 from sfumato.media.video import is_video, read_video
 from sfumato.pipeline import Engine, InputError, Job, Stream
-from sfumato.pipeline.composing import MASK_GROWTH
+from sfumato.pipeline.compose.masks import MASK_GROWTH
 from sfumato.pipeline.geometry import clip_box, overlap
 from sfumato.pipeline.results import Result, Status
 

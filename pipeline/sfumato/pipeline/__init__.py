@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sfumato.pipeline.job import Job
     from sfumato.pipeline.protector import Protector
     from sfumato.pipeline.results import Face, Reason, Result, Status
-    from sfumato.pipeline.tracking import Stream
+    from sfumato.pipeline.track.stream import Stream
 
 __all__ = [
     "Background",
@@ -33,7 +33,7 @@ __all__ = [
     "Stream",
     "UnsupportedError",
 ]
-_MODULES = {"Engine": "engine", "Job": "job", "Protector": "protector", "Stream": "tracking"}
+_MODULES = {"Engine": "engine", "Job": "job", "Protector": "protector", "Stream": "track.stream"}
 
 
 def __getattr__(name: str) -> Any:

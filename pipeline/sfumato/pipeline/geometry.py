@@ -9,6 +9,7 @@ import numpy as np
 
 from sfumato.runtime.alignment import ARCFACE_XY, CROP_SIZE
 
+# A frontal face in a crop of CROP_SIZE.
 FFHQ_XY = np.array(
     [[96.49, 119.97], [159.45, 120.10], [128.32, 157.01], [100.63, 185.71], [156.54, 185.58]]
 )
@@ -32,8 +33,8 @@ def fit_similarity(source_xy: np.ndarray, target_xy: np.ndarray) -> np.ndarray:
     return _matrix(factor, target.mean() - factor * source.mean())
 
 
-def crop_transform(landmarks_xy: np.ndarray) -> np.ndarray:
-    """Frame to 256 px crop, by the rule that aligned FFHQ.
+def crop_transform(landmarks_xy: np.ndarray, side: int = CROP_SIZE) -> np.ndarray:
+    """Frame to crop, by the rule that aligned FFHQ.
 
     The rule ignores the nose, so a turned head lands where the generator draws one.
     """
@@ -42,8 +43,8 @@ def crop_transform(landmarks_xy: np.ndarray) -> np.ndarray:
     across, down = right_eye - left_eye, (left_mouth + right_mouth) / 2 - eyes
     axis = across - 1j * down
     half_side = max(2 * abs(across), 1.8 * abs(down))
-    factor = CROP_SIZE / 2 / half_side * abs(axis) / axis
-    middle = (CROP_SIZE - 1) / 2
+    factor = side / 2 / half_side * abs(axis) / axis
+    middle = (side - 1) / 2
     return _matrix(factor, complex(middle, middle) - factor * (eyes + 0.1 * down))
 
 

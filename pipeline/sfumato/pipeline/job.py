@@ -6,7 +6,7 @@ import numpy as np
 
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.options import Options
-from sfumato.pipeline.tracking import Stream
+from sfumato.pipeline.track.stream import Stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
 from sfumato.pipeline.results import Result
-from sfumato.pipeline.tracking import Stream
+from sfumato.pipeline.track.stream import Stream
 
 
 class Protector:

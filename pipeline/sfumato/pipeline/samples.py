@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sfumato.pipeline.looks import look_noise, look_seed
+from sfumato.pipeline.track.looks import look_noise, look_seed
 
 if TYPE_CHECKING:
     from sfumato.pipeline.engine import Engine
 
 
 def generated_faces(engine: "Engine", count: int, seed: int = 0) -> list[np.ndarray]:
-    """`count` aligned 256 x 256 x 3 uint8 faces from the engine's own generator."""
+    """`count` aligned uint8 RGB crops from the engine's own generator."""
     backend, faces = engine.backend, []
     for index in range(count):
         look = look_noise(look_seed(b"samples", str(seed), str(index)))

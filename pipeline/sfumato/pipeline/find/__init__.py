@@ -1,1 +1,47 @@
-"""Pictures in, faces out: search, verify and align."""
+"""Pictures in, `Found` faces out: search, judge which can be protected, and read those."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.found import Found, Search
+from sfumato.pipeline.find.reading import read
+from sfumato.pipeline.find.search import find_faces
+from sfumato.pipeline.find.triage import objection
+from sfumato.pipeline.geometry import overlap
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.results import Reason
+
+
+def find(kit: Kit, searches: Sequence[Search], max_faces: int) -> list[list[Found]]:
+    """Each picture's faces: the caller's first, and then ours from the largest down."""
+    ours = iter(find_faces(kit, [search.picture for search in searches if search.whole]))
+    judged = [
+        _judge(_join(search.given, next(ours) if search.whole else []), max_faces)
+        for search in searches
+    ]
+    kit.lap("detect")
+    fit = [
+        (search.picture, face)
+        for search, faces in zip(searches, judged, strict=True)
+        for face, reason in faces
+        if reason is None
+    ]
+    readings = iter(kit.each(read, fit, lambda _: Reason.MODEL_FAULT))
+    kit.lap("embed")
+    return [[Found(face, reason or next(readings)) for face, reason in faces] for faces in judged]
+
+
+def _join(given: Sequence[Detection], ours: Sequence[Detection]) -> list[Detection]:
+    if given:
+        boxes = np.array([face.box for face in given])
+        ours = [face for face in ours if not (overlap(face.box[None], boxes) > 0.5).any()]
+    return [*given, *sorted(ours, key=lambda face: -face.box[2] * face.box[3])]
+
+
+def _judge(faces: Sequence[Detection], max_faces: int) -> list[tuple[Detection, Reason | None]]:
+    reasons = [objection(face) for face in faces]
+    for index in [n for n, reason in enumerate(reasons) if reason is None][max_faces:]:
+        reasons[index] = Reason.OVER_CAP
+    return list(zip(faces, reasons, strict=True))

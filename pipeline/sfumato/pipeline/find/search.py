@@ -3,15 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from sfumato.pipeline.batches import chunks
 from sfumato.pipeline.find.detections import STRIDES, Detection, decode, suppress
 from sfumato.pipeline.geometry import invert, quarter_turn
-from sfumato.runtime.backend import Backend, Buffer
+from sfumato.pipeline.kit import Kit, chunks
+from sfumato.pipeline.picture import Picture
+from sfumato.runtime.backend import Buffer
 from sfumato.runtime.errors import ModelError
 
 FAINT_SCORE = 0.2  # Enough to continue a track, but not to start one.
@@ -26,14 +26,6 @@ _COARSE_FACE_PX = 40
 _WHOLE_SCORE, _PART_SCORE = 0.9, 0.8  # The least for a large face; the most for a piece of it.
 
 
-@dataclass(frozen=True, eq=False)
-class Search:
-    frame: Buffer
-    size: tuple[int, int]
-    rotation: int
-    still: bool
-
-
 class _View(NamedTuple):
     """One scale of one pass. Finds of `least_px` or less in it are dropped."""
 
@@ -43,10 +35,10 @@ class _View(NamedTuple):
     least_px: int
 
 
-def _scales(search: Search) -> list[float]:
-    width, height = search.size
-    scale = min(1.0, math.sqrt(_MOST_PIXELS[search.still] / (width * height)))
-    if not search.still and min(width, height) >= 480:
+def _scales(picture: Picture) -> list[float]:
+    width, height = picture.size
+    scale = min(1.0, math.sqrt(_MOST_PIXELS[picture.still] / (width * height)))
+    if not picture.still and min(width, height) >= 480:
         scale = min(scale, _STREAM_SCALE)
     scales = [scale]
     while min(width, height) * scales[-1] > _LARGEST_FACE_PX:
@@ -54,24 +46,24 @@ def _scales(search: Search) -> list[float]:
     return scales
 
 
-def _scan(backend: Backend, passes: Sequence[tuple[Search, int]]) -> list[list[Detection]]:
+def _scan(kit: Kit, passes: Sequence[tuple[Picture, int]]) -> list[list[Detection]]:
     """The candidates for each picture and turn, in the picture's own pixels."""
     by_size: dict[tuple[int, ...], list[_View]] = defaultdict(list)
-    for index, (search, degrees) in enumerate(passes):
-        for coarseness, scale in enumerate(_scales(search)):
-            transform, extent = quarter_turn(search.size, degrees, scale)
+    for index, (picture, degrees) in enumerate(passes):
+        for coarseness, scale in enumerate(_scales(picture)):
+            transform, extent = quarter_turn(picture.size, degrees, scale)
             padded = tuple(-(-side // STRIDES[-1]) * STRIDES[-1] for side in extent)
-            least_px = _COARSE_FACE_PX if search.still and coarseness else 0
-            by_size[padded].append(_View(index, search.frame, transform, least_px))
+            least_px = _COARSE_FACE_PX if picture.still and coarseness else 0
+            by_size[padded].append(_View(index, picture.frame, transform, least_px))
     found: list[list[Detection]] = [[] for _ in passes]
     for (width, height), views in by_size.items():
         # Large pictures go one at a time, which bounds memory.
-        for batch in chunks(views, max(1, backend.max_batch * 320 * 320 // (width * height))):
+        for batch in chunks(views, max(1, kit.backend.max_batch * 320 * 320 // (width * height))):
             frames, transforms = [v.frame for v in batch], [v.transform for v in batch]
-            outputs = backend.run(
-                "detector", {"image": backend.warp(frames, transforms, (width, height), True)}
+            outputs = kit.run(
+                "detector", image=kit.backend.warp(frames, transforms, (width, height), True)
             )
-            maps = [backend.download(outputs[f"map{stride}"]) for stride in STRIDES]
+            maps = kit.download_all([outputs[f"map{stride}"] for stride in STRIDES])
             if not all(np.isfinite(level).all() for level in maps):
                 raise ModelError("the detector returned values that are not finite")
             for row, view in enumerate(batch):
@@ -100,16 +92,18 @@ def _without_parts(faces: list[Detection]) -> list[Detection]:
     return [face for face in faces if not any(_is_part(face, whole) for whole in wholes)]
 
 
-def find_faces(backend: Backend, searches: Sequence[Search]) -> list[list[Detection]]:
+def find_faces(kit: Kit, pictures: Sequence[Picture]) -> list[list[Detection]]:
     """For each picture its faces down to `FAINT_SCORE`, best first."""
-    found = _scan(backend, [(search, search.rotation) for search in searches])
-    for search, faces in zip(searches, found, strict=True):
-        if search.still and _best(faces) < _UPRIGHT_SCORE:
-            turns = [(search, (search.rotation + degrees) % 360) for degrees in (90, 180, 270)]
-            turned = max(_scan(backend, turns), key=_best)
+    found = _scan(kit, [(picture, picture.options.rotation) for picture in pictures])
+    for picture, faces in zip(pictures, found, strict=True):
+        if picture.still and _best(faces) < _UPRIGHT_SCORE:
+            turns = [
+                (picture, (picture.options.rotation + degrees) % 360) for degrees in (90, 180, 270)
+            ]
+            turned = max(_scan(kit, turns), key=_best)
             if _best(turned) > _best(faces) + 0.02:
                 faces += turned
     return [
-        _without_parts(suppress(faces)) if search.still else suppress(faces)
-        for search, faces in zip(searches, found, strict=True)
+        _without_parts(suppress(faces)) if picture.still else suppress(faces)
+        for picture, faces in zip(pictures, found, strict=True)
     ]

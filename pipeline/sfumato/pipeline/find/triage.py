@@ -9,7 +9,6 @@ from sfumato.pipeline.results import Reason
 SMALLEST_FACE_PX = 24
 SUSPECT_SCORE = 0.35  # From here up a face is masked at least.
 SURE_SCORE = 0.65
-MOST_YAW_DEGREES = 60
 _TEMPLATE_BOX = Detection(np.array([53.0, 48, 150, 190]), FFHQ_XY, 1.0)
 
 

@@ -1,0 +1,38 @@
+"""What the find stage is asked, and what it answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.picture import Picture
+from sfumato.pipeline.results import Reason
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search:
+    """
+    Attributes:
+        given: The faces that the caller has pointed out.
+        whole: Whether to look for faces beyond those.
+    """
+
+    picture: Picture
+    given: tuple[Detection, ...] = ()
+    whole: bool = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reading:
+    """A face's unit embedding, and its gender labels if its mode needs them (else empty)."""
+
+    embedding: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Found:
+    """A face, with what was read from it or the reason why it must be masked."""
+
+    detection: Detection
+    reading: Reading | Reason

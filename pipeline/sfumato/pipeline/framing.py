@@ -1,0 +1,57 @@
+"""How a bundle wants its faces cut out. Every size that the pipeline uses comes from here."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sfumato.pipeline import geometry
+from sfumato.runtime.errors import BundleError
+from sfumato.runtime.manifest import Manifest
+
+
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """The sides of the square pictures that the graphs take, and where a face lies in them."""
+
+    crop_px: int
+    matcher_px: int
+    parser_px: int
+    mask_px: int
+    matcher_xy: np.ndarray
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        def side(graph: str, name: str) -> int:
+            return int(manifest.graphs[graph].inputs[name][-1])
+
+        alignment = manifest.alignment
+        if alignment.crop_rule != "ffhq":
+            raise BundleError(f"this version aligns by the ffhq rule, not {alignment.crop_rule!r}")
+        if alignment.crop_size != side("disennet", "crop"):
+            raise BundleError(
+                f"the manifest's crop_size is {alignment.crop_size}, "
+                f"but its graphs take {side('disennet', 'crop')} px"
+            )
+        return cls(
+            alignment.crop_size,
+            side("encoder", "face"),
+            side("parser", "crop"),
+            side("backdrop", "cover"),
+            np.array(alignment.matcher_template_xy),
+        )
+
+    @property
+    def crop_xy(self) -> np.ndarray:
+        """The landmarks of a frontal face in a crop."""
+        return geometry.move_points(geometry.FFHQ_XY, geometry.reframe(self.crop_px))
+
+    def to_crop(self, landmarks_xy: np.ndarray) -> np.ndarray:
+        return geometry.crop_transform(landmarks_xy, self.crop_px)
+
+    def to_matcher(self, landmarks_xy: np.ndarray) -> np.ndarray:
+        return geometry.fit_similarity(landmarks_xy, self.matcher_xy)
+
+    def from_crop(self, side: int, view: float = 1.0) -> np.ndarray:
+        """A crop to a square of `side` pixels about the same centre, `view` times as wide."""
+        return geometry.reframe(side, view, self.crop_px)

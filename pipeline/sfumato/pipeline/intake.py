@@ -1,0 +1,56 @@
+"""Checks a job against the table of modes, and turns it into what the stages take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sfumato.pipeline.errors import InputError, UnsupportedError
+from sfumato.pipeline.find.found import Search
+from sfumato.pipeline.find.triage import from_landmarks
+from sfumato.pipeline.geometry import invert, move_points, quarter_turn
+from sfumato.pipeline.job import Job
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.options import Background, Mode, Output
+from sfumato.pipeline.picture import Picture
+from sfumato.pipeline.protect.modes import MODES
+
+
+def check(job: Job, modes: Sequence[Mode], members: int) -> None:
+    """`modes` and `members` are what the bundle has."""
+    job.check()
+    options = job.options
+    if options.mode not in modes:
+        raise UnsupportedError(f"this bundle has no {options.mode} mode, only {', '.join(modes)}")
+    recipe = MODES[options.mode]
+    if not recipe.takes_members and (options.member is not None or options.all_members):
+        able = " and ".join(mode for mode, other in MODES.items() if other.takes_members)
+        raise InputError(f"SAN members can be chosen only in the {able} mode")
+    if options.member is not None and options.member not in range(members):
+        raise InputError(f"member must be from 0 to {members - 1}, not {options.member}")
+    if not recipe.new_head and options.background is Background.REPLACE:
+        raise InputError(
+            f"the {options.mode} mode retouches the photo, and cannot replace its background"
+        )
+
+
+def take_in(kit: Kit, job: Job) -> Search:
+    options, recipe = job.options, MODES[job.options.mode]
+    shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
+    to_crop, landmarks_xy = None, job.landmarks_xy
+    if job.aligned:
+        side = len(job.image)
+        to_crop = quarter_turn((side, side), options.rotation, kit.framing.crop_px / side)[0]
+        landmarks_xy = move_points(kit.framing.crop_xy, invert(to_crop))[None]
+    picture = Picture(
+        job.image,
+        kit.backend.upload(job.image),
+        options,
+        still=job.stream is None,
+        shows_scene=shows_scene,
+        needs_labels="labels" in recipe.graphs,
+        to_crop=to_crop,
+    )
+    if landmarks_xy is None:
+        return Search(picture)
+    given = tuple(from_landmarks(points) for points in np.asarray(landmarks_xy))
+    return Search(picture, given, whole=shows_scene and not job.aligned)

@@ -1,0 +1,93 @@
+"""What every stage of one batch works with: the back end, the bundle's framing and a stopwatch."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from sfumato.pipeline.framing import Framing
+from sfumato.runtime.backend import Backend, Buffer
+from sfumato.runtime.errors import ModelError
+
+T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
+_STAGES = ("detect", "embed", "track", "virtual", "hide", "compose")
+_log = logging.getLogger(__name__)
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Kit:
+    """`members` counts the bundle's SANs. `pause` is called before each run of a network."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        framing: Framing,
+        members: int,
+        pause: Callable[[], None] | None = None,
+    ) -> None:
+        self.backend, self.framing, self.members = backend, framing, members
+        self.timings_ms = dict.fromkeys(_STAGES, 0.0)
+        self._pause = pause
+        self._lap_s = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Charge the time since the last lap to `stage`."""
+        now_s = time.perf_counter()
+        self.timings_ms[stage] += 1000 * (now_s - self._lap_s)
+        self._lap_s = now_s
+
+    def run(self, graph: str, **inputs: Buffer) -> dict[str, Buffer]:
+        if self._pause:
+            start_s = time.perf_counter()
+            self._pause()
+            self._lap_s += time.perf_counter() - start_s
+        return self.backend.run(graph, inputs)
+
+    def each(
+        self,
+        step: "Callable[[Kit, Sequence[T]], Sequence[U]]",
+        items: Sequence[T],
+        failed: Callable[[T], V],
+        size: int | None = None,
+    ) -> list[U | V]:
+        """One answer for each item, from running `step` on as many as the back end takes at once.
+
+        A part that fails is run again one by one, so that one face's fault stays its own.
+        """
+        answers: list[U | V] = []
+        for part in chunks(items, size or self.backend.max_batch):
+            try:
+                answers += step(self, part)
+            except ModelError as error:
+                if len(part) > 1:
+                    answers += self.each(step, part, failed, 1)
+                else:
+                    _log.warning("a face is masked because %s", error)
+                    answers.append(failed(part[0]))
+        return answers
+
+    def cut(self, frames: Sequence[Buffer], transforms: Sequence[np.ndarray], side: int) -> Buffer:
+        return self.backend.warp(frames, transforms, (side, side))
+
+    def column(self, values: Sequence[np.ndarray]) -> Buffer:
+        """A batch on the back end, from one array for each row."""
+        return self.backend.upload(np.array(values, np.float32))
+
+    def rows(self, batch: Mapping[str, Buffer]) -> list[dict[str, Buffer]]:
+        columns = [self.backend.split(buffer) for buffer in batch.values()]
+        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def download_all(self, buffers: Sequence[Buffer]) -> list[np.ndarray]:
+        return [self.backend.download(buffer) for buffer in buffers]
+
+    def quantise_all(self, batch: Buffer) -> Buffer:
+        backend = self.backend
+        crops = [backend.download(backend.quantise(row)) for row in backend.split(batch)]
+        return backend.upload(np.stack(crops))

@@ -1,0 +1,41 @@
+"""`Tracked` faces in; each comes out `Protected` or `Masked`."""
+
+from collections.abc import Sequence
+
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.protect.faces import Masked, Outcome, Protected, Subject
+from sfumato.pipeline.protect.modes import MODES, Recipe, Step
+from sfumato.pipeline.results import Reason
+from sfumato.pipeline.track import Tracked
+from sfumato.pipeline.track.looks import look_seed
+
+
+def protect(kit: Kit, faces: Sequence[Tracked]) -> dict[Tracked, Outcome]:
+    outcomes: dict[Tracked, Outcome] = {face: Masked(face) for face in faces}
+    for mode, recipe in MODES.items():
+        own = [face for face in faces if face.picture.options.mode is mode]
+        answers = run_steps(kit, recipe.steps, {face: admit(kit, recipe, face) for face in own})
+        outcomes |= {f: a for f, a in answers.items() if isinstance(a, Protected | Masked)}
+    return outcomes
+
+
+def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
+    if isinstance(face.reading, Reason):
+        return Masked(face, face.reading)
+    to_crop = face.picture.to_crop
+    if to_crop is None:
+        to_crop = kit.framing.to_crop(face.detection.landmarks_xy)
+    seed = look_seed(face.look, recipe.salt) if recipe.salt else face.look
+    return Subject(face, to_crop, face.reading.embedding, face.reading.labels, seed)
+
+
+def run_steps(
+    kit: Kit, steps: Sequence[Step], faces: dict[Tracked, object]
+) -> dict[Tracked, object]:
+    """What has become of each face after `steps`. A masked face takes no further step."""
+    for step in steps:
+        going = {value: face for face, value in faces.items() if not isinstance(value, Masked)}
+        answers = kit.each(step, list(going), lambda value, going=going: Masked(going[value]))
+        faces = faces | dict(zip(going.values(), answers, strict=True))
+        kit.lap("hide")
+    return faces

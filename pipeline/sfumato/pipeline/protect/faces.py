@@ -1,0 +1,68 @@
+"""What a face can be on its way through a mode, and the two ways in which it can come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sfumato.pipeline.geometry import chain
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.results import Reason
+from sfumato.pipeline.track import Tracked
+from sfumato.runtime.backend import Buffer
+
+# A network that changes a crop by less than this, on average, has protected nothing.
+LEAST_CHANGE = 1e-4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subject:
+    """A face that is fit to be protected. `seed` chooses its look and its SAN member."""
+
+    face: Tracked
+    to_crop: np.ndarray
+    embedding: np.ndarray
+    labels: np.ndarray
+    seed: bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Masked:
+    face: Tracked
+    reason: Reason = Reason.MODEL_FAULT
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Protected:
+    """Made by a mode's last step, once it has checked its result. `crop` is uint8 RGB."""
+
+    subject: Subject
+    crop: np.ndarray
+
+    @property
+    def face(self) -> Tracked:
+        return self.subject.face
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NewHead(Protected):
+    """A generated crop, and the virtual face that it was drawn on."""
+
+    virtual: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Retouched(Protected):
+    """The real photo, changed. With `all_members`, also each SAN member's version."""
+
+    member_crops: tuple[np.ndarray, ...]
+
+
+Outcome = Protected | Masked
+
+
+def real_crops(kit: Kit, subjects: Sequence[Subject], side: int, view: float = 1.0) -> Buffer:
+    """The real faces, aligned, at `side` pixels and `view` times as wide as a crop."""
+    reframed = kit.framing.from_crop(side, view)
+    frames = [subject.face.picture.frame for subject in subjects]
+    return kit.cut(frames, [chain(subject.to_crop, reframed) for subject in subjects], side)

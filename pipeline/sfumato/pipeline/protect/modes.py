@@ -1,0 +1,56 @@
+"""The table of modes. No stage asks which mode it is in: each reads its row here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.options import Mode
+from sfumato.pipeline.protect import gender, hider
+from sfumato.pipeline.protect.virtual import dress, own_layout, real_layout
+
+# Gives one answer for each face: `Masked`, or what the next step takes. The first takes `Subject`s.
+Step = Callable[[Kit, Sequence[Any]], Sequence[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """
+    Attributes:
+        steps: In order. A face is masked unless the last one makes it `Protected`.
+        graphs: A bundle offers the mode if it has them all. With `labels`, those are read.
+        new_head: Its crops are generated, so it takes `background="replace"`.
+        takes_members: It takes `member` and `all_members`.
+        salt: Mixed into its looks, so that they differ from other modes'.
+    """
+
+    steps: tuple[Step, ...]
+    graphs: frozenset[str]
+    new_head: bool = False
+    takes_members: bool = False
+    salt: str = ""
+
+
+_HIDER = frozenset({"parser", "styles", "mapper", "generator", "attributes", "disennet"})
+_SAN = frozenset({"labels", "san0"})
+
+MODES = {
+    Mode.IDENTITY: Recipe(
+        steps=(partial(dress, real_layout), hider.hide),
+        graphs=_HIDER,
+        new_head=True,
+    ),
+    Mode.GENDER: Recipe(
+        steps=(gender.retouch,),
+        graphs=_SAN,
+        takes_members=True,
+        salt="gender",
+    ),
+    Mode.BOTH: Recipe(
+        steps=(partial(dress, own_layout), gender.draw_neutral, gender.retouch_drawn),
+        graphs=_HIDER | _SAN | {"neutral"},
+        new_head=True,
+        salt="both",
+    ),
+}

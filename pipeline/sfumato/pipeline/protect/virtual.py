@@ -1,0 +1,127 @@
+"""Gives each face a virtual face: its look, in its pose. Only a layout and a pose cross here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sfumato.pipeline.geometry import move_points
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.protect.faces import Masked, Subject, real_crops
+from sfumato.pipeline.results import Reason
+from sfumato.pipeline.track.looks import look_noise
+from sfumato.runtime.backend import Buffer
+
+MOST_YAW_DEGREES = 60
+_REDRAW_SHARE = 7 / 256  # How far the nose may move within the crop: about 7 degrees.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layout:
+    """A track keeps its first. With later ones, hair and glasses would come and go."""
+
+    seed: bytes
+    parts: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sitting:
+    """A look in one pose: DisenNet's inputs for it, or why there are none.
+
+    A track keeps it until the nose, a cheap measure of yaw and pitch, has moved within the crop.
+    """
+
+    seed: bytes
+    nose_xy: np.ndarray
+    inputs: dict[str, Buffer] | Reason
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dressed:
+    """A subject with its virtual face, which holds no identity yet."""
+
+    subject: Subject
+    inputs: dict[str, Buffer]
+
+
+# Chooses a new track's layout, given the real face's and the look's styles.
+ChooseLayout = Callable[[Kit, Buffer, Buffer], Buffer]
+
+
+def real_layout(kit: Kit, layout: Buffer, styles: Buffer) -> Buffer:
+    return layout
+
+
+def own_layout(kit: Kit, layout: Buffer, styles: Buffer) -> Buffer:
+    """The layout that a look has by itself. The real one's hair would tell the gender."""
+    face = kit.backend.quantise(kit.run("generator", styles=styles)["virtual"])
+    side = kit.framing.parser_px
+    return kit.run("parser", crop=kit.cut([face], [kit.framing.from_crop(side)], side))["layout"]
+
+
+def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[Dressed | Masked]:
+    due = _due(kit, subjects)
+    drawn = dict(zip(due, _draw(choose, kit, due), strict=True)) if due else {}
+    dressed: list[Dressed | Masked] = []
+    for subject in subjects:
+        memory = subject.face.memory
+        if subject in drawn:
+            memory.keep(Sitting(subject.seed, _nose_xy(subject), drawn[subject]))
+        inputs = memory[Sitting].inputs
+        refused = isinstance(inputs, Reason)
+        dressed.append(Masked(subject.face, inputs) if refused else Dressed(subject, inputs))
+    kit.lap("virtual")
+    return dressed
+
+
+def _nose_xy(subject: Subject) -> np.ndarray:
+    return move_points(subject.face.detection.landmarks_xy[2:3], subject.to_crop)[0]
+
+
+def _due(kit: Kit, subjects: Sequence[Subject]) -> list[Subject]:
+    """Those that need a new sitting. A track's later frames in the batch can share it."""
+    due, planned = [], {}
+    for subject in subjects:
+        memory, nose_xy = subject.face.memory, _nose_xy(subject)
+        kept = planned.get(id(memory)) or memory.recall(Sitting)
+        if (
+            kept is None
+            or kept.seed != subject.seed
+            or np.hypot(*(nose_xy - kept.nose_xy)) > _REDRAW_SHARE * kit.framing.crop_px
+        ):
+            planned[id(memory)] = Sitting(subject.seed, nose_xy, {})
+            due.append(subject)
+    return due
+
+
+def _draw(
+    choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]
+) -> list[dict[str, Buffer] | Reason]:
+    backend = kit.backend
+    parsed = kit.run("parser", crop=real_crops(kit, subjects, kit.framing.parser_px))
+    poses = backend.download(parsed["pose"])
+    reasons = [_objection(pose) for pose in poses]
+    fit = [row for row, reason in enumerate(reasons) if reason is None]
+    drawn: list[dict[str, Buffer]] = []
+    if fit:
+        looks = kit.column([look_noise(subjects[row].seed) for row in fit])
+        styles, layouts = kit.run("styles", look=looks)["styles"], []
+        real = backend.split(parsed["layout"])
+        for row, style in zip(fit, backend.split(styles), strict=True):
+            seed, memory = subjects[row].seed, subjects[row].face.memory
+            kept = memory.recall(Layout)
+            if kept is None or kept.seed != seed:
+                kept = memory.keep(Layout(seed, choose(kit, real[row], style)))
+            layouts.append(kept.parts)
+        mixed = kit.run(
+            "mapper", layout=backend.stack(layouts), pose=backend.upload(poses[fit]), styles=styles
+        )
+        crops = kit.run("generator", styles=mixed["mixed"])["virtual"]
+        drawn = kit.rows({"crop": crops} | kit.run("attributes", crop=crops))
+    return [reason or drawn.pop(0) for reason in reasons]
+
+
+def _objection(pose: np.ndarray) -> Reason | None:
+    if abs(pose[0]) > MOST_YAW_DEGREES:
+        return Reason.TOO_TURNED
+    return None if np.isfinite(pose).all() else Reason.MODEL_FAULT

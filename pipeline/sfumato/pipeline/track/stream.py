@@ -1,0 +1,100 @@
+"""The tracks of one camera or video."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.found import Reading
+from sfumato.pipeline.find.triage import SUSPECT_SCORE
+from sfumato.pipeline.track.matching import match
+from sfumato.pipeline.track.tracks import Track
+
+MEMORY_S = 5.0  # Within this time a returning person gets the same track, and so the same look.
+_MOST_REMEMBERED = 256
+_FRAME_S = 1 / 30
+
+Lost = list[tuple[int, np.ndarray]]
+
+
+class Stream:
+    """The state of one camera or video. Looks follow from `stream_id`; an empty one is random."""
+
+    # Attributes are replaced and never changed in place, which is what `all_or_nothing` relies on.
+    def __init__(self, stream_id: bytes | str = "") -> None:
+        self.stream_id = stream_id or secrets.token_bytes(16)
+        self._tracks: tuple[Track, ...] = ()
+        self._count = 0
+        self._now_s = 0.0
+        self._timestamp_s: float | None = None
+
+    def update(
+        self,
+        faces: Sequence[Detection],
+        embeddings: Sequence[np.ndarray | None],
+        timestamp_s: float | None = None,
+    ) -> tuple[list[Track | None], Lost]:
+        """`advance`, for faces of which only the unit embeddings are known."""
+        readings = [None if e is None else Reading(e, np.zeros(0)) for e in embeddings]
+        return self.advance(faces, readings, timestamp_s)
+
+    def advance(
+        self,
+        faces: Sequence[Detection],
+        readings: Sequence[Reading | None],
+        timestamp_s: float | None,
+    ) -> tuple[list[Track | None], Lost]:
+        """Take in one frame's faces.
+
+        Returns each face's track (`None` for a faint one that continues no track), and the
+        number and box of each lost face that must stay masked.
+        """
+        now_s, tracks = self._tick(timestamp_s), list(self._tracks)
+        pairs = match(faces, [r.embedding if r else None for r in readings], tracks, now_s)
+        for index in set(range(len(tracks))).difference(pairs.values()):
+            tracks[index] = tracks[index].unseen(now_s)
+        for row, face in enumerate(faces):
+            if row not in pairs and face.score >= SUSPECT_SCORE:
+                self._count += 1
+                pairs[row] = len(tracks)
+                tracks.append(Track(self._count, face, now_s))
+        for row, index in pairs.items():
+            tracks[index] = tracks[index].seen(faces[row], readings[row], now_s)
+        held = [track for track in tracks if track.held(now_s)]
+        remembered = [
+            track
+            for track in tracks
+            if not track.held(now_s)
+            and track.embedding is not None
+            and now_s - track.seen_s < MEMORY_S
+        ]
+        self._tracks = (*held, *remembered[:_MOST_REMEMBERED])
+        return (
+            [tracks[pairs[row]] if row in pairs else None for row in range(len(faces))],
+            [(track.number, track.held_box(now_s)) for track in held if track.missed],
+        )
+
+    def _tick(self, timestamp_s: float | None) -> float:
+        """A clock that only runs forwards, whatever the camera's does."""
+        last_s, self._timestamp_s = self._timestamp_s, timestamp_s
+        step_s = 0.0 if timestamp_s is None or last_s is None else timestamp_s - last_s
+        self._now_s += min(step_s, MEMORY_S) if step_s > 1e-4 else _FRAME_S
+        return self._now_s
+
+
+@contextmanager
+def all_or_nothing(streams: Iterable[Stream]) -> Iterator[None]:
+    """If the block raises, the streams are left as they were, so its frames can be sent again."""
+    states = {stream: vars(stream).copy() for stream in streams}
+    memories = [(t.memory, t.memory.copy()) for stream in states for t in stream._tracks]
+    try:
+        yield
+    except BaseException:
+        for stream, state in states.items():
+            vars(stream).update(state)
+        for memory, content in memories:
+            memory.clear()
+            memory.update(content)
+        raise

@@ -1,0 +1,94 @@
+"""One face over time."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.found import Reading
+from sfumato.pipeline.find.triage import SURE_SCORE
+from sfumato.pipeline.track.memory import Memory
+
+HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Track:
+    """
+    Attributes:
+        face: As last seen, with its landmarks smoothed.
+        embedding: A quick mean, which is drawn. `None` until the face has been read.
+        likeness: A slow mean of embeddings, by which the person is known again.
+        labels: A slow mean, so that a SAN's changes do not flicker.
+        velocity: In pixels a second.
+        missed: Frames since it was last seen.
+        sure: It has been a clear face at least once.
+    """
+
+    number: int
+    face: Detection
+    seen_s: float
+    embedding: np.ndarray | None = None
+    likeness: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    missed: int = 0
+    sure: bool = False
+    memory: Memory = field(default_factory=Memory)
+
+    def expected_box(self, now_s: float) -> np.ndarray:
+        box = self.face.box.copy()
+        box[:2] += self.velocity * min(now_s - self.seen_s, HOLD_S)
+        return box
+
+    def held(self, now_s: float) -> bool:
+        return self.missed <= HOLD_FRAMES or (self.sure and now_s - self.seen_s <= HOLD_S)
+
+    def held_box(self, now_s: float) -> np.ndarray:
+        """Spans the face whether it stopped where it was last seen or went on moving."""
+        last, expected = self.face.box, self.expected_box(now_s)
+        corner = np.minimum(last[:2], expected[:2])
+        return np.concatenate([corner, np.maximum(last[:2], expected[:2]) + last[2:] - corner])
+
+    def unseen(self, now_s: float) -> "Track":
+        track = replace(self, missed=self.missed + 1)
+        return track if track.held(now_s) or not track.memory else replace(track, memory=Memory())
+
+    def seen(self, face: Detection, reading: Reading | None, now_s: float) -> "Track":
+        last, velocity = self.face, self.velocity
+        shift = face.box[:2] + face.box[2:] / 2 - last.box[:2] - last.box[2:] / 2
+        if now_s > self.seen_s:
+            velocity = (velocity + shift / (now_s - self.seen_s)) / 2 * self.held(now_s)
+        # Jitter is smoothed and movement followed at once, so the lag is a few percent of a face.
+        step = face.landmarks_xy - last.landmarks_xy
+        if not self.missed and min(face.score, last.score) >= SURE_SCORE:
+            step *= min(max(np.abs(step).max() / (0.06 * face.box[2:].max() + 1e-9), 0.3), 1)
+        embedding, likeness, labels = self.embedding, self.likeness, self.labels
+        if reading:
+            new = reading.embedding
+            # A few half-hidden views must not erase who this is.
+            likeness = _unit(new if likeness is None else likeness + 0.1 * new)
+            # Averaging steadies the drawn features; it never spans what may be two people.
+            same = embedding is not None and embedding @ new > 0.7
+            embedding = _unit(new + embedding if same else new)
+            if reading.labels.size:
+                new = reading.labels
+                labels = new if labels is None else labels + 0.1 * (new - labels)
+        smoothed = replace(face, landmarks_xy=last.landmarks_xy + step)
+        sure = self.sure or face.score >= SURE_SCORE
+        return Track(
+            self.number,
+            smoothed,
+            now_s,
+            embedding,
+            likeness,
+            labels,
+            velocity,
+            0,
+            sure,
+            self.memory,
+        )
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector)
