@@ -1,9 +1,12 @@
 """Pictures made of generated faces, and ways to tell what became of them."""
 
+from collections import Counter
+
 import cv2
 import numpy as np
 
 from sfumato.pipeline import Job, Options
+from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import matcher_transform
 
 
@@ -44,3 +47,13 @@ def intercept(monkeypatch, engine, change):
     monkeypatch.setattr(
         engine.backend, "run", lambda graph, inputs: change(graph, inputs, run(graph, inputs))
     )
+
+
+def is_masked(picture, box):
+    return (inside(picture, box) == MASK_GREY).all()
+
+
+def count_runs(monkeypatch, engine):
+    runs = Counter()
+    intercept(monkeypatch, engine, lambda graph, _, outputs: runs.update([graph]) or outputs)
+    return runs

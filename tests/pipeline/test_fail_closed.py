@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -5,7 +6,7 @@ from sfumato.pipeline import Engine, Reason, Status, Stream
 from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
-from tests.pipeline.scenes import inside, intercept, protect, scene
+from tests.pipeline.scenes import difference, inside, intercept, protect, scene
 
 
 @pytest.fixture
@@ -139,3 +140,18 @@ def test_every_face_of_a_group_photo_is_covered(engine, shared):
     photo = decode_image((shared / "data/scenes/solvay-1927.jpg").read_bytes())
     faces = protect(engine, photo).faces
     assert sum(face.status is Status.PROTECTED and face.score > 0.8 for face in faces) == 29
+
+
+@pytest.mark.parametrize("wish", [{"output": "frame"}, {"background": "keep"}, {"mode": "gender"}])
+def test_an_aligned_crop_is_searched_for_neighbours_when_its_scene_is_shown(
+    engine, portraits, wish
+):
+    crop = portraits[0].copy()
+    crop[:72, 184:] = cv2.resize(portraits[1], (72, 72), interpolation=cv2.INTER_AREA)
+    assert len(protect(engine, crop, aligned=True).faces) == 1
+    result = protect(engine, crop, aligned=True, **wish)
+    subject, neighbour = result.faces
+    assert subject.box[2] > 100 and neighbour.box[0] > 184
+    if "mode" not in wish:
+        shown = subject.crop if result.frame is None else result.frame
+        assert difference(inside(shown, neighbour.box), inside(crop, neighbour.box)) > 12

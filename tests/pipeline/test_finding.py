@@ -32,6 +32,4 @@ def test_each_close_up_gives_one_protected_face(engine, portraits):
 )
 def test_only_pieces_of_a_large_face_are_dropped(engine, monkeypatch, large, small, count):
     monkeypatch.setattr(finding, "_scan", lambda _, passes: [[found(*large), found(*small)]])
-    search = finding.Search(None, (1024, 1024), 0, still=True)
-    (faces,) = finding.find_faces(engine.backend, [search])
-    assert len(faces) == count
+    assert len(engine.detect(np.zeros((8, 8, 3), np.uint8))) == count

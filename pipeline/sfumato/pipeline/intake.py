@@ -7,7 +7,7 @@ import numpy as np
 from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.triage import from_landmarks
-from sfumato.pipeline.geometry import invert, move_points, quarter_turn
+from sfumato.pipeline.geometry import invert, move_points
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Background, Mode, Output
@@ -36,21 +36,20 @@ def check(job: Job, modes: Sequence[Mode], members: int) -> None:
 def take_in(kit: Kit, job: Job) -> Search:
     options, recipe = job.options, MODES[job.options.mode]
     shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
-    to_crop, landmarks_xy = None, job.landmarks_xy
-    if job.aligned:
-        side = len(job.image)
-        to_crop = quarter_turn((side, side), options.rotation, kit.framing.crop_px / side)[0]
-        landmarks_xy = move_points(kit.framing.crop_xy, invert(to_crop))[None]
     picture = Picture(
         job.image,
         kit.backend.upload(job.image),
         options,
         still=job.stream is None,
+        aligned=job.aligned,
         shows_scene=shows_scene,
         needs_labels="labels" in recipe.graphs,
-        to_crop=to_crop,
     )
+    landmarks_xy = job.landmarks_xy
+    if job.aligned:
+        from_crop = invert(picture.as_crop(kit.framing.crop_px))
+        landmarks_xy = move_points(kit.framing.crop_xy, from_crop)[None]
     if landmarks_xy is None:
         return Search(picture)
     given = tuple(from_landmarks(points) for points in np.asarray(landmarks_xy))
-    return Search(picture, given, whole=shows_scene and not job.aligned)
+    return Search(picture, given, whole=shows_scene)

@@ -15,9 +15,9 @@ class Job:
     Attributes:
         image: H x W x 3 uint8 RGB. It is never written to.
         stream: The camera or video that this frame belongs to; `None` for a still.
-        landmarks_xy: K x 5 x 2 from the caller's detector. Ours still looks for other faces
-            whenever the picture's background is returned.
-        aligned: The image is one square crop, aligned as FFHQ is.
+        landmarks_xy: K x 5 x 2 from the caller's detector.
+        aligned: The image is one square crop, aligned as FFHQ is. With this or with landmarks,
+            our detector still looks for other faces whenever the background is returned.
         timestamp_s: Capture time within the stream. Without it, 30 frames/s is assumed.
     """
 

@@ -13,7 +13,6 @@ from sfumato.runtime.errors import ModelError
 
 T = TypeVar("T")
 U = TypeVar("U")
-V = TypeVar("V")
 _STAGES = ("detect", "embed", "track", "virtual", "hide", "compose")
 _log = logging.getLogger(__name__)
 
@@ -54,23 +53,23 @@ class Kit:
         self,
         step: "Callable[[Kit, Sequence[T]], Sequence[U]]",
         items: Sequence[T],
-        failed: Callable[[T], V],
         size: int | None = None,
-    ) -> list[U | V]:
+    ) -> list[U | None]:
         """One answer for each item, from running `step` on as many as the back end takes at once.
 
-        A part that fails is run again one by one, so that one face's fault stays its own.
+        A part that fails is run again one by one, so that one face's fault stays its own. An item
+        that fails alone gets `None`.
         """
-        answers: list[U | V] = []
+        answers: list[U | None] = []
         for part in chunks(items, size or self.backend.max_batch):
             try:
                 answers += step(self, part)
             except ModelError as error:
                 if len(part) > 1:
-                    answers += self.each(step, part, failed, 1)
+                    answers += self.each(step, part, 1)
                 else:
                     _log.warning("a face is masked because %s", error)
-                    answers.append(failed(part[0]))
+                    answers.append(None)
         return answers
 
     def cut(self, frames: Sequence[Buffer], transforms: Sequence[np.ndarray], side: int) -> Buffer:

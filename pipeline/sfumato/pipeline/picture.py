@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfumato.pipeline.geometry import quarter_turn
 from sfumato.pipeline.options import Options
 from sfumato.runtime.backend import Buffer
 
@@ -14,6 +15,7 @@ class Picture:
     Attributes:
         image: The caller's pixels. `frame` is the same on the back end. Neither is written to.
         still: It belongs to no stream.
+        aligned: It is a square crop that the caller has aligned.
         shows_scene: Some of its own pixels are returned, so every face in it must be found.
         needs_labels: Its mode needs each face's gender labels.
     """
@@ -22,10 +24,14 @@ class Picture:
     frame: Buffer
     options: Options
     still: bool
+    aligned: bool
     shows_scene: bool
     needs_labels: bool
-    to_crop: np.ndarray | None = None
 
     @property
     def size(self) -> tuple[int, int]:
         return self.image.shape[1], self.image.shape[0]
+
+    def as_crop(self, crop_px: int) -> np.ndarray:
+        """The transform from an `aligned` picture to its crop."""
+        return quarter_turn(self.size, self.options.rotation, crop_px / len(self.image))[0]

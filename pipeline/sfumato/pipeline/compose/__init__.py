@@ -16,6 +16,7 @@ from sfumato.pipeline.options import Output
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.protect.faces import Masked, NewHead, Outcome, Retouched
 from sfumato.pipeline.results import Face, Reason, Result, Status
+from sfumato.pipeline.track import Tracked
 from sfumato.runtime.backend import Buffer
 
 
@@ -26,9 +27,8 @@ def compose(kit: Kit, pictures: Mapping[Picture, Sequence[Outcome]]) -> list[Res
         for face in faces
         if picture.shows_scene and isinstance(face, NewHead)
     ]
-    fitted: dict[Outcome, Outcome] = dict(
-        zip(in_scenes, kit.each(heads.fit, in_scenes, lambda head: Masked(head.face)), strict=True)
-    )
+    fits = zip(in_scenes, kit.each(heads.fit, in_scenes), strict=True)
+    fitted: dict[Outcome, Outcome] = {head: fit or Masked(head.face) for head, fit in fits}
     results = [
         _result(kit, picture, [fitted.get(face, face) for face in faces])
         for picture, faces in pictures.items()
@@ -60,33 +60,37 @@ def _result(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Result:
     whole = picture.options.output is Output.FRAME
     needs_scene = whole or any(isinstance(face, heads.Fitted) for face in faces)
     canvas = _scene(kit, picture, faces) if needs_scene else None
-
-    def crop(face: NewHead | Retouched) -> np.ndarray:
+    reports = []
+    for face in faces:
         if isinstance(face, Retouched):
-            return cover_neighbours(kit, face, face.crop, faces)
-        if isinstance(face, heads.Fitted):
-            return kit.backend.download(heads.crop_in_scene(kit, canvas, face))
-        return face.crop
+            crop = None if whole else cover_neighbours(kit, face, face.crop, faces)
+            members = tuple(cover_neighbours(kit, face, one, faces) for one in face.member_crops)
+            reports.append(_report(face.face, None, crop, members))
+        elif isinstance(face, heads.Fitted):
+            crop = None if whole else heads.crop_in_scene(kit, canvas, face)
+            reports.append(_report(face.face, None, crop))
+        elif isinstance(face, NewHead):
+            reports.append(_report(face.face, None, face.crop))
+        else:
+            reason = face.reason if isinstance(face, Masked) else Reason.MODEL_FAULT
+            if reason is Reason.MODEL_FAULT:
+                face.face.memory.clear()  # The fault may lie in what was kept.
+            reports.append(_report(face.face, reason))
+    return Result(faces=tuple(reports), frame=kit.backend.download(canvas) if whole else None)
 
-    def report(outcome: Outcome) -> Face:
-        face, shown = outcome.face, isinstance(outcome, NewHead | Retouched)
-        reason = outcome.reason if isinstance(outcome, Masked) else Reason.MODEL_FAULT
-        if (
-            not shown
-            and reason in (Reason.MODEL_FAULT, Reason.TOO_TURNED)
-            and not isinstance(face.reading, Reason)
-        ):
-            face.memory.clear()  # The fault may lie in what was kept.
-        members = outcome.member_crops if isinstance(outcome, Retouched) else ()
-        return Face(
-            box=clip_box(face.detection.box, picture.size),
-            status=Status.PROTECTED if shown else Status.MASKED,
-            reason=None if shown else reason,
-            track=face.number,
-            score=face.detection.score,
-            crop=crop(outcome) if shown and not whole else None,
-            member_crops=tuple(cover_neighbours(kit, outcome, one, faces) for one in members),
-        )
 
-    frame = kit.backend.download(canvas) if whole else None
-    return Result(faces=tuple(map(report, faces)), frame=frame)
+def _report(
+    face: Tracked,
+    reason: Reason | None,
+    crop: np.ndarray | None = None,
+    member_crops: tuple[np.ndarray, ...] = (),
+) -> Face:
+    return Face(
+        box=clip_box(face.detection.box, face.picture.size),
+        status=Status.MASKED if reason else Status.PROTECTED,
+        reason=reason,
+        track=face.number,
+        score=face.detection.score,
+        crop=crop,
+        member_crops=member_crops,
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.faces import Masked, NewHead, real_crops
+from sfumato.pipeline.protect.faces import NewHead, real_crops
 from sfumato.runtime.alignment import HEAD_VIEW
 from sfumato.runtime.backend import Buffer
 
@@ -18,7 +18,6 @@ class Matte:
 
     virtual: Buffer
     alpha: Buffer
-    cover: Buffer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,30 +30,32 @@ class Fitted(NewHead):
     backdrop: Buffer
 
 
-def fit(kit: Kit, heads: Sequence[NewHead]) -> list[Fitted | Masked]:
+def fit(kit: Kit, heads: Sequence[NewHead]) -> list[Fitted | None]:
+    """The real head is outlined in every frame, since hair and hands move while the pose stands."""
     backend, framing = kit.backend, kit.framing
-    mattes = []
-    for head in heads:
-        kept = head.face.memory.recall(Matte)
-        if kept is None or kept.virtual is not head.virtual:
-            real = real_crops(kit, [head.subject], framing.parser_px, HEAD_VIEW)
-            alpha = kit.run("matte", virtual=head.virtual)["alpha"]
-            kept = Matte(head.virtual, alpha, kit.run("outline", head=real)["cover"])
-        mattes.append(head.face.memory.keep(kept))
-    covers = backend.stack([matte.cover for matte in mattes])
-    thumbnails = real_crops(kit, [head.subject for head in heads], framing.mask_px, HEAD_VIEW)
+    subjects = [head.subject for head in heads]
+    real = real_crops(kit, subjects, framing.parser_px, HEAD_VIEW)
+    covers = kit.run("outline", head=real)["cover"]
+    thumbnails = real_crops(kit, subjects, framing.mask_px, HEAD_VIEW)
     backdrops = kit.run("backdrop", thumbnail=thumbnails, cover=covers)["backdrop"]
-    masks = kit.download_all([backend.stack([matte.alpha for matte in mattes]), covers])
-    sound = np.isfinite(masks).all((0, 2, 3, 4))
+    alphas = _alphas(kit, heads)
+    sound = np.isfinite(np.sum(kit.download_all([backend.stack(alphas), covers]), (0, 2, 3, 4)))
     patches = as_patches(kit, [head.crop for head in heads])
+    parts = zip(patches, alphas, backend.split(covers), backend.split(backdrops), strict=True)
     return [
-        Fitted(head.subject, head.crop, head.virtual, patch, matte.alpha, matte.cover, backdrop)
-        if finite
-        else Masked(head.face)
-        for head, patch, matte, backdrop, finite in zip(
-            heads, patches, mattes, backend.split(backdrops), sound, strict=True
-        )
+        Fitted(head.subject, head.crop, head.virtual, *own) if finite else None
+        for head, own, finite in zip(heads, parts, sound, strict=True)
     ]
+
+
+def _alphas(kit: Kit, heads: Sequence[NewHead]) -> list[Buffer]:
+    kept = (head.face.memory.recall(Matte) for head in heads)
+    mattes = {id(matte.virtual): matte for matte in kept if matte}
+    if new := {id(h.virtual): h.virtual for h in heads if id(h.virtual) not in mattes}:
+        alphas = kit.run("matte", virtual=kit.backend.stack(list(new.values())))["alpha"]
+        for (key, virtual), alpha in zip(new.items(), kit.backend.split(alphas), strict=True):
+            mattes[key] = Matte(virtual, alpha)
+    return [head.face.memory.keep(mattes[id(head.virtual)]).alpha for head in heads]
 
 
 def as_patches(kit: Kit, crops: Sequence[np.ndarray]) -> list[Buffer]:
@@ -76,8 +77,8 @@ def draw(kit: Kit, canvas: Buffer, head: Fitted) -> None:
     kit.backend.compose(canvas, head.patch, alpha, head.subject.to_crop)
 
 
-def crop_in_scene(kit: Kit, canvas: Buffer, head: Fitted) -> Buffer:
+def crop_in_scene(kit: Kit, canvas: Buffer, head: Fitted) -> np.ndarray:
     """A kept background comes from the composed frame, where bystanders are protected too."""
     crop = kit.backend.quantise(kit.cut([canvas], [head.subject.to_crop], kit.framing.crop_px))
     kit.backend.compose(crop, head.patch, head.alpha, np.eye(2, 3))
-    return crop
+    return kit.backend.download(crop)

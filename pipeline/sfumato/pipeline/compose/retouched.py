@@ -34,7 +34,7 @@ def _rounded(side: int, shape: _Shape) -> np.ndarray:
 
 def _blend(kit: Kit, canvas: Buffer, crop: np.ndarray, shape: _Shape, to_crop: np.ndarray) -> None:
     alpha = kit.backend.upload(_rounded(kit.framing.mask_px, shape))
-    kit.backend.compose(canvas, *as_patches(kit, [crop]), alpha, to_crop)
+    kit.backend.compose(canvas, as_patches(kit, [crop])[0], alpha, to_crop)
 
 
 def _cover(

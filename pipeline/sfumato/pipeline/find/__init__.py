@@ -28,9 +28,12 @@ def find(kit: Kit, searches: Sequence[Search], max_faces: int) -> list[list[Foun
         for face, reason in faces
         if reason is None
     ]
-    readings = iter(kit.each(read, fit, lambda _: Reason.MODEL_FAULT))
+    readings = (reading or Reason.MODEL_FAULT for reading in kit.each(read, fit))
     kit.lap("embed")
-    return [[Found(face, reason or next(readings)) for face, reason in faces] for faces in judged]
+    return [
+        [Found(face, reason or next(readings), face in search.given) for face, reason in faces]
+        for search, faces in zip(searches, judged, strict=True)
+    ]
 
 
 def _join(given: Sequence[Detection], ours: Sequence[Detection]) -> list[Detection]:

@@ -36,3 +36,4 @@ class Found:
 
     detection: Detection
     reading: Reading | Reason
+    given: bool

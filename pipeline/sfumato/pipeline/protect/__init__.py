@@ -22,8 +22,9 @@ def protect(kit: Kit, faces: Sequence[Tracked]) -> dict[Tracked, Outcome]:
 def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
     if isinstance(face.reading, Reason):
         return Masked(face, face.reading)
-    to_crop = face.picture.to_crop
-    if to_crop is None:
+    if face.given and face.picture.aligned:
+        to_crop = face.picture.as_crop(kit.framing.crop_px)
+    else:
         to_crop = kit.framing.to_crop(face.detection.landmarks_xy)
     seed = look_seed(face.look, recipe.salt) if recipe.salt else face.look
     return Subject(face, to_crop, face.reading.embedding, face.reading.labels, seed)
@@ -34,8 +35,8 @@ def run_steps(
 ) -> dict[Tracked, object]:
     """What has become of each face after `steps`. A masked face takes no further step."""
     for step in steps:
-        going = {value: face for face, value in faces.items() if not isinstance(value, Masked)}
-        answers = kit.each(step, list(going), lambda value, going=going: Masked(going[value]))
-        faces = faces | dict(zip(going.values(), answers, strict=True))
+        going = {face: value for face, value in faces.items() if not isinstance(value, Masked)}
+        answers = zip(going, kit.each(step, list(going.values())), strict=True)
+        faces = faces | {face: answer or Masked(face) for face, answer in answers}
         kit.lap("hide")
     return faces

@@ -80,7 +80,8 @@ def _nose_xy(subject: Subject) -> np.ndarray:
 
 def _due(kit: Kit, subjects: Sequence[Subject]) -> list[Subject]:
     """Those that need a new sitting. A track's later frames in the batch can share it."""
-    due, planned = [], {}
+    due = []
+    planned: dict[int, Sitting] = {}
     for subject in subjects:
         memory, nose_xy = subject.face.memory, _nose_xy(subject)
         kept = planned.get(id(memory)) or memory.recall(Sitting)

@@ -24,6 +24,7 @@ class Tracked:
     reading: Reading | Reason
     look: bytes
     memory: Memory
+    given: bool = False
 
 
 def track(
@@ -46,7 +47,9 @@ def track(
         subject = options.subject_id
         owner = ("subject", subject) if subject else ("track", stream.stream_id, str(own.number))
         look = look_seed(secret, options.key, *owner)
-        tracked.append(Tracked(picture, own.number, own.face, reading, look, own.memory))
+        tracked.append(
+            Tracked(picture, own.number, own.face, reading, look, own.memory, face.given)
+        )
     for number, box in lost:
         place = Detection(box, np.zeros((5, 2)), 0.0)
         tracked.append(Tracked(picture, number, place, Reason.LOST, b"", Memory()))

@@ -1,0 +1,97 @@
+"""What a track keeps from frame to frame, and what it must not."""
+
+import numpy as np
+import pytest
+
+from sfumato.pipeline import Job, Options, Reason, Status, Stream
+from sfumato.pipeline.geometry import FFHQ_XY
+from sfumato.runtime.errors import ModelError
+from tests.pipeline.scenes import count_runs, intercept, protect, scene
+
+
+def nose_at(shift_px):
+    points = FFHQ_XY.copy()
+    points[2, 0] += shift_px
+    return points[None]
+
+
+@pytest.mark.parametrize("mode", ["identity", "gender", "both"])
+def test_a_retried_batch_gives_what_it_would_have_given(engine, portraits, monkeypatch, mode):
+    def jobs(stream):
+        options = Options(mode=mode, output="frame")
+        return [
+            Job(portraits[0] // dimming, options, stream, nose_at(shift))
+            for dimming, shift in ((1, 0), (2, 2), (1, 15))
+        ]
+
+    def fail(*_):
+        raise ModelError("out of memory")
+
+    wanted = engine.process(jobs(Stream("camera")))
+    first, *rest = jobs(Stream("camera"))
+    engine.process([first])
+    with monkeypatch.context() as patch, pytest.raises(ModelError):
+        patch.setattr(engine.backend, "copy", fail)
+        engine.process(rest)
+    for expected, job in zip(wanted[1:], rest, strict=True):
+        assert np.abs(engine.process([job])[0].frame.astype(int) - expected.frame).max() <= 1
+
+
+def test_a_face_that_is_too_turned_draws_nothing_and_keeps_its_layout(
+    engine, portraits, monkeypatch
+):
+    yaw, layouts = [0], set()
+
+    def turn(graph, inputs, outputs):
+        if graph == "mapper":
+            layouts.add(inputs["layout"].tobytes())
+        return outputs | {"pose": np.float32([[yaw[0], 0]])} if graph == "parser" else outputs
+
+    intercept(monkeypatch, engine, turn)
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    protect(engine, portraits[0], stream, nose_at(0))
+    yaw[0] = 70
+    for _ in range(4):
+        (face,) = protect(engine, portraits[0], stream, nose_at(14)).faces
+        assert face.reason is Reason.TOO_TURNED
+    assert (runs["parser"], runs["generator"]) == (2, 1)
+    yaw[0] = 0
+    (face,) = protect(engine, portraits[0][:, ::-1], stream, nose_at(0)).faces
+    assert (face.status, face.track, len(layouts)) == (Status.PROTECTED, 1, 1)
+
+
+def test_the_erased_area_follows_the_real_head_while_the_pose_stands(
+    engine, portraits, monkeypatch
+):
+    outlined, erased = [], []
+
+    def watch(graph, inputs, outputs):
+        if graph == "outline":
+            outlined.append(outputs["cover"])
+        if graph == "backdrop":
+            erased.append(inputs["cover"])
+        return outputs
+
+    intercept(monkeypatch, engine, watch)
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    picture = scene((portraits[0], 100, 40, 220))
+    swung = picture.copy()
+    swung[60:200, 290:340] = picture[50:55, 200:205].mean((0, 1))  # Hair, blown to one side.
+    for frame in (picture, swung):
+        protect(engine, frame, stream, output="frame")
+    assert runs["generator"] == 1
+    assert np.abs(erased[1] - erased[0]).max() > 0.5
+    np.testing.assert_array_equal(erased, outlined)
+
+
+def test_other_streams_can_be_served_in_a_pause(engine, portraits):
+    crowd = Job(scene((portraits[0], 10, 10, 200), (portraits[1], 250, 60, 180)))
+    waiting, served, camera = [portraits[2]] * 3, [], Stream()
+
+    def serve():
+        if waiting:
+            served.extend(engine.process([Job(waiting.pop(), stream=camera)]))
+
+    (paused,), (alone,) = engine.process([crowd], serve), engine.process([crowd])
+    assert [result.faces[0].status for result in served] == [Status.PROTECTED] * 3
+    np.testing.assert_array_equal(*([f.crop for f in r.faces] for r in (paused, alone)))
