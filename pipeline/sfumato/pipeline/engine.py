@@ -14,7 +14,7 @@ from sfumato.pipeline.find.search import find_faces
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.framing import Framing
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.kit import Kit, chunks
+from sfumato.pipeline.kit import Kit, Setup, chunks
 from sfumato.pipeline.options import Mode, Options, Output
 from sfumato.pipeline.protect import admit, run_steps
 from sfumato.pipeline.protect.modes import MODES
@@ -35,6 +35,7 @@ class EngineInfo:
     modes: tuple[Mode, ...]
     members: int
     max_faces: int
+    on_gpu: bool = False
 
 
 class Engine:
@@ -46,6 +47,8 @@ class Engine:
         threads: For each network on the CPU. `None` uses the available cores, up to four.
         max_faces: In one picture. Any further faces are masked.
         int8: Whether the CPU back end runs the bundle's quantised graphs.
+        smallest_face: The height in pixels of the smallest face that must be found. `None`
+            has one default for stills and one for streams. Half the size costs four times more.
     """
 
     def __init__(
@@ -57,20 +60,24 @@ class Engine:
         threads: int | None = None,
         max_faces: int = 128,
         int8: bool = True,
+        smallest_face: int | None = None,
     ) -> None:
+        if smallest_face is not None and not 8 <= smallest_face <= 512:
+            raise InputError(f"the smallest face must be from 8 to 512 px, not {smallest_face}")
         self.bundle = open_bundle(bundle) if int8 else open_bundle(bundle).without_int8()
         manifest = self.bundle.manifest
         self.framing = Framing.of(manifest)
         self.backend = open_backend(backend, self.bundle, threads)
-        self._secret = secret
+        graphs = frozenset(manifest.graphs)
+        self._setup = Setup(
+            self.framing, graphs, manifest.members, secret, max_faces, smallest_face
+        )
         self.info = EngineInfo(
             manifest.name,
             manifest.version,
             manifest.profile,
             self.backend.name,
-            tuple(
-                mode for mode, recipe in MODES.items() if recipe.graphs <= manifest.graphs.keys()
-            ),
+            tuple(mode for mode, recipe in MODES.items() if recipe.graphs <= graphs),
             manifest.members,
             max_faces,
         )
@@ -109,7 +116,7 @@ class Engine:
         """
         faults = [self._fault(job) for job in jobs]
         sound = [job for job, fault in zip(jobs, faults, strict=True) if fault is None]
-        results = iter(flow.run(self._kit(pause), sound, self._secret, self.info.max_faces))
+        results = iter(flow.run(self._kit(pause), sound))
         return [next(results) if fault is None else fault for fault in faults]
 
     def detect(self, image: np.ndarray) -> list[Detection]:
@@ -137,7 +144,7 @@ class Engine:
         """
         intake.check(job, self.info.modes, self.info.members)
         kit, backend, recipe = self._kit(), self.backend, MODES[job.options.mode]
-        (faces,) = flow.follow(kit, [job], self._secret, self.info.max_faces).values()
+        (faces,) = flow.follow(kit, [job]).values()
         answers = run_steps(kit, recipe.steps[:1], {f: admit(kit, recipe, f) for f in faces})
         return [
             backend.download(backend.quantise(a.inputs["crop"])) if isinstance(a, Dressed) else None
@@ -145,7 +152,7 @@ class Engine:
         ]
 
     def _kit(self, pause: Callable[[], None] | None = None) -> Kit:
-        return Kit(self.backend, self.framing, self.info.members, pause)
+        return Kit(self.backend, self._setup, pause)
 
     def _fault(self, job: Job) -> InputError | None:
         try:

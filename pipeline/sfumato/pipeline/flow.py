@@ -17,21 +17,21 @@ from sfumato.pipeline.track import Tracked, track
 from sfumato.pipeline.track.stream import Stream, all_or_nothing
 
 
-def run(kit: Kit, jobs: Sequence[Job], secret: bytes, max_faces: int) -> list[Result]:
+def run(kit: Kit, jobs: Sequence[Job]) -> list[Result]:
     with all_or_nothing(job.stream for job in jobs if job.stream):
-        tracked = follow(kit, jobs, secret, max_faces)
+        tracked = follow(kit, jobs)
         outcomes = protect(kit, [face for faces in tracked.values() for face in faces])
         return compose(kit, {p: [outcomes[face] for face in faces] for p, faces in tracked.items()})
 
 
-def follow(
-    kit: Kit, jobs: Sequence[Job], secret: bytes, max_faces: int
-) -> dict[Picture, list[Tracked]]:
+def follow(kit: Kit, jobs: Sequence[Job]) -> dict[Picture, list[Tracked]]:
     searches = [take_in(kit, job) for job in jobs]
     tracked = {}
-    for job, search, faces in zip(jobs, searches, find(kit, searches, max_faces), strict=True):
+    for job, search, faces in zip(jobs, searches, find(kit, searches), strict=True):
         stream = job.stream or _still(job, has_faces=bool(faces))
-        tracked[search.picture] = track(stream, search.picture, faces, job.timestamp_s, secret)
+        tracked[search.picture] = track(
+            stream, search.picture, faces, job.timestamp_s, kit.setup.secret
+        )
     kit.lap("track")
     return tracked
 

@@ -1,8 +1,9 @@
-"""What every stage of one batch works with: the back end, the bundle's framing and a stopwatch."""
+"""What every stage of one batch works with: the back end, the engine's setup and a stopwatch."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -21,17 +22,25 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What an engine was opened with. `members` counts the bundle's SANs."""
+
+    framing: Framing
+    graphs: frozenset[str]
+    members: int
+    secret: bytes = field(repr=False)
+    max_faces: int
+    smallest_face_px: int | None
+
+
 class Kit:
-    """`members` counts the bundle's SANs. `pause` is called before each run of a network."""
+    """`pause` is called before each run of a network."""
 
     def __init__(
-        self,
-        backend: Backend,
-        framing: Framing,
-        members: int,
-        pause: Callable[[], None] | None = None,
+        self, backend: Backend, setup: Setup, pause: Callable[[], None] | None = None
     ) -> None:
-        self.backend, self.framing, self.members = backend, framing, members
+        self.backend, self.setup, self.framing = backend, setup, setup.framing
         self.timings_ms = dict.fromkeys(_STAGES, 0.0)
         self._pause = pause
         self._lap_s = time.perf_counter()

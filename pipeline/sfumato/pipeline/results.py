@@ -21,6 +21,7 @@ class Reason(StrEnum):
     UNCERTAIN = "uncertain"
     ALIGNMENT_FAILED = "alignment_failed"
     MODEL_FAULT = "model_fault"
+    POOR_VIEW = "poor_view"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +31,8 @@ class Face:
     Attributes:
         box: (x, y, width, height) in the input's pixels, clipped to it.
         track: From 1; steady within a stream, and the face's number in a still.
+        score: How sure the detector is that this is a face, from 0 to 1.
+        quality: How good the view is for matching, from 0 to 1.
         crop: 256 x 256 x 3 uint8 RGB. Only for a protected face in `crops` output.
         member_crops: One crop for each SAN member, when `all_members` was asked for.
     """
@@ -39,6 +42,7 @@ class Face:
     track: int
     reason: Reason | None = None
     score: float = 0.0
+    quality: float = 0.0
     crop: np.ndarray | None = field(default=None, repr=False)
     member_crops: tuple[np.ndarray, ...] = field(default=(), repr=False)
 

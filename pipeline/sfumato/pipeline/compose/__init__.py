@@ -91,6 +91,7 @@ def _report(
         reason=reason,
         track=face.number,
         score=face.detection.score,
+        quality=face.detection.quality,
         crop=crop,
         member_crops=member_crops,
     )

@@ -14,11 +14,11 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.results import Reason
 
 
-def find(kit: Kit, searches: Sequence[Search], max_faces: int) -> list[list[Found]]:
+def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     """Each picture's faces: the caller's first, and then ours from the largest down."""
     ours = iter(find_faces(kit, [search.picture for search in searches if search.whole]))
     judged = [
-        _judge(_join(search.given, next(ours) if search.whole else []), max_faces)
+        _judge(_join(search.given, next(ours) if search.whole else []), kit.setup.max_faces)
         for search in searches
     ]
     kit.lap("detect")

@@ -1,7 +1,7 @@
 """Turns the detector's maps into faces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -13,17 +13,21 @@ STRIDES = (8, 16, 32)
 
 @dataclass(frozen=True, eq=False)
 class Detection:
-    """A face in frame pixels. `box` is (x, y, width, height); `landmarks_xy` is 5 x 2."""
+    """A face in frame pixels. `box` is (x, y, width, height); `landmarks_xy` is 5 x 2.
+
+    `quality` says from 0 to 1 how good the view is for matching.
+    """
 
     box: np.ndarray
     landmarks_xy: np.ndarray
     score: float
+    quality: float = 1.0
 
     def moved(self, transform: np.ndarray) -> "Detection":
         """The same face after a scale, a shift or quarter turns."""
         corners = move_points(np.array([self.box[:2], self.box[:2] + self.box[2:]]), transform)
         box = np.concatenate([corners.min(0), np.ptp(corners, axis=0)])
-        return Detection(box, move_points(self.landmarks_xy, transform), self.score)
+        return replace(self, box=box, landmarks_xy=move_points(self.landmarks_xy, transform))
 
 
 def decode(maps: Sequence[np.ndarray], threshold: float) -> list[Detection]:

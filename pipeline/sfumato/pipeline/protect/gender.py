@@ -55,7 +55,7 @@ def retouch(kit: Kit, subjects: Sequence[Subject]) -> list[Retouched | Masked]:
     orders = []
     for subject, patch in zip(subjects, patches, strict=True):
         options = subject.face.picture.options
-        members = range(kit.members) if options.all_members else [_member(kit, subject)]
+        members = range(kit.setup.members) if options.all_members else [_member(kit, subject)]
         orders.append([_Push(n, patch, subject.labels, options.strength) for n in members])
     pushed = iter(_push(kit, [push for order in orders for push in order])[0])
     outcomes: list[Retouched | Masked] = []
@@ -107,7 +107,7 @@ def retouch_drawn(kit: Kit, faces: Sequence[Drawn]) -> list[NewHead | Masked]:
 
 def _member(kit: Kit, subject: Subject) -> int:
     asked = subject.face.picture.options.member
-    return member_of(subject.seed, kit.members) if asked is None else asked
+    return member_of(subject.seed, kit.setup.members) if asked is None else asked
 
 
 def _drawn_labels(kit: Kit, faces: Sequence[Drawn]) -> list[np.ndarray]:

@@ -51,6 +51,6 @@ def track(
             Tracked(picture, own.number, own.face, reading, look, own.memory, face.given)
         )
     for number, box in lost:
-        place = Detection(box, np.zeros((5, 2)), 0.0)
+        place = Detection(box, np.zeros((5, 2)), score=0.0, quality=0.0)
         tracked.append(Tracked(picture, number, place, Reason.LOST, b"", Memory()))
     return tracked
