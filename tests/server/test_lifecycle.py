@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from sfumato.runtime.errors import BackendError
-from sfumato.server import local_server, service
+from sfumato.server import local_server, runner
 from tests.server.rig import health, refusal, rig, statuses
 from tests.server.toys import PATIENCE_S, ToyEngine, eventually, frame
 
@@ -56,7 +56,7 @@ def test_one_thread_opens_runs_and_closes_the_engine(monkeypatch):
         opened.append((ToyEngine(), threading.get_ident(), secret))
         return opened[-1][0]
 
-    monkeypatch.setattr(service, "Engine", open_engine)
+    monkeypatch.setattr(runner, "Engine", open_engine)
     for _ in range(2):
         with local_server():
             pass

@@ -4,10 +4,10 @@ from functools import partial
 
 from sfumato.cli.main import main
 from sfumato.runtime.errors import BackendError
-from sfumato.server import service
+from sfumato.server import runner
 from tests.server.toys import ToyEngine
 
 if __name__ == "__main__":
     faults = {66: BackendError("an illegal memory access"), 67: KeyError("hush-pixels")}
-    service.Engine = partial(ToyEngine, delay_s=0.02, faults=faults)
+    runner.Engine = partial(ToyEngine, delay_s=0.02, faults=faults)
     main()

@@ -1,17 +1,52 @@
 """The pipeline's results, in the form of the contract."""
 
+import time
+from dataclasses import dataclass
+
 import numpy as np
 
 from sfumato.media.codec import encode_image
 from sfumato.pipeline.options import Output
 from sfumato.pipeline.results import Result, Status
+from sfumato.server.metrics import Metrics
 from sfumato.server.requests import Wishes
 from sfumato.v1 import sfumato_pb2 as pb
 
 
-def write_result(result: Result, wishes: Wishes) -> pb.Result:
+@dataclass
+class Receipt:
+    """What a reply says about a picture's way through the server."""
+
+    wishes: Wishes
+    arrived_at: float
+    bundle_version: str
+    width: int = 0
+    height: int = 0
+    decode_ms: float = 0.0
+    queue_ms: float = 0.0
+    batch_size: int = 0
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
+
+    def decoded(self, shape: tuple[int, ...], took_ms: float) -> None:
+        self.height, self.width, self.decode_ms = shape[0], shape[1], took_ms
+
+    def begin(self, now: float, batch_size: int) -> None:
+        self.queue_ms = max(0.0, 1000 * (now - self.arrived_at) - self.decode_ms)
+        self.batch_size = batch_size
+
+
+def write_result(result: Result, receipt: Receipt, metrics: Metrics) -> pb.Result:
     """Slow: call it off the event loop."""
-    message = pb.Result()
+    started_at, wishes = time.monotonic(), receipt.wishes
+    message = pb.Result(
+        width=receipt.width,
+        height=receipt.height,
+        bundle_version=receipt.bundle_version,
+        batch_size=receipt.batch_size,
+    )
     for face in result.faces:
         x, y, width, height = face.box
         entry = message.faces.add(
@@ -29,6 +64,13 @@ def write_result(result: Result, wishes: Wishes) -> pb.Result:
             _write_image(entry.member_crops.add(), crop, wishes)
     if result.frame is not None and wishes.options.output is Output.FRAME:
         _write_image(message.frame, result.frame, wishes)
+    now = time.monotonic()
+    timings_ms = {"decode": receipt.decode_ms, "queue": receipt.queue_ms, **result.timings_ms}
+    timings_ms["encode"] = 1000 * (now - started_at)
+    for stage, duration_ms in timings_ms.items():
+        message.timings.add(stage=stage, duration_ms=duration_ms)
+    message.server_ms = 1000 * (now - receipt.arrived_at)
+    metrics.time_picture(timings_ms, message.server_ms)
     return message
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from importlib.metadata import version
@@ -15,6 +14,7 @@ from sfumato.server.batching import Batcher, Outcome
 from sfumato.server.metrics import Metrics
 from sfumato.server.refusals import Cause, Refusal, refusal_for
 from sfumato.server.requests import read_order, read_wishes
+from sfumato.server.runner import Runner
 from sfumato.server.scheduler import Kind, Lane
 from sfumato.server.settings import Settings
 from sfumato.server.streams import Arrival, Session
@@ -37,9 +37,8 @@ class Service:
         self.fault: BackendError | None = None
         self.failed = asyncio.Event()
         self._settings = settings
-        self._borrowed = engine
-        self._owned: Engine | None = None
-        self._batcher = Batcher(settings, self.metrics, self._fail)
+        self._runner = Runner(settings, engine)
+        self._batcher = Batcher(settings, self._runner, self.metrics, self._fail)
         self._version = version("sfumato")
         self._stills = Lane(Kind.STILLS)
         self._still_bytes = 0
@@ -52,10 +51,10 @@ class Service:
 
     @property
     def engine(self) -> Engine:
-        return self._batcher.engine
+        return self._runner.engine
 
     async def start(self) -> None:
-        self._batcher.engine = await self._batcher.on_engine_thread(self._open_engine)
+        await self._runner.open()
         self.metrics.describe(self._version, self.engine.info)
         self._started.set()
 
@@ -73,10 +72,7 @@ class Service:
     async def close(self) -> None:
         self.drain()
         self._batcher.halt(_stopping())
-        try:
-            await self._batcher.on_engine_thread(self._close_engine)
-        finally:
-            self._batcher.close()
+        await self._runner.close()
 
     async def info(self, rights: Rights) -> pb.GetServerInfoResponse:
         await self._serving()
@@ -169,24 +165,6 @@ class Service:
         self.failed.set()
         self.drain()
         self._batcher.halt(Refusal(Cause.UNAVAILABLE, "the server's back end has failed"))
-
-    def _open_engine(self) -> Engine:
-        settings, engine = self._settings, self._borrowed
-        if engine is None:
-            engine = self._owned = Engine(
-                settings.bundle,
-                settings.backend,
-                secret=settings.secret or secrets.token_bytes(32),
-                threads=settings.threads,
-                max_faces=settings.max_faces,
-            )
-        engine.warm_up()
-        return engine
-
-    def _close_engine(self) -> None:
-        # A failed back end may fail again on closing, which would hide the first cause.
-        if self._owned is not None and self.fault is None:
-            self._owned.close()
 
 
 def _stopping() -> Refusal:
