@@ -1,15 +1,55 @@
 """These only load settings: nothing here opens a port."""
 
 import inspect
+import json
+import os
+from unittest.mock import patch
 
 import pytest
 
 from sfumato.cli.serve import serve
 from sfumato.pipeline.errors import InputError
-from sfumato.server.settings import Settings, load_settings
+from sfumato.server import settings
+from sfumato.server.settings import Settings
 
 TLS = {"tls_cert": "a.pem", "tls_key": "a.key"}
 TOKEN = {"SFUMATO_TOKENS": "t"}
+
+
+def load_settings(flags, file, environ):
+    with patch.dict(os.environ, environ, clear=True):
+        return settings.load_settings(flags, file)
+
+
+def test_each_released_setting_means_the_same_from_each_source(tmp_path):
+    released = {
+        "listen": "127.0.0.1:7", "backend": "cpu", "bundle": "org/name", "threads": 3,
+        "allow_insecure": True, "allow_members": True, "min_strength": 0.5,
+        "max_image_bytes": 9, "max_pixels": 8, "max_faces": 7, "max_streams": 6, "max_stills": 5,
+        "max_batch": 4, "batch_wait_ms": 0.0, "batch_target_ms": 2.5, "stall_timeout_s": 1.5,
+        "drain_timeout_s": 0.0, "metrics_listen": "[::1]:9", "log_level": "debug",
+    }  # fmt: skip
+    for name in ("secret_file", "token_file", "member_token_file", "tls_cert", "tls_key"):
+        released[name] = str(tmp_path / name)
+        (tmp_path / name).write_text(f"[{name}]")
+    file = tmp_path / "a.toml"
+    file.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in released.items()))
+    environ = {f"SFUMATO_{name.upper()}": str(value) for name, value in released.items()}
+    expected = Settings(
+        **{name: value for name, value in released.items() if not name.endswith("_file")},
+        secret=b"[secret_file]",
+        tokens=("[token_file]",),
+        member_tokens=("[member_token_file]",),
+    )
+    for sources in ((released, None, {}), ({}, file, {}), ({}, None, environ)):
+        assert load_settings(*sources) == expected
+    inline = {"SFUMATO_TOKENS": '["a"]\nb', "SFUMATO_SECRET": " 12 ", "SFUMATO_THREADS": ""}
+    assert load_settings({}, None, inline) == Settings(tokens=('["a"]', "b"), secret=b"12")
+
+
+def test_settings_made_in_python_ignore_the_environment(monkeypatch):
+    monkeypatch.setenv("SFUMATO_MAX_STREAMS", "1")
+    assert Settings().max_streams == 512
 
 
 def test_flags_win_over_the_environment_which_wins_over_the_file(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from sfumato.media.codec import MAX_PIXELS
 from sfumato.pipeline.errors import InputError
@@ -118,14 +119,22 @@ def check_settings(values: Mapping[str, Any]) -> Settings:
         raise InputError("; ".join(map(_describe, error.errors()))) from None
 
 
-def load_settings(
-    flags: Mapping[str, Any], file: Path | None = None, environ: Mapping[str, str] = os.environ
-) -> Settings:
+class _Variables(Settings, BaseSettings):
+    """What the environment can hold."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="SFUMATO_", env_ignore_empty=True, enable_decoding=False
+    )
+    secret_file: Path
+    token_file: Path
+    member_token_file: Path
+
+
+def load_settings(flags: Mapping[str, Any], file: Path | None = None) -> Settings:
     """Merges the three sources, and reads the secrets. A flag of `None` was not given."""
-    names = (*Settings.model_fields, *_SECRET_FILES.values())
-    from_environment = {name: environ.get(f"SFUMATO_{name.upper()}") or None for name in names}
     values: dict[str, Any] = {}
-    for source in (_read_toml(file) if file else {}, from_environment, flags):
+    # Source by source, since a secret in a later one replaces a secret's file in an earlier one.
+    for source in (_read_toml(file) if file else {}, EnvSettingsSource(_Variables)(), flags):
         given = {name: value for name, value in source.items() if value is not None}
         values |= given | _read_secrets(given)
     return check_settings({k: v for k, v in values.items() if k not in _SECRET_FILES.values()})
