@@ -1,8 +1,11 @@
 """`sfumato bench`."""
 
 import json
+import os
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -10,6 +13,7 @@ from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
 from sfumato.pipeline.options import Mode, Options, Output
 
+T = TypeVar("T")
 _LOAD = "Load (a LIST such as 1,2,4 sweeps)"
 
 
@@ -67,15 +71,15 @@ def bench(
     from sfumato.benchmarks.speed.comparison import read_run
     from sfumato.benchmarks.speed.load import Load
     from sfumato.benchmarks.speed.scene import parse_size
-    from sfumato.cli.benching.plan import Plan, check_outputs, count, sweep
-    from sfumato.cli.benching.tables import show_comparison
+    from sfumato.benchmarks.speed.plan import Plan
+    from sfumato.cli import bench_tables as tables
 
     saved = compare or []
     if len(saved) not in ((0, 1) if clip else (2,)) or (not clip and (json_file or trace)):
         raise CommandError(
             "give --input CLIP and at most one --compare, or two --compare and no --json or --trace"
         )
-    check_outputs([json_file, plot, trace], [*saved, *([clip] if clip else [])], plot)
+    _check_outputs([json_file, plot, trace], [*saved, *([clip] if clip else [])], plot)
     runs = [(path.name, read_run(path)) for path in saved]
     if clip:
         loads = [
@@ -88,16 +92,26 @@ def bench(
                 warm_up=warm_up,
                 seed=seed,
             )
-            for number in sweep("--streams", streams, count)
-            for each in sweep("--rate", rate, float)
+            for number in _sweep("--streams", streams, _count)
+            for each in _sweep("--rate", rate, float)
         ]
         sizes, crowds = (
-            sweep("--resolution", resolution, parse_size),
-            sweep("--faces", faces, count),
+            _sweep("--resolution", resolution, parse_size),
+            _sweep("--faces", faces, _count),
         )
         remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
-        plan = Plan(clip, sizes, crowds, loads, cameras_at_p99)
-        run = plan.run(remote, Options(mode=mode, output=output), backend, bundle, trace)
+        options = Options(mode=mode, output=output)
+
+        def on_server(info: Any, ready_s: float | None) -> None:
+            flags.check_server(info, options, backend, server and bundle)
+            tables.show_server(info, ready_s)
+
+        plan = Plan(clip, flags.for_client(options), sizes, crowds, loads, cameras_at_p99)
+        own = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
+        connection = remote.client_arguments() if server else None
+        with flags.service_errors():
+            run = plan.run(connection, own, trace, on_server, tables.show_point)
+        tables.show_cameras(run)
         runs.append(("this run", run))
         if json_file:
             json_file.write_text(json.dumps(run, indent=2) + "\n")
@@ -106,6 +120,38 @@ def bench(
 
         write_plot(plot, runs)
     if len(runs) == 2:
-        show_comparison(runs[0][1], runs[1][1])
+        tables.show_comparison(runs[0][1], runs[1][1])
     if clip and not any(point["protected_frames"] for point in run["points"]):
         raise CommandError(f"no face in {clip} was protected, so no frame counts")
+
+
+def _sweep(flag: str, text: str | None, parse: Callable[[str], T]) -> Sequence[T | None]:
+    """The values of a comma-separated flag. One that was not given has the one value `None`."""
+    try:
+        return [None] if text is None else [parse(part.strip()) for part in text.split(",")]
+    except ValueError as error:
+        raise CommandError(f"cannot read {flag} {text!r}: {error}") from error
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("expected whole numbers from 1, such as 1,2,4")
+    return int(text)
+
+
+def _check_outputs(
+    outputs: Sequence[Path | None], inputs: Sequence[Path], plot: Path | None
+) -> None:
+    """Finds now what would otherwise fail after minutes of measuring."""
+    if plot and not find_spec("matplotlib"):
+        raise CommandError("--plot needs matplotlib, which comes with the `evaluate` extra")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise CommandError("--plot must end in .png, .svg or .pdf")
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise CommandError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise CommandError(f"cannot write a file at {path}")

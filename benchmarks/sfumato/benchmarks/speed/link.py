@@ -30,11 +30,13 @@ class ClientLink:
         self._frames.put_nowait(jpeg)
 
     async def receive(self) -> Answer:
-        answer = await anext(self.answers)
+        return self.count(await anext(self.answers))
+
+    def count(self, answer: clients.Answer) -> Answer:
         if (result := answer.result) is None:
             if answer.status in ("dropped", "expired"):
                 return Answer(outcome="dropped")
-            if answer.error and answer.error.reason != "internal":
+            if answer.error and answer.error.reason not in ("internal", "busy"):
                 raise answer.error
             return Answer(outcome="failed")
         protected = sum(face.status == "protected" for face in result.faces)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 from sfumato.pipeline.errors import InputError
 
-Outcome = Literal["ok", "dropped", "failed"]
+Outcome = Literal["ok", "dropped", "failed", "crossed"]
 
 
 @dataclass(frozen=True, kw_only=True)

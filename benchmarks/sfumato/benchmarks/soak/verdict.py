@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sfumato.benchmarks.speed.load import Sample
+
 MEMORY_SPREAD = 0.10
 THROUGHPUT_SHARE = 0.80
 AGE_P99_MS = 250.0
@@ -11,27 +13,16 @@ AGE_P99_MS = 250.0
 STALL_SLACK_S = 15.0
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    """One answer. `outcome` is "protected", "unprotected", "crossed", or the error's reason."""
-
-    frame_id: int
-    captured_at: float
-    answered_at: float
-    outcome: str
-
-
 @dataclass
 class Reader:
     live: bool
-    sent: int = 0
-    connections: int = 0
-    samples: list[Sample] = field(default_factory=list)
+    connections: int
+    samples: list[Sample]
 
 
 @dataclass
 class Record:
-    """Times are on one monotonic clock.
+    """Times are seconds since the overload began.
 
     Attributes:
         rss_bytes: For each server process, a reading every second.
@@ -41,8 +32,7 @@ class Record:
     capacity_per_s: float
     stall_timeout_s: float
     cancels_wanted: int
-    started_at: float = 0.0
-    ended_at: float = 0.0
+    duration_s: float
     restart: tuple[float, float] = (0.0, 0.0)
     readers: list[Reader] = field(default_factory=list)
     rss_bytes: list[list[float]] = field(default_factory=list)
@@ -61,24 +51,20 @@ class Check:
 
 def judge(record: Record) -> list[Check]:
     down_at, up_at = record.restart
-    duration_s = record.ended_at - record.started_at
     everything = [sample for reader in record.readers for sample in reader.samples]
     live = [sample for reader in record.readers if reader.live for sample in reader.samples]
 
     def steady(samples: list[Sample]) -> list[Sample]:
-        return [s for s in samples if s.answered_at < down_at or s.captured_at > up_at]
+        """Those with a protected face, outside the restart."""
+        outside = (s for s in samples if s.answered_s < down_at or s.planned_s > up_at)
+        return [sample for sample in outside if sample.answer.protected]
 
-    protected = sum(
-        sample.outcome == "protected" and sample.answered_at <= record.ended_at
-        for sample in steady(everything)
-    )
-    share = protected / (duration_s - (up_at - down_at)) / record.capacity_per_s
-    offered = len(live) / duration_s / record.capacity_per_s
-    ages_ms = [
-        1000 * (s.answered_at - s.captured_at) for s in steady(live) if s.outcome == "protected"
-    ]
+    protected = sum(sample.answered_s <= record.duration_s for sample in steady(everything))
+    share = protected / (record.duration_s - (up_at - down_at)) / record.capacity_per_s
+    offered = len(live) / record.duration_s / record.capacity_per_s
+    ages_ms = [sample.latency_ms for sample in steady(live)]
     age_ms = float(np.percentile(ages_ms, 99)) if ages_ms else np.inf
-    crossed = sum(sample.outcome == "crossed" for sample in everything)
+    crossed = sum(sample.answer.outcome == "crossed" for sample in everything)
     spread = max(map(_spread, record.rss_bytes))
     stalls = ", ".join("never" if s is None else f"{s:.1f} s" for s in record.stalls_s)
     limit_s = record.stall_timeout_s + STALL_SLACK_S
@@ -86,9 +72,8 @@ def judge(record: Record) -> list[Check]:
         Check("twice the capacity offered", offered >= 1.95, f"{offered:.2f} times, from cameras"),
         Check(
             "every frame answered",
-            all(_complete(reader, steady(reader.samples)) for reader in record.readers),
-            f"{len(everything)} answers to {sum(r.sent for r in record.readers)} frames; "
-            f"connections {[reader.connections for reader in record.readers]}",
+            all(map(_complete, record.readers)),
+            f"{len(everything)} answers; connections {[r.connections for r in record.readers]}",
         ),
         Check("none crossed", not crossed, f"{crossed} crossed"),
         Check(
@@ -115,14 +100,10 @@ def judge(record: Record) -> list[Check]:
     ]
 
 
-def _complete(reader: Reader, steady: list[Sample]) -> bool:
-    """The client library answers lost frames itself, so its answers count only in the restart."""
-    allowed = {"protected", "unprotected", "crossed", *(["superseded"] if reader.live else [])}
-    return (
-        [sample.frame_id for sample in reader.samples] == list(range(reader.sent))
-        and reader.connections == 2
-        and {sample.outcome for sample in (steady if reader.live else reader.samples)} <= allowed
-    )
+def _complete(reader: Reader) -> bool:
+    """The client answers for frames that a broken link lost, so only the restart may break it."""
+    allowed = {"ok", "crossed", *(["dropped"] if reader.live else [])}
+    return reader.connections == 2 and {s.answer.outcome for s in reader.samples} <= allowed
 
 
 def _spread(rss_bytes: list[float]) -> float:

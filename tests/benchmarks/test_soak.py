@@ -4,25 +4,26 @@ from dataclasses import replace
 
 import pytest
 
-from sfumato.benchmarks.soak_load import make_clip, read_stamp
-from sfumato.benchmarks.soak_verdict import Reader, Record, Sample, judge
+from sfumato.benchmarks.soak.callers import make_clip, read_stamp
+from sfumato.benchmarks.soak.verdict import Reader, Record, judge
+from sfumato.benchmarks.speed.load import Answer, Sample
 from tests.server.toys import picture
 
 
 def good_record():
     """100 s at a capacity of 10: a camera sends 20 frames/s, and every other one is protected."""
 
-    def outcome(n):
-        return "unavailable" if 1000 < n < 1090 else "superseded" if n % 2 else "protected"
+    def answer(n):
+        return Answer(outcome="dropped") if n % 2 or 1000 < n < 1090 else Answer(protected=1)
 
-    samples = [Sample(n, n / 20, n / 20 + 0.1, outcome(n)) for n in range(2000)]
+    samples = [Sample(0, n / 20, n / 20, n / 20 + 0.1, answer(n)) for n in range(2000)]
     return Record(
         capacity_per_s=10,
         stall_timeout_s=30,
         cancels_wanted=5,
-        ended_at=100,
+        duration_s=100,
         restart=(50, 55),
-        readers=[Reader(True, 2000, 2, samples)],
+        readers=[Reader(True, 2, samples)],
         rss_bytes=[[50] * 10 + [100] * 40, [104, 108] * 25],
         stalls_s=[32, 33],
         exit_codes=[0, 0],
@@ -43,18 +44,18 @@ def test_a_good_run_passes():
     ("name", "damage"),
     [
         ("offered", lambda r: setattr(r, "capacity_per_s", 11)),
-        ("answered", lambda r: r.readers[0].samples.pop(7)),
+        ("answered", lambda r: setattr(r.readers[0], "connections", 1)),
         ("answered", lambda r: setattr(r.readers[0], "connections", 3)),
-        ("answered", lambda r: spoil(r, slice(3, 4), outcome="unavailable")),
-        ("crossed", lambda r: spoil(r, slice(3, 4), outcome="crossed")),
+        ("answered", lambda r: spoil(r, slice(3, 4), answer=Answer(outcome="failed"))),
+        ("crossed", lambda r: spoil(r, slice(3, 4), answer=Answer(outcome="crossed"))),
         ("stalled", lambda r: r.stalls_s.append(None)),
         ("stalled", lambda r: r.stalls_s.append(50)),
         ("cancelled", lambda r: setattr(r, "streams_left_open", 1)),
         ("cancelled", lambda r: setattr(r, "cancels", 4)),
         ("restart", lambda r: setattr(r, "exit_codes", [1, 0])),
         ("memory", lambda r: r.rss_bytes.append(list(range(100, 150)))),
-        ("throughput", lambda r: spoil(r, slice(0, 500), outcome="unprotected")),
-        ("age", lambda r: spoil(r, slice(0, 40), captured_at=-1)),
+        ("throughput", lambda r: spoil(r, slice(0, 500), answer=Answer())),
+        ("age", lambda r: spoil(r, slice(0, 40), planned_s=-1)),
     ],
 )
 def test_each_fault_fails_its_own_check(name, damage):

@@ -6,15 +6,20 @@ import io
 import math
 import random
 import time
+from collections import deque
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 import grpc
 import numpy as np
 from PIL import Image
 
-from sfumato.benchmarks.soak_verdict import Reader, Record, Sample
-from sfumato.clients import Answer, AsyncClient, Frame, Options, Retry, StreamOptions
+from sfumato import clients
+from sfumato.benchmarks.soak.verdict import Reader, Record
+from sfumato.benchmarks.speed.link import ClientLink
+from sfumato.benchmarks.speed.load import Answer, Load, drive
+from sfumato.clients import AsyncClient, Options, Retry
 from sfumato.media.codec import encode_image
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
@@ -53,31 +58,33 @@ def read_stamp(jpeg: bytes) -> tuple[int, int]:
     return divmod(int(bits @ (1 << np.arange(_BITS))), FRAMES)
 
 
-async def read_stream(
-    target: str, client: int, clip: list[bytes], until: float, rate_per_s: float | None = None
-) -> Reader:
-    """A camera at a fixed rate, or without one a lossless stream that goes as fast as it may."""
-    reader = Reader(live=rate_per_s is not None)
-    start = time.monotonic() + random.Random(client).random() / (rate_per_s or math.inf)
+class _StampedLink(ClientLink):
+    """Also checks that each picture that comes back is the one that was sent."""
 
-    async def frames() -> AsyncIterator[Frame]:
-        # Age counts from the planned time, so a late sender cannot hide a slow server.
-        while (at := start + reader.sent / rate_per_s if rate_per_s else time.monotonic()) < until:
-            await asyncio.sleep(at - time.monotonic())
-            reader.sent += 1
-            yield Frame(clip[(reader.sent - 1) % FRAMES], timestamp_s=at)
+    def __init__(self, client: AsyncClient, number: int, live: bool) -> None:
+        super().__init__(client, Options(output="frame"), live, f"soak-{number}")
+        self.connections = 0
+        self._sent: deque[bytes] = deque()
 
-    # A camera's window is wide so that the whole load reaches the server.
-    delivery = StreamOptions(live=reader.live, window=256 if reader.live else 4)
-    async with AsyncClient(target, retry=_RETRY) as link:
-        async for answer in link.stream(frames(), Options(output="frame"), delivery):
-            assert answer.timestamp_s is not None
-            outcome = _outcome(answer, client)
-            reader.samples.append(
-                Sample(answer.frame_id, answer.timestamp_s, time.monotonic(), outcome)
-            )
-            reader.connections = answer.connection
-    return reader
+    async def send(self, jpeg: bytes) -> None:
+        self._sent.append(jpeg)
+        await super().send(jpeg)
+
+    def count(self, answer: clients.Answer) -> Answer:
+        sent, self.connections = self._sent.popleft(), answer.connection
+        frame = answer.result and answer.result.frame
+        if frame and read_stamp(frame.data) != read_stamp(sent):
+            return Answer(outcome="crossed")
+        return super().count(answer)
+
+
+async def read_stream(target: str, number: int, clip: list[bytes], load: Load) -> Reader:
+    """A camera, or where the load has no rate a lossless stream. It outlasts a restart."""
+    async with AsyncClient(target, retry=_RETRY) as client:
+        link = _StampedLink(client, number, load.rate is not None)
+        async with contextlib.aclosing(link.answers):
+            samples = await drive([link], clip, replace(load, seed=number, warm_up=0))
+    return Reader(load.rate is not None, link.connections, samples)
 
 
 async def never_read(target: str, clip: list[bytes], rate_per_s: float) -> None:
@@ -117,12 +124,3 @@ def _request(jpeg: bytes, **options: Any) -> pb.ProtectStreamRequest:
         options=pb.Options(output=pb.OUTPUT_FRAME, **options),
         settings=pb.StreamSettings(delivery=pb.DELIVERY_LIVE),
     )
-
-
-def _outcome(answer: Answer, client: int) -> str:
-    if answer.result is None or answer.result.frame is None:
-        return answer.error.reason if answer.error else "empty"
-    if read_stamp(answer.result.frame.data) != (client, answer.frame_id % FRAMES):
-        return "crossed"
-    protected = any(face.status == "protected" for face in answer.result.faces)
-    return "protected" if protected else "unprotected"

@@ -1,4 +1,4 @@
-"""Figures on the terminal."""
+"""The figures of `sfumato bench` on the terminal."""
 
 from rich import box
 from rich.table import Table
@@ -6,7 +6,22 @@ from rich.table import Table
 from sfumato.benchmarks.speed.comparison import changes, differences
 from sfumato.benchmarks.speed.summary import PERCENTILES, Figures, label
 from sfumato.cli.errors import CommandError
-from sfumato.cli.terminal import plain_console, printable
+from sfumato.cli.terminal import counted, plain_console, printable
+from sfumato.clients import ServerInfo
+
+
+def show_server(info: ServerInfo, ready_s: float | None) -> None:
+    ready = f", ready in {ready_s:.1f} s" if ready_s else ""
+    print(printable(f"{info.bundle_name} {info.bundle_version} on {info.backend}{ready}"))
+
+
+def show_cameras(run: Figures) -> None:
+    if cameras := run.get("cameras"):
+        capped = " (the server's limit on streams)" if cameras["capped"] else ""
+        print(
+            f"{counted(cameras['count'], 'camera')}{capped} at {cameras['rate']:g} frames/s each, "
+            f"with a p99 of at most {cameras['p99_ms']:g} ms and at most 1% of frames lost"
+        )
 
 
 def show_point(point: Figures) -> None:

@@ -1,1 +1,0 @@
-"""What `sfumato bench` does with its flags, and how it prints."""
