@@ -70,8 +70,8 @@ def bench(
     """Measure frames/s, latency and stages through gRPC. Without --server, starts its own."""
     from sfumato.benchmarks.speed.comparison import read_run
     from sfumato.benchmarks.speed.load import Load
-    from sfumato.benchmarks.speed.scene import parse_size
     from sfumato.benchmarks.speed.plan import Plan
+    from sfumato.benchmarks.speed.scene import parse_size
     from sfumato.cli import bench_tables as tables
 
     saved = compare or []

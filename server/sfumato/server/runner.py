@@ -30,7 +30,7 @@ class Runner:
         self._thread.start(partial(self._process, jobs), then)
 
     async def close(self) -> None:
-        closed = self._thread.submit(lambda: self._owned and self.engine.close())
+        closed = self._thread.submit(self._close)
         self._thread.shutdown(wait=False)
         await asyncio.wrap_future(closed)
 
@@ -45,6 +45,10 @@ class Runner:
         )
         self._owned = self._borrowed is None
         self.engine.warm_up()
+
+    def _close(self) -> None:
+        if self._owned:
+            self.engine.close()
 
     def _process(self, jobs: list[Job]) -> list[Result | Refusal]:
         try:

@@ -49,7 +49,9 @@ async def _capacity(target: str, clips: list[list[bytes]], seconds: float) -> fl
 async def _watch(server: ChildServer, clip: list[bytes], until: float, record: Record) -> None:
     """One server process's life: a reader stalls at its start, and memory is read throughout."""
     started_at, closed_after_s = time.monotonic(), None
-    stalled = asyncio.create_task(callers.never_read(server.target, clip, record.capacity_per_s / 2))
+    stalled = asyncio.create_task(
+        callers.never_read(server.target, clip, record.capacity_per_s / 2)
+    )
     record.rss_bytes.append([])
     # A short run may overstay for the stalled stream's sake, but no longer than it is allowed.
     allowed_until = started_at + record.stall_timeout_s + STALL_SLACK_S
