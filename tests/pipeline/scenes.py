@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from sfumato.pipeline import Job, Options
-from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import matcher_transform
 
 
@@ -50,7 +49,7 @@ def intercept(monkeypatch, engine, change):
 
 
 def is_masked(picture, box):
-    return (inside(picture, box) == MASK_GREY).all()
+    return not np.ptp(inside(picture, box), axis=(0, 1)).any()
 
 
 def count_runs(monkeypatch, engine):

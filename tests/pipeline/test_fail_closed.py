@@ -3,10 +3,9 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, Reason, Status, Stream
-from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
-from tests.pipeline.scenes import difference, inside, intercept, protect, scene
+from tests.pipeline.scenes import difference, inside, intercept, is_masked, protect, scene
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def pair(portraits):
 
 def assert_masked(result, face, reason):
     assert (face.status, face.reason, face.crop) == (Status.MASKED, reason, None)
-    assert (inside(result.frame, face.box) == MASK_GREY).all()
+    assert is_masked(result.frame, face.box)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +103,7 @@ def test_a_face_that_the_detector_loses_stays_masked(engine, portraits, monkeypa
         blind = [protect(engine, frame, stream, output="frame") for frame in frames[2:4]]
     for frame, result in zip(frames[2:4], blind, strict=True):
         assert_masked(result, result.faces[0], Reason.LOST)
-        assert (inside(result.frame, engine.detect(frame)[0].box.astype(int)) == MASK_GREY).all()
+        assert is_masked(result.frame, engine.detect(frame)[0].box.astype(int))
     (face,) = protect(engine, frames[4], stream).faces
     assert (face.status, face.track) == (Status.PROTECTED, 1)
 

@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, Job, Options, Reason, Status, Stream
-from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform
 from sfumato.runtime.bundle import open_bundle
-from tests.pipeline.scenes import difference, embedding, inside, intercept, protect, scene
+from tests.pipeline.scenes import (
+    difference,
+    embedding,
+    inside,
+    intercept,
+    is_masked,
+    protect,
+    scene,
+)
 
 
 def maleness(engine, crop):
@@ -124,7 +131,7 @@ def test_a_masked_neighbour_is_masked_in_a_crop_too(neighbours):
     with Engine(backend="cpu", max_faces=1) as capped:
         first, second = protect(capped, picture, None, landmarks, mode="gender").faces[:2]
     assert second.reason is Reason.OVER_CAP
-    assert (first.crop[120:180, 220:250] == MASK_GREY).all()
+    assert is_masked(first.crop, (220, 120, 30, 60))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +146,7 @@ def test_a_fault_masks_the_face(engine, portraits, monkeypatch, mode, graph):
     result = protect(engine, portraits[0], mode=mode, output="frame", all_members=mode == "gender")
     (face,) = result.faces
     assert (face.status, face.reason, face.member_crops) == (Status.MASKED, Reason.MODEL_FAULT, ())
-    assert (inside(result.frame, face.box) == MASK_GREY).all()
+    assert is_masked(result.frame, face.box)
 
 
 def test_an_untouched_face_is_not_passed_off_as_protected(engine, portraits, monkeypatch):

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sfumato.pipeline.errors import InputError, LimitError, UnsupportedError
-from sfumato.pipeline.options import Background, Mode, Options, Output
+from sfumato.pipeline.options import Background, Mask, Mode, Options, Output
 
 if TYPE_CHECKING:
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.job import Job
     from sfumato.pipeline.protector import Protector
-    from sfumato.pipeline.results import Face, Reason, Result, Status
+    from sfumato.pipeline.results import Face, Reason, Result, Status, Visit
     from sfumato.pipeline.track.stream import Stream
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "InputError",
     "Job",
     "LimitError",
+    "Mask",
     "Mode",
     "Options",
     "Output",
@@ -32,6 +33,7 @@ __all__ = [
     "Status",
     "Stream",
     "UnsupportedError",
+    "Visit",
 ]
 _MODULES = {"Engine": "engine", "Job": "job", "Protector": "protector", "Stream": "track.stream"}
 

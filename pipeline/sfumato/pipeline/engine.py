@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sfumato.pipeline import flow, intake
+from sfumato.pipeline import flow, intake, visits
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.search import find_faces
@@ -17,10 +17,11 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup, chunks
 from sfumato.pipeline.options import Mode, Options, Output
 from sfumato.pipeline.protect import admit, run_steps
+from sfumato.pipeline.protect.faces import Dressed
 from sfumato.pipeline.protect.modes import MODES
-from sfumato.pipeline.protect.virtual import Dressed
-from sfumato.pipeline.results import Result, Status
+from sfumato.pipeline.results import Result, Status, Visit
 from sfumato.pipeline.samples import generated_faces
+from sfumato.pipeline.track.stream import Stream
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
@@ -119,6 +120,10 @@ class Engine:
         results = iter(flow.run(self._kit(pause), sound))
         return [next(results) if fault is None else fault for fault in faults]
 
+    def finish(self, stream: Stream) -> tuple[Visit, ...]:
+        """The final visits of the tracks that are still open when a stream ends."""
+        return visits.finish(self._kit(), stream)
+
     def detect(self, image: np.ndarray) -> list[Detection]:
         """The faces in a still, best first."""
         job, kit = Job(image), self._kit()
@@ -144,7 +149,7 @@ class Engine:
         """
         intake.check(job, self.info.modes, self.info.members)
         kit, backend, recipe = self._kit(), self.backend, MODES[job.options.mode]
-        (faces,) = flow.follow(kit, [job]).values()
+        faces = flow.follow(kit, [job])[0].faces
         answers = run_steps(kit, recipe.steps[:1], {f: admit(kit, recipe, f) for f in faces})
         return [
             backend.download(backend.quantise(a.inputs["crop"])) if isinstance(a, Dressed) else None

@@ -42,6 +42,8 @@ class Job:
             )
         if self.timestamp_s is not None and not np.isfinite(self.timestamp_s):
             raise InputError("the timestamp must be finite")
+        if self.options.visits and self.stream is None:
+            raise InputError("visits need a stream, and this is a still")
         if self.landmarks_xy is None:
             return
         points = np.asarray(self.landmarks_xy)

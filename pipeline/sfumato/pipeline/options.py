@@ -24,6 +24,13 @@ class Background(StrEnum):
     REPLACE = "replace"
 
 
+class Mask(StrEnum):
+    """What covers a face that cannot be protected: an oval in the scene's colour, or a grey box."""
+
+    SOFT = "soft"
+    BOX = "box"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """How to protect a picture. Enum fields also take their names as strings.
@@ -38,6 +45,7 @@ class Options:
             stay in the orientation in which the picture came.
         member: The SAN member to use in `gender` mode, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
+        visits: In a stream, also report each track when it ends, and every minute while it lasts.
     """
 
     mode: Mode = Mode.IDENTITY
@@ -49,9 +57,12 @@ class Options:
     rotation: int = 0
     member: int | None = None
     all_members: bool = False
+    mask: Mask = Mask.SOFT
+    visits: bool = False
 
     def __post_init__(self) -> None:
-        for name, kind in (("mode", Mode), ("output", Output), ("background", Background)):
+        kinds = {"mode": Mode, "output": Output, "background": Background, "mask": Mask}
+        for name, kind in kinds.items():
             value = getattr(self, name)
             if value is None and name == "background":
                 continue

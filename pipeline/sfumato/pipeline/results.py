@@ -47,6 +47,27 @@ class Face:
     member_crops: tuple[np.ndarray, ...] = field(default=(), repr=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """One track's time in view.
+
+    Attributes:
+        first_seen_s: The `timestamp_s` of its first frame, as `last_seen_s` is of its latest.
+        frames: How many frames showed the face.
+        quality: Of its best view.
+        final: The track has ended. Otherwise a later visit replaces this one.
+        crop: Drawn from its best views, as `Face.crop` is. `None` if it was never protected.
+    """
+
+    track: int
+    first_seen_s: float
+    last_seen_s: float
+    frames: int
+    quality: float
+    final: bool
+    crop: np.ndarray | None = field(repr=False)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """The answer for one picture.
@@ -54,8 +75,10 @@ class Result:
     Attributes:
         frame: H x W x 3 uint8 RGB with every head replaced or masked. Only in `frame` output.
         timings_ms: Wall time of each stage, in order, for the batch that held this picture.
+        visits: Those that fell due at this frame, if the options ask for visits.
     """
 
     faces: tuple[Face, ...]
     frame: np.ndarray | None = field(default=None, repr=False)
     timings_ms: dict[str, float] = field(default_factory=dict)
+    visits: tuple[Visit, ...] = ()

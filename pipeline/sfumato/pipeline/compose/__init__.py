@@ -50,7 +50,7 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
         heads.erase(kit, canvas, head)
     for face in faces:
         if not isinstance(face, heads.Fitted):
-            mask(kit, canvas, picture.size, face.face.detection.box)
+            mask(kit, canvas, picture.size, np.eye(2, 3), face.face)
     for head in new:
         heads.draw(kit, canvas, head)
     return canvas

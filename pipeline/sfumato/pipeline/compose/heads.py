@@ -43,7 +43,7 @@ def fit(kit: Kit, heads: Sequence[NewHead]) -> list[Fitted | None]:
     patches = as_patches(kit, [head.crop for head in heads])
     parts = zip(patches, alphas, backend.split(covers), backend.split(backdrops), strict=True)
     return [
-        Fitted(head.subject, head.crop, head.virtual, *own) if finite else None
+        Fitted(head.subject, head.crop, head.inputs, *own) if finite else None
         for head, own, finite in zip(heads, parts, sound, strict=True)
     ]
 

@@ -44,13 +44,10 @@ def _cover(
     for face in sorted(
         faces, key=lambda f: (isinstance(f, Retouched), f.face.detection.box[2:].prod())
     ):
-        box = move_box(face.face.detection.box, to_canvas)
-        if min(clip_box(box, size, MASK_GROWTH)[2:]) <= 0:
-            continue
-        if isinstance(face, Retouched):
+        if not isinstance(face, Retouched):
+            mask(kit, canvas, size, to_canvas, face.face)
+        elif min(clip_box(move_box(face.face.detection.box, to_canvas), size, MASK_GROWTH)[2:]) > 0:
             _blend(kit, canvas, face.crop, _CORE, chain(invert(to_canvas), face.subject.to_crop))
-        else:
-            mask(kit, canvas, size, box)
 
 
 def retouch_frame(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:

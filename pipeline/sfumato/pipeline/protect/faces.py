@@ -27,6 +27,14 @@ class Subject:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Dressed:
+    """A subject with DisenNet's inputs for its virtual face, which holds no identity yet."""
+
+    subject: Subject
+    inputs: dict[str, Buffer]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Masked:
     face: Tracked
     reason: Reason = Reason.MODEL_FAULT
@@ -48,7 +56,11 @@ class Protected:
 class NewHead(Protected):
     """A generated crop, and the virtual face that it was drawn on."""
 
-    virtual: Buffer
+    inputs: dict[str, Buffer]
+
+    @property
+    def virtual(self) -> Buffer:
+        return self.inputs["crop"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

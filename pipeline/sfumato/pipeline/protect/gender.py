@@ -10,6 +10,7 @@ import numpy as np
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import (
     LEAST_CHANGE,
+    Dressed,
     Masked,
     NewHead,
     Retouched,
@@ -17,7 +18,6 @@ from sfumato.pipeline.protect.faces import (
     real_crops,
 )
 from sfumato.pipeline.protect.hider import has_identity, write_identity
-from sfumato.pipeline.protect.virtual import Dressed
 from sfumato.pipeline.track.looks import member_of
 from sfumato.runtime.backend import Buffer
 
@@ -29,7 +29,7 @@ class Drawn:
     """A new head that still needs its SAN. DisenNet's `change` has not been looked at yet."""
 
     subject: Subject
-    virtual: Buffer
+    inputs: dict[str, Buffer]
     patch: Buffer
     change: Buffer
 
@@ -79,7 +79,7 @@ def draw_neutral(kit: Kit, faces: Sequence[Dressed]) -> list[Drawn]:
     )
     rows = kit.rows(write_identity(kit, faces, neutral["neutral"]))
     return [
-        Drawn(face.subject, face.inputs["crop"], row["protected"], row["change"])
+        Drawn(face.subject, face.inputs, row["protected"], row["change"])
         for face, row in zip(faces, rows, strict=True)
     ]
 
@@ -96,7 +96,7 @@ def retouch_drawn(kit: Kit, faces: Sequence[Drawn]) -> list[NewHead | Masked]:
     ]
     crops, (changes,) = _push(kit, pushes, kit.backend.stack([face.change for face in faces]))
     return [
-        NewHead(face.subject, crop, face.virtual)
+        NewHead(face.subject, crop, face.inputs)
         if crop is not None
         and has_identity(face.subject, change)
         and np.isfinite(push.labels).all()

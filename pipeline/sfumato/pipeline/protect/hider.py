@@ -5,8 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.faces import LEAST_CHANGE, Masked, NewHead, Subject, real_crops
-from sfumato.pipeline.protect.virtual import Dressed
+from sfumato.pipeline.protect.faces import (
+    LEAST_CHANGE,
+    Dressed,
+    Masked,
+    NewHead,
+    Subject,
+    real_crops,
+)
 from sfumato.runtime.backend import Buffer
 
 
@@ -14,7 +20,7 @@ def hide(kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
     outputs = write_identity(kit, faces, kit.column([face.subject.embedding for face in faces]))
     crops, changes = kit.download_all([kit.quantise_all(outputs["protected"]), outputs["change"]])
     return [
-        NewHead(face.subject, crop, face.inputs["crop"])
+        NewHead(face.subject, crop, face.inputs)
         if has_identity(face.subject, change)
         else Masked(face.subject.face)
         for face, crop, change in zip(faces, crops, changes.tolist(), strict=True)

@@ -20,7 +20,7 @@ class Recipe:
     Attributes:
         steps: In order. A face is masked unless the last one makes it `Protected`.
         graphs: A bundle offers the mode if it has them all. With `labels`, those are read.
-        new_head: Its crops are generated, so it takes `background="replace"`.
+        new_head: Its first step yields `Dressed` faces, and it takes `background="replace"`.
         takes_members: It takes `member` and `all_members`.
         salt: Mixed into its looks, so that they differ from other modes'.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from sfumato.pipeline.geometry import move_points
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.faces import Masked, Subject, real_crops
+from sfumato.pipeline.protect.faces import Dressed, Masked, Subject, real_crops
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import look_noise
 from sfumato.runtime.backend import Buffer
@@ -34,14 +34,6 @@ class Sitting:
     seed: bytes
     nose_xy: np.ndarray
     inputs: dict[str, Buffer] | Reason
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Dressed:
-    """A subject with its virtual face, which holds no identity yet."""
-
-    subject: Subject
-    inputs: dict[str, Buffer]
 
 
 # Chooses a new track's layout, given the real face's and the look's styles.

@@ -1,5 +1,6 @@
 """`Found` faces in, `Tracked` faces out: who is who, and which look each has. No networks."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,14 +28,27 @@ class Tracked:
     given: bool = False
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Moment:
+    """One picture in its stream. `time_s` is on the caller's clock, `clock_s` on the stream's."""
+
+    picture: Picture
+    faces: tuple[Tracked, ...]
+    stream: Stream
+    open_tracks: frozenset[int]
+    time_s: float
+    clock_s: float
+
+
 def track(
-    stream: Stream,
+    stream: Stream | None,
     picture: Picture,
     faces: Sequence[Found],
     timestamp_s: float | None,
     secret: bytes,
-) -> list[Tracked]:
+) -> Moment:
     """Faint faces that continue no track are dropped, and lost ones are added."""
+    stream = stream or _still(picture, has_faces=bool(faces))
     readings = [face.reading if isinstance(face.reading, Reading) else None for face in faces]
     tracks, lost = stream.advance([face.detection for face in faces], readings, timestamp_s)
     options, tracked = picture.options, []
@@ -50,7 +64,16 @@ def track(
         tracked.append(
             Tracked(picture, own.number, own.face, reading, look, own.memory, face.given)
         )
+    memories = {own.number: own.memory for own in stream.tracks}
     for number, box in lost:
         place = Detection(box, np.zeros((5, 2)), score=0.0, quality=0.0)
-        tracked.append(Tracked(picture, number, place, Reason.LOST, b"", Memory()))
-    return tracked
+        tracked.append(Tracked(picture, number, place, Reason.LOST, b"", memories[number]))
+    time_s = stream.clock_s if timestamp_s is None else timestamp_s
+    return Moment(picture, tuple(tracked), stream, frozenset(memories), time_s, stream.clock_s)
+
+
+def _still(picture: Picture, has_faces: bool) -> Stream:
+    """A still is a stream of one frame, named by its content if any look will depend on that."""
+    if picture.options.subject_id or not has_faces:
+        return Stream()
+    return Stream(b"still" + hashlib.sha256(np.ascontiguousarray(picture.image).data).digest())

@@ -1,7 +1,7 @@
 """The tracks of one camera or video."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +11,7 @@ from sfumato.pipeline.find.found import Reading
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.track.matching import match
 from sfumato.pipeline.track.tracks import Track
+from sfumato.pipeline.track.visits import Attendance
 
 MEMORY_S = 5.0  # Within this time a returning person gets the same track, and so the same look.
 _MOST_REMEMBERED = 256
@@ -25,9 +26,10 @@ class Stream:
     # Attributes are replaced and never changed in place, which is what `all_or_nothing` relies on.
     def __init__(self, stream_id: bytes | str = "") -> None:
         self.stream_id = stream_id or secrets.token_bytes(16)
-        self._tracks: tuple[Track, ...] = ()
+        self.tracks: tuple[Track, ...] = ()
+        self.visits: Mapping[int, Attendance] = {}
         self._count = 0
-        self._now_s = 0.0
+        self.clock_s = -_FRAME_S
         self._timestamp_s: float | None = None
 
     def update(
@@ -51,7 +53,7 @@ class Stream:
         Returns each face's track (`None` for a faint one that continues no track), and the
         number and box of each lost face that must stay masked.
         """
-        now_s, tracks = self._tick(timestamp_s), list(self._tracks)
+        now_s, tracks = self._tick(timestamp_s), list(self.tracks)
         pairs = match(faces, [r.embedding if r else None for r in readings], tracks, now_s)
         for index in set(range(len(tracks))).difference(pairs.values()):
             tracks[index] = tracks[index].unseen(now_s)
@@ -70,7 +72,7 @@ class Stream:
             and track.embedding is not None
             and now_s - track.seen_s < MEMORY_S
         ]
-        self._tracks = (*held, *remembered[:_MOST_REMEMBERED])
+        self.tracks = (*held, *remembered[:_MOST_REMEMBERED])
         return (
             [tracks[pairs[row]] if row in pairs else None for row in range(len(faces))],
             [(track.number, track.held_box(now_s)) for track in held if track.missed],
@@ -80,15 +82,15 @@ class Stream:
         """A clock that only runs forwards, whatever the camera's does."""
         last_s, self._timestamp_s = self._timestamp_s, timestamp_s
         step_s = 0.0 if timestamp_s is None or last_s is None else timestamp_s - last_s
-        self._now_s += min(step_s, MEMORY_S) if step_s > 1e-4 else _FRAME_S
-        return self._now_s
+        self.clock_s += min(step_s, MEMORY_S) if step_s > 1e-4 else _FRAME_S
+        return self.clock_s
 
 
 @contextmanager
 def all_or_nothing(streams: Iterable[Stream]) -> Iterator[None]:
     """If the block raises, the streams are left as they were, so its frames can be sent again."""
     states = {stream: vars(stream).copy() for stream in streams}
-    memories = [(t.memory, t.memory.copy()) for stream in states for t in stream._tracks]
+    memories = [(t.memory, t.memory.copy()) for stream in states for t in stream.tracks]
     try:
         yield
     except BaseException:

@@ -1,0 +1,39 @@
+"""The account of one person's time in view."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+REPORT_EVERY_S = 60.0
+_SHARPNESS = 6.0  # A view that is 0.1 better in quality counts 1.8 times as much.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Attendance:
+    """
+    Attributes:
+        first_seen_s: On the caller's clock, as is `last_seen_s`.
+        reported_s: When it began or was last reported, on the stream's own clock.
+        sure: It has been a clear face at least once. Others are not reported.
+        quality: Of its best protected view, or of its best view while none is protected.
+        likeness: The sum of its protected views' embeddings, weighted towards the best.
+        portrait: What the visits stage has kept of the best protected view.
+    """
+
+    first_seen_s: float
+    last_seen_s: float
+    reported_s: float
+    frames: int = 0
+    sure: bool = False
+    quality: float = 0.0
+    likeness: np.ndarray | float = 0.0
+    portrait: object = None
+
+    def seen(self, time_s: float, quality: float, sure: bool) -> "Attendance":
+        best = self.quality if self.portrait else max(self.quality, quality)
+        return replace(
+            self, last_seen_s=time_s, frames=self.frames + 1, sure=self.sure or sure, quality=best
+        )
+
+    def viewed(self, embedding: np.ndarray, quality: float) -> "Attendance":
+        return replace(self, likeness=self.likeness + np.exp(_SHARPNESS * quality) * embedding)
