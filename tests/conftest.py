@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,14 @@ def portraits(engine):
     from sfumato.pipeline.samples import generated_faces
 
     return generated_faces(engine, 6)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The source tree of the first release, from git."""
+    root, folder = Path(__file__).parents[1], tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "-C", root, "archive", "7f02eb7"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout has no history back to release 7f02eb7")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
