@@ -1,5 +1,6 @@
 """What a track keeps from frame to frame, and what it must not."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -95,3 +96,17 @@ def test_other_streams_can_be_served_in_a_pause(engine, portraits):
     (paused,), (alone,) = engine.process([crowd], serve), engine.process([crowd])
     assert [result.faces[0].status for result in served] == [Status.PROTECTED] * 3
     np.testing.assert_array_equal(*([f.crop for f in r.faces] for r in (paused, alone)))
+
+
+def room(seed, portrait):
+    walls = np.random.default_rng(seed).integers(30, 220, (4, 6, 3), np.uint8)
+    picture = cv2.resize(walls, (480, 320), interpolation=cv2.INTER_CUBIC)
+    picture[80:208, 170:298] = cv2.resize(portrait, (128, 128), interpolation=cv2.INTER_AREA)
+    return picture
+
+
+def test_a_cut_ends_every_track_and_a_pan_or_a_lamp_does_not(engine, portraits):
+    stream, first = Stream(), room(0, portraits[0])
+    frames = [first // 2, first, np.roll(first, 24, 1), *[first] * 12, room(1, portraits[0])]
+    tracks = [[face.track for face in protect(engine, f, stream).faces] for f in frames]
+    assert tracks == [[1]] * 15 + [[2]]

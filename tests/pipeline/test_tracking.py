@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.found import Found, Reading
+from sfumato.pipeline.find.triage import FAIR_QUALITY
 from sfumato.pipeline.geometry import FFHQ_XY
+from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.stream import Stream
 from sfumato.pipeline.track.tracks import HOLD_FRAMES
 
@@ -95,3 +101,42 @@ def test_jitter_is_smoothed_and_a_jump_is_followed():
     assert np.diff(smoothed).std() < 0.4 * np.diff(noise).std()
     (track,), _ = stream.update([face(120)], [PEOPLE[0]])
     np.testing.assert_allclose(track.face.landmarks_xy, face(120).landmarks_xy)
+
+
+def read(detection, person=0):
+    return Found(detection, Reading(PEOPLE[person], np.zeros(0)), False)
+
+
+@pytest.mark.parametrize(
+    ("field", "poor", "fair", "reason"),
+    [
+        ("score", 0.6, 0.7, Reason.UNCERTAIN),
+        ("quality", FAIR_QUALITY - 0.01, 0.9, Reason.POOR_VIEW),
+    ],
+)
+def test_a_face_near_a_limit_keeps_its_status(field, poor, fair, reason):
+    stream = Stream()
+    views = [read(replace(face(0), **{field: value})) for value in (poor, poor, fair, poor, poor)]
+    views += [Found(face(0), reason, False), views[0]]
+    masks = [stream.advance([view], None)[0][0].masked for view in views]
+    assert masks == [reason, reason, None, None, None, reason, reason]
+
+
+@pytest.mark.parametrize("speed", [1, 3, 8])
+def test_a_face_that_passes_behind_another_gets_no_third_track(speed):
+    stream, numbers = Stream(), set()
+    for x in range(-120, 120, speed):
+        faces = [read(face(200))]
+        if abs(x) > 25:  # Half hidden, it reads like a stranger.
+            faces.append(read(face(200 + x), 1 if abs(x) > 35 else 2))
+        tracks, _ = stream.advance(faces, None)
+        numbers.add(tuple(track.number for track in tracks))
+        assert tracks[0].masked is None and all(t.masked is None for t in tracks if abs(x) > 35)
+    assert numbers == {(1,), (1, 2)}
+
+
+def test_a_stranger_who_stays_where_a_face_was_hidden_gets_a_track():
+    stream = Stream()
+    stream.advance([read(face(200)), read(face(240), 1)], None)
+    later = [stream.advance([read(face(200)), read(face(240), 2)], None)[0][1] for _ in range(40)]
+    assert later[0].masked and (later[-1].number, later[-1].masked) == (3, None)

@@ -18,7 +18,7 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     """Each picture's faces: the caller's first, and then ours from the largest down."""
     ours = iter(find_faces(kit, [search.picture for search in searches if search.whole]))
     judged = [
-        _judge(_join(search.given, next(ours) if search.whole else []), kit.setup.max_faces)
+        _judge(kit, search, _join(search.given, next(ours) if search.whole else []))
         for search in searches
     ]
     kit.lap("detect")
@@ -43,8 +43,10 @@ def _join(given: Sequence[Detection], ours: Sequence[Detection]) -> list[Detecti
     return [*given, *sorted(ours, key=lambda face: -face.box[2] * face.box[3])]
 
 
-def _judge(faces: Sequence[Detection], max_faces: int) -> list[tuple[Detection, Reason | None]]:
-    reasons = [objection(face) for face in faces]
-    for index in [n for n, reason in enumerate(reasons) if reason is None][max_faces:]:
+def _judge(
+    kit: Kit, search: Search, faces: Sequence[Detection]
+) -> list[tuple[Detection, Reason | None]]:
+    reasons = [objection(face, face in search.given) for face in faces]
+    for index in [n for n, reason in enumerate(reasons) if reason is None][kit.setup.max_faces :]:
         reasons[index] = Reason.OVER_CAP
     return list(zip(faces, reasons, strict=True))

@@ -12,7 +12,7 @@ from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import look_noise
 from sfumato.runtime.backend import Buffer
 
-MOST_YAW_DEGREES = 60
+MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
 _REDRAW_SHARE = 7 / 256  # How far the nose may move within the crop: about 7 degrees.
 
 
@@ -93,7 +93,7 @@ def _draw(
     backend = kit.backend
     parsed = kit.run("parser", crop=real_crops(kit, subjects, kit.framing.parser_px))
     poses = backend.download(parsed["pose"])
-    reasons = [_objection(pose) for pose in poses]
+    reasons = [_objection(*pair) for pair in zip(subjects, poses, strict=True)]
     fit = [row for row, reason in enumerate(reasons) if reason is None]
     drawn: list[dict[str, Buffer]] = []
     if fit:
@@ -114,7 +114,9 @@ def _draw(
     return [reason or drawn.pop(0) for reason in reasons]
 
 
-def _objection(pose: np.ndarray) -> Reason | None:
-    if abs(pose[0]) > MOST_YAW_DEGREES:
+def _objection(subject: Subject, pose: np.ndarray) -> Reason | None:
+    kept = subject.face.memory.recall(Sitting)
+    turned = kept is not None and kept.inputs is Reason.TOO_TURNED
+    if abs(pose[0]) > (_YAW_TO_RETURN_DEGREES if turned else MOST_YAW_DEGREES):
         return Reason.TOO_TURNED
     return None if np.isfinite(pose).all() else Reason.MODEL_FAULT

@@ -49,13 +49,14 @@ def track(
 ) -> Moment:
     """Faint faces that continue no track are dropped, and lost ones are added."""
     stream = stream or _still(picture, has_faces=bool(faces))
-    readings = [face.reading if isinstance(face.reading, Reading) else None for face in faces]
-    tracks, lost = stream.advance([face.detection for face in faces], readings, timestamp_s)
+    if not picture.still:
+        stream.cut_if_new(picture.image)
+    tracks, lost = stream.advance(faces, timestamp_s)
     options, tracked = picture.options, []
     for face, own in zip(faces, tracks, strict=True):
         if own is None:
             continue
-        reading = face.reading
+        reading = own.masked or face.reading
         if isinstance(reading, Reading) and own.embedding is not None:
             reading = Reading(own.embedding, reading.labels if own.labels is None else own.labels)
         subject = options.subject_id

@@ -3,13 +3,16 @@
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.found import Reading
+from sfumato.pipeline.find.found import Found, Reading
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
-from sfumato.pipeline.track.matching import match
+from sfumato.pipeline.results import Reason
+from sfumato.pipeline.track.cuts import Scene
+from sfumato.pipeline.track.matching import match, match_crossing, occluders
 from sfumato.pipeline.track.tracks import Track
 from sfumato.pipeline.track.visits import Attendance
 
@@ -29,6 +32,7 @@ class Stream:
         self.tracks: tuple[Track, ...] = ()
         self.visits: Mapping[int, Attendance] = {}
         self._count = 0
+        self._scene: Scene | None = None
         self.clock_s = -_FRAME_S
         self._timestamp_s: float | None = None
 
@@ -39,14 +43,18 @@ class Stream:
         timestamp_s: float | None = None,
     ) -> tuple[list[Track | None], Lost]:
         """`advance`, for faces of which only the unit embeddings are known."""
-        readings = [None if e is None else Reading(e, np.zeros(0)) for e in embeddings]
-        return self.advance(faces, readings, timestamp_s)
+        readings = (Reason.UNCERTAIN if e is None else Reading(e, np.zeros(0)) for e in embeddings)
+        found = [Found(face, own, False) for face, own in zip(faces, readings, strict=True)]
+        return self.advance(found, timestamp_s)
+
+    def cut_if_new(self, image: np.ndarray) -> None:
+        """End every track, if this frame shows another scene than the last."""
+        self._scene = Scene.of(image, self._scene)
+        if self._scene.cut:
+            self.tracks = ()
 
     def advance(
-        self,
-        faces: Sequence[Detection],
-        readings: Sequence[Reading | None],
-        timestamp_s: float | None,
+        self, faces: Sequence[Found], timestamp_s: float | None
     ) -> tuple[list[Track | None], Lost]:
         """Take in one frame's faces.
 
@@ -54,16 +62,20 @@ class Stream:
         number and box of each lost face that must stay masked.
         """
         now_s, tracks = self._tick(timestamp_s), list(self.tracks)
-        pairs = match(faces, [r.embedding if r else None for r in readings], tracks, now_s)
-        for index in set(range(len(tracks))).difference(pairs.values()):
-            tracks[index] = tracks[index].unseen(now_s)
+        pairs, unlike = match(faces, tracks, now_s), set()
+        if missing := set(range(len(tracks))).difference(pairs.values()):
+            for index, front in occluders(missing, tracks, now_s).items():
+                tracks[index] = replace(tracks[index], behind=front)
+            unlike = match_crossing(faces, tracks, pairs, now_s)
+            for index in missing.difference(pairs.values()):
+                tracks[index] = tracks[index].unseen(now_s)
         for row, face in enumerate(faces):
-            if row not in pairs and face.score >= SUSPECT_SCORE:
+            if row not in pairs and face.detection.score >= SUSPECT_SCORE:
                 self._count += 1
                 pairs[row] = len(tracks)
-                tracks.append(Track(self._count, face, now_s))
+                tracks.append(Track(self._count, face.detection, now_s))
         for row, index in pairs.items():
-            tracks[index] = tracks[index].seen(faces[row], readings[row], now_s)
+            tracks[index] = tracks[index].seen(faces[row], now_s, row in unlike)
         held = [track for track in tracks if track.held(now_s)]
         remembered = [
             track

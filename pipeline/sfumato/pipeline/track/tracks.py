@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.found import Reading
-from sfumato.pipeline.find.triage import SURE_SCORE
+from sfumato.pipeline.find.found import Found, Reading
+from sfumato.pipeline.find.triage import SURE_SCORE, doubt
+from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.memory import Memory
 
 HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
@@ -23,6 +24,9 @@ class Track:
         velocity: In pixels a second.
         missed: Frames since it was last seen.
         sure: It has been a clear face at least once.
+        masked: Why it was masked when it was last seen, if it was.
+        behind: The number of the track that it overlapped when it went missing, or 0.
+        unlike: For how many frames on end it has crossed another and not looked like itself.
     """
 
     number: int
@@ -35,6 +39,9 @@ class Track:
     missed: int = 0
     sure: bool = False
     memory: Memory = field(default_factory=Memory)
+    masked: Reason | None = Reason.UNCERTAIN
+    behind: int = 0
+    unlike: int = 0
 
     def expected_box(self, now_s: float) -> np.ndarray:
         box = self.face.box.copy()
@@ -54,7 +61,12 @@ class Track:
         track = replace(self, missed=self.missed + 1)
         return track if track.held(now_s) or not track.memory else replace(track, memory=Memory())
 
-    def seen(self, face: Detection, reading: Reading | None, now_s: float) -> "Track":
+    def seen(self, found: Found, now_s: float, unlike: bool = False) -> "Track":
+        """A face that is `unlike` this track is taken to be it, but masked and not learnt from."""
+        face, reading = found.detection, Reason.UNCERTAIN if unlike else found.reading
+        masked = (
+            reading if isinstance(reading, Reason) else self.masked and doubt(face, found.given)
+        )
         last, velocity = self.face, self.velocity
         shift = face.box[:2] + face.box[2:] / 2 - last.box[:2] - last.box[2:] / 2
         if now_s > self.seen_s:
@@ -64,7 +76,7 @@ class Track:
         if not self.missed and min(face.score, last.score) >= SURE_SCORE:
             step *= min(max(np.abs(step).max() / (0.06 * face.box[2:].max() + 1e-9), 0.3), 1)
         embedding, likeness, labels = self.embedding, self.likeness, self.labels
-        if reading:
+        if isinstance(reading, Reading):
             new = reading.embedding
             # A few half-hidden views must not erase who this is.
             likeness = _unit(new if likeness is None else likeness + 0.1 * new)
@@ -74,19 +86,19 @@ class Track:
             if reading.labels.size:
                 new = reading.labels
                 labels = new if labels is None else labels + 0.1 * (new - labels)
-        smoothed = replace(face, landmarks_xy=last.landmarks_xy + step)
-        sure = self.sure or face.score >= SURE_SCORE
         return Track(
             self.number,
-            smoothed,
+            replace(face, landmarks_xy=last.landmarks_xy + step),
             now_s,
             embedding,
             likeness,
             labels,
             velocity,
-            0,
-            sure,
-            self.memory,
+            sure=self.sure or face.score >= SURE_SCORE,
+            memory=self.memory,
+            masked=masked,
+            behind=self.behind if unlike else 0,
+            unlike=self.unlike + 1 if unlike else 0,
         )
 
 
