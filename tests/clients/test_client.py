@@ -88,7 +88,7 @@ def pictures(count):
 
 
 def test_importing_it_loads_no_networks():
-    code = "import sys, sfumato.clients; print(*sys.modules)"
+    code = "import sys; from sfumato.clients import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "sfumato.clients.aio" in loaded
     heavy = ("torch", "onnx", "sfumato.pipeline", "sfumato.runtime")

@@ -29,10 +29,12 @@ def write_clip(path, images, times_ms=None, *, turn=0, mirror=False, extras=Fals
     return path
 
 
-def encode(path, codec, images, *, layout="yuv420p", source="rgb24", options=None, **context):
+def encode(
+    path, codec, images, *, layout="yuv420p", source="rgb24", options=None, settings=None, **context
+):
     """A clip at 25 frames/s in any codec. `context` sets fields of the encoder."""
     with av.open(str(path), "w", container_options=options or {}) as container:
-        video = container.add_stream(codec, 25)
+        video = container.add_stream(codec, 25, settings)
         (video.height, video.width), video.pix_fmt = images[0].shape[:2], layout
         for name, value in context.items():
             setattr(video.codec_context, name, value)
@@ -40,6 +42,12 @@ def encode(path, codec, images, *, layout="yuv420p", source="rgb24", options=Non
             container.mux(video.encode(av.VideoFrame.from_ndarray(image, source)))
         container.mux(video.encode(None))
     return path
+
+
+def places(path):
+    """Where each packet starts in the file."""
+    with av.open(str(path)) as container:
+        return [packet.pos for packet in container.demux() if packet.size]
 
 
 def timeline(path):

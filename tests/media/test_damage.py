@@ -4,7 +4,7 @@ import pytest
 
 from sfumato.media.errors import InputError
 from sfumato.media.video import read_video
-from tests.media.clips import encode, write_clip
+from tests.media.clips import encode, places, write_clip
 
 NOISE = list(np.random.default_rng(0).integers(0, 256, (30, 48, 64, 3), np.uint8))
 KINDS = {
@@ -27,11 +27,6 @@ def outcome(path):
     except InputError as error:
         said.append(f"refused: {error}")
     return frames, said
-
-
-def places(path):
-    with av.open(str(path)) as container:
-        return [packet.pos for packet in container.demux() if packet.size]
 
 
 @pytest.fixture(params=KINDS)

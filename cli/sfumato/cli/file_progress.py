@@ -13,7 +13,7 @@ from sfumato.clients.files.output_folder import OutputFolder, recipe
 from sfumato.clients.files.protection import Protection
 from sfumato.clients.files.run import Run
 from sfumato.clients.files.sources import Source, list_sources
-from sfumato.clients.report import frame_line, open_report
+from sfumato.clients.report import JsonLines, check_lines_path, frame_line
 from sfumato.pipeline.options import Options, Output
 
 
@@ -54,8 +54,9 @@ def protect_files(
             )
 
         run = Run(protection, folder, options.output, resume, sound, show)
+        check_lines_path("--report", report, (source.path for source in listing.sources))
         with (
-            open_report(report, (source.path for source in listing.sources)) as write_line,
+            closing(JsonLines(report or Path(os.devnull))) as reported,
             bar,
             closing(run.tasks(listing.sources)) as tasks,
         ):
@@ -64,7 +65,7 @@ def protect_files(
                     task.finished.placed() if task.finished else [frame_line(0, error=task.error)]
                 )
                 for line in lines:
-                    write_line(str(task.source.path), line)
+                    reported.write({"input": str(task.source.path), **line})
                 statuses = [face["status"] for line in lines for face in line["faces"]]
                 notes = [f"warning: {text}" for text in lines[0].get("warnings", ())]
                 if task.error or not statuses:

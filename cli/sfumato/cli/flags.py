@@ -164,4 +164,6 @@ def check_server(
 def for_client(options: choices.Options, **encoding: Any) -> "clients.Options":
     from sfumato import clients
 
-    return clients.Options(**vars(options), **encoding)
+    # A client asks for visits by giving `stream` a function that takes them.
+    shared = {name: value for name, value in vars(options).items() if name != "visits"}
+    return clients.Options(**shared, **encoding)

@@ -9,7 +9,18 @@ import typer
 from sfumato.cli.errors import CommandError
 from sfumato.runtime.errors import BackendError, BundleError, ModelError
 
-_COMMANDS = ("demo", "serve", "protect", "stream", "bench", "evaluate", "train", "export", "doctor")
+_COMMANDS = (
+    "demo",
+    "serve",
+    "protect",
+    "stream",
+    "edge",
+    "bench",
+    "evaluate",
+    "train",
+    "export",
+    "doctor",
+)
 
 # Typer's own tracebacks can print local variables, which here are pixels and keys.
 app = typer.Typer(

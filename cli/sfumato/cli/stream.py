@@ -1,6 +1,7 @@
 """`sfumato stream`."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +18,20 @@ def stream(
         str, typer.Argument(help="A webcam's number or device, an RTSP URL, or a video file.")
     ],
     out: Annotated[
+        str | None,
+        typer.Option(
+            help="A folder for JPEGs; a new .mkv, .mp4 or .mov file; an .m3u8 playlist; an RTSP, "
+            "RTMP or SRT URL to publish to; or - for MPEG-TS on standard output."
+        ),
+    ] = None,
+    visits: Annotated[
         Path | None,
-        typer.Option(help="A folder for protected JPEGs, or a new .mkv, .mp4 or .mov file."),
+        typer.Option(
+            metavar="FILE", help="Append a JSON line and a crop for each person who passes."
+        ),
+    ] = None,
+    fps: Annotated[
+        float | None, typer.Option(min=0.01, help="Use at most this many frames a second.")
     ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a JSON line for each frame.")
@@ -51,7 +64,10 @@ def stream(
     tls_key: flags.TlsKey = None,
 ) -> None:
     """Send a camera or a video through a server. Only protected pictures are ever stored."""
+    from sfumato.clients.camera import is_camera
+    from sfumato.clients.edge.plan import Plan
     from sfumato.clients.edge.session import Session
+    from sfumato.clients.edge.signals import stopped_by_signals
 
     options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
@@ -60,11 +76,22 @@ def stream(
     def note(text: str) -> None:
         console.print(printable(text))
 
-    session = Session(
-        source, live=live, duration_s=duration, stream_id=os.fsencode(stream_id), note=note
+    plan = Plan(
+        name=stream_id or "camera",
+        source=source,
+        options=flags.for_client(options),
+        live=is_camera(source) if live is None else live,
+        stream_id=os.fsencode(stream_id),
+        fps=fps,
+        duration_s=duration,
+        outs=(out,) if out else (),
+        report=report,
+        visits=visits,
     )
-    with flags.service_errors(), status_line(console, session.meter.recent):
-        session.run(remote.client_arguments(), flags.for_client(options), out, report)
-    print(session.meter.overall())
+    with flags.service_errors():
+        session = Session(plan, remote.client_arguments(), note)
+        with stopped_by_signals(session.stop), status_line(console, session.meter.recent):
+            session.run()
+    print(session.meter.overall(), file=sys.stderr if out == "-" else sys.stdout)
     if session.fault:
         raise CommandError(f"some frames failed: {session.fault}")

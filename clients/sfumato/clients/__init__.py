@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sfumato.clients.connection import Retry, Tls
     from sfumato.clients.errors import AccessError, RequestError, ServiceError, UnavailableError
     from sfumato.clients.requests import Frame, Options, StreamOptions
-    from sfumato.clients.results import Answer, Face, Image, Result, ServerInfo
+    from sfumato.clients.results import Answer, Face, Image, Result, ServerInfo, Visit
     from sfumato.clients.sync import Client
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "StreamOptions",
     "Tls",
     "UnavailableError",
+    "Visit",
 ]
 
 

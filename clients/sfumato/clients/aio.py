@@ -12,7 +12,7 @@ from sfumato.clients.connection import Attempts, Connection, Tls
 from sfumato.clients.errors import UnavailableError
 from sfumato.clients.ledger import TICK_S, Ledger, prepare
 from sfumato.clients.requests import Frame, Options, Picture, StreamOptions, still_request
-from sfumato.clients.results import Answer, Result, ServerInfo, read_info, read_result
+from sfumato.clients.results import Answer, Result, ServerInfo, Visit, read_info, read_result
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 
@@ -49,9 +49,12 @@ class AsyncClient(Connection):
         frames: _Source,
         options: Options | None = None,
         delivery: StreamOptions | None = None,
+        *,
+        on_visit: Callable[[Visit], None] | None = None,
     ) -> AsyncGenerator[Answer, None]:
         """As `Client.stream`. `frames` is read on the event loop, so it must not block."""
-        return _Stream(self, Ledger(options, delivery)).answers(frames)
+        ledger = Ledger(options, delivery, visits=on_visit is not None)
+        return _Stream(self, ledger).answers(frames, on_visit)
 
     async def close(self) -> None:
         await self._grpc.close()
@@ -89,7 +92,9 @@ class _Stream:
         self._changed.set()
         self._changed.clear()
 
-    async def answers(self, frames: _Source) -> AsyncGenerator[Answer, None]:
+    async def answers(
+        self, frames: _Source, on_visit: Callable[[Visit], None] | None
+    ) -> AsyncGenerator[Answer, None]:
         ledger = self._ledger
         source = asyncio.create_task(self._read_source(frames))
         link = asyncio.create_task(self._keep_link())
@@ -97,7 +102,10 @@ class _Stream:
             while not ledger.finished:
                 if (answer := ledger.take_answer()) is not None:
                     self._notify()
-                    yield answer
+                    if isinstance(answer, Answer):
+                        yield answer
+                    elif on_visit:
+                        on_visit(answer)
                     continue
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(TICK_S):

@@ -2,25 +2,65 @@
 
 import math
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
 
 import av
-import cv2
 import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
 
 from sfumato.clients.requests import Frame
+from sfumato.media.frames import Converter, Presentation, progressive
 from sfumato.media.jpeg import encode_jpeg
 
+TICK_S = Fraction(1, 1000)
 _TIMEOUT_S = 10.0
 _FIRST_DELAY_S, _MAX_DELAY_S = 0.2, 5.0
-# Over UDP a lost packet smears the picture, and the detector can miss a smeared face.
-_FFMPEG_OPTIONS = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
+_MAX_LEAP_S = 10.0
+_MAX_KEYFRAME_WAIT = 600  # packets; some sources mark none
+_FFMPEG_OPTIONS = {
+    # Over UDP a lost packet smears the picture, and the detector can miss a smeared face.
+    "rtsp_transport": "tcp",
+    "allowed_media_types": "video",
+    # Frames that FFmpeg reads while it studies the stream reach us late, and all at once.
+    "analyzeduration": "500000",
+    "fpsprobesize": "0",
+}
+# Bare sequences of pictures. FFmpeg makes up their times, at 25 frames/s.
+_UNTIMED = ("mpjpeg", "mjpeg", "h264", "hevc", "image2")
 
 
 class CameraError(OSError):
     """A camera cannot be read. The message holds no password."""
+
+
+@dataclass(frozen=True, eq=False)
+class CameraFrame:
+    """`recorded` says that the source is a finished recording, which can be made to wait."""
+
+    image: np.ndarray
+    shown: Presentation
+    recorded: bool
+
+
+class Thinner:
+    """Picks at most `fps` frames a second, evenly."""
+
+    def __init__(self, fps: float | None) -> None:
+        self._step_s, self._due_s = 1 / fps if fps else 0.0, -math.inf
+
+    def keeps(self, time_s: float) -> bool:
+        slack_s = self._step_s / 10
+        if time_s < self._due_s - slack_s:
+            return False
+        on_time = time_s < self._due_s + self._step_s
+        self._due_s = (self._due_s if on_time else time_s) + self._step_s
+        return True
 
 
 def is_camera(source: str) -> bool:
@@ -45,69 +85,124 @@ def capture(
     stop: threading.Event | None = None,
     on_lost: Callable[[CameraError], None] = lambda error: None,
 ) -> Iterator[Frame]:
-    """Yields JPEG frames whose timestamps rise from 0, until `stop` is set.
+    """Yields upright JPEG frames whose timestamps rise from 0, until `stop` is set.
 
     A camera that gives no first frame raises CameraError. One that is lost later is reported to
     `on_lost` and opened again, with back-off. A URL of a finished recording ends.
     """
-    stop = stop or threading.Event()
-    read = _webcam_frames if _is_webcam(source) else _url_frames
-    origin, last_s, delay_s = None, -math.inf, _FIRST_DELAY_S
+    for frame in read_camera(source, stop or threading.Event(), on_lost):
+        yield Frame(encode_jpeg(frame.image, quality), timestamp_s=frame.shown.time_s)
+
+
+def read_camera(
+    source: str,
+    stop: threading.Event,
+    on_lost: Callable[[CameraError], None],
+    *,
+    fps: float | None = None,
+    patient: bool = False,
+) -> Iterator[CameraFrame]:
+    """As `capture`, but gives pixels. A `patient` reader also waits for the first frame."""
+    clock, thinner, delay_s = _Clock(), Thinner(fps), _FIRST_DELAY_S
     while not stop.is_set():
-        shift_s = math.nan
         try:
-            for time_s, image_rgb in read(source):
-                origin = origin or time.monotonic()
-                if not time_s + shift_s > last_s:
-                    # A new connection, or a clock that went back: carry on from the real time.
-                    elapsed_s = time.monotonic() - origin if last_s >= 0 else 0.0
-                    shift_s = max(elapsed_s, last_s + 0.001) - time_s
-                last_s, delay_s = time_s + shift_s, _FIRST_DELAY_S
-                yield Frame(encode_jpeg(image_rgb, quality), timestamp_s=last_s)
-                if stop.is_set():
-                    break
+            for frame in _read_once(source, clock, thinner, stop):
+                delay_s = _FIRST_DELAY_S
+                yield frame
             return
         except CameraError as error:
-            if origin is None:
+            if not (patient or clock.started):
                 raise
             on_lost(error)
         stop.wait(delay_s)
         delay_s = min(2 * delay_s, _MAX_DELAY_S)
 
 
+class _Clock:
+    """One rising timeline out of a camera's connections, each of which has a clock of its own."""
+
+    def __init__(self) -> None:
+        self._last_s, self._last_at, self._shift_s = -math.inf, 0.0, math.nan
+
+    @property
+    def started(self) -> bool:
+        return self._last_s >= 0
+
+    def reconnect(self) -> None:
+        self._shift_s = math.nan
+
+    def place(self, camera_s: float, recorded: bool) -> int:
+        """A frame's time on the timeline, in ticks."""
+        now = time.monotonic()
+        passed_s, step_s = now - self._last_at, camera_s + self._shift_s - self._last_s
+        if not 0 < step_s < (math.inf if recorded else passed_s + _MAX_LEAP_S):
+            # A new connection, or a clock that was set: go by the time that really passed.
+            self._shift_s = max(0.0, self._last_s + passed_s) - camera_s
+        self._last_s = max(camera_s + self._shift_s, self._last_s + 1.01 * TICK_S)
+        self._last_at = now
+        return round(self._last_s / TICK_S)
+
+
 def _is_webcam(source: str) -> bool:
     return source.isdecimal() or source.startswith(("/dev/video", "/dev/v4l/"))
 
 
-def _webcam_frames(source: str) -> Iterator[tuple[float, np.ndarray]]:
-    device = cv2.VideoCapture(int(source)) if source.isdecimal() else cv2.VideoCapture(source)
-    try:
-        if not device.isOpened():
-            raise CameraError(f"cannot open webcam {source}: it is absent, in use or not allowed")
-        while (read := device.read())[0]:
-            yield time.monotonic(), cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)
-        raise CameraError(f"webcam {source} gives no frames")
-    finally:
-        device.release()
+def _webcam(source: str) -> tuple[str, str, dict[str, str]]:
+    """FFmpeg's name for the device, its format and its options."""
+    if sys.platform == "darwin":
+        return source, "avfoundation", {"framerate": "30"}
+    if sys.platform == "win32":
+        names = [d.name for d in av.enumerate_input_devices("dshow") if "video" in d.media_types]
+        return "video=" + "".join(names[int(source) :][:1]), "dshow", {}
+    return f"/dev/video{source}" if source.isdecimal() else source, "v4l2", {}
 
 
-def _url_frames(url: str) -> Iterator[tuple[float, np.ndarray]]:
-    cause = "the stream ended"
+def _read_once(
+    source: str, clock: _Clock, thinner: Thinner, stop: threading.Event
+) -> Iterator[CameraFrame]:
+    """Reads one connection. Raises, unless a recording ends or `stop` is set."""
+    is_webcam, cause = _is_webcam(source), "the stream ended"
+    name = f"webcam {source}" if is_webcam else public_name(source)
+    clock.reconnect()
     try:
+        address, kind, options = _webcam(source) if is_webcam else (source, None, _FFMPEG_OPTIONS)
         with av.open(
-            url, "r", options=_FFMPEG_OPTIONS, timeout=_TIMEOUT_S, metadata_errors="replace"
+            address, "r", kind, options, timeout=_TIMEOUT_S, metadata_errors="replace"
         ) as container:
-            if not container.streams.video:
-                raise CameraError(f"{public_name(url)} sends no video")
-            reformatter = av.video.reformatter.VideoReformatter()
-            for frame in container.decode(video=0):
-                time_s = time.monotonic() if frame.pts is None else frame.time
-                yield time_s, reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-            if container.duration:
+            stream = container.streams.best("video")
+            if not isinstance(stream, VideoStream) or stream.codec_context is None:
+                raise CameraError(f"{name} sends no video that can be decoded")
+            converter, recorded = Converter(stream), bool(container.duration)
+            kind = container.format.name
+            timed = not (kind in _UNTIMED or kind.endswith("_pipe"))
+            tick_s, rate = stream.time_base or TICK_S, stream.guessed_rate or Fraction(30)
+            for frame in progressive(_decoded(container, stream, stop)):
+                camera_s = float(frame.pts * tick_s) if timed and frame.pts is not None else None
+                start = clock.place(time.monotonic() if camera_s is None else camera_s, recorded)
+                if thinner.keeps(float(start * TICK_S)):
+                    duration = max(1, round(1 / (rate * TICK_S)))
+                    image, shown = converter.convert(frame, start, duration, TICK_S, rate)
+                    yield CameraFrame(image, shown, recorded)
+            if stop.is_set() or (recorded and clock.started):
                 return
     except av.FFmpegError as error:
         # FFmpeg's own error repeats the whole URL, so only its cause is kept.
-        cause = (
-            "it does not answer" if isinstance(error, av.error.ExitError) else str(error.strerror)
-        )
-    raise CameraError(f"cannot read {public_name(url)}: {cause}")
+        timed_out = isinstance(error, av.error.ExitError)
+        cause = "it does not answer" if timed_out else str(error.strerror)
+    raise CameraError(f"cannot {'open' if is_webcam else 'read'} {name}: {cause}")
+
+
+def _decoded(
+    container: InputContainer, stream: VideoStream, stop: threading.Event
+) -> Iterator[av.VideoFrame]:
+    """Waits for a keyframe at the start and after damage, since pictures are smeared until then."""
+    wait = _MAX_KEYFRAME_WAIT
+    for packet in container.demux(stream):
+        if stop.is_set():
+            return
+        wait = _MAX_KEYFRAME_WAIT if packet.is_corrupt else 0 if packet.is_keyframe else wait - 1
+        if wait <= 0 or not packet.size:
+            try:
+                yield from stream.decode(packet)
+            except av.InvalidDataError:
+                wait = _MAX_KEYFRAME_WAIT

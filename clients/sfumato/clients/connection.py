@@ -4,6 +4,7 @@ import math
 import random
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -49,12 +50,14 @@ class Retry:
         give_up_s: How long to go on without progress. 0 never retries; `math.inf` never stops.
         at_start: Also wait for a server that has never answered. Otherwise a wrong address fails
             at once.
+        on_retry: Is told of each failure that will be tried again. It must not block.
     """
 
     first_delay_s: float = 0.1
     max_delay_s: float = 5.0
     give_up_s: float = 60.0
     at_start: bool = False
+    on_retry: Callable[[ServiceError], None] | None = None
 
 
 class Connection(ABC):
@@ -141,5 +144,7 @@ class Attempts:
             connection._reached or error.reason == "busy"
         )
         if passing and now + delay_s < min(self._give_up_at, self._deadline):
+            if retry.on_retry:
+                retry.on_retry(error)
             return delay_s
         raise error from None

@@ -1,8 +1,7 @@
 """What a client raises."""
 
 import grpc
-from google.rpc import error_details_pb2
-from grpc_status import rpc_status
+from google.rpc import error_details_pb2, status_pb2
 
 
 class ServiceError(Exception):
@@ -59,9 +58,11 @@ def error_for(reason: str, message: str) -> ServiceError:
 
 
 def from_rpc(error: grpc.RpcError, target: str) -> ServiceError:
-    status = rpc_status.from_call(error)
+    # Not through grpcio-status, each release of which demands the newest grpcio and protobuf.
+    trailers = dict(tuple(pair) for pair in error.trailing_metadata() or ())
+    status = status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b""))
     info = error_details_pb2.ErrorInfo()
-    if status is not None and any(detail.Unpack(info) for detail in status.details):
+    if any(detail.Unpack(info) for detail in status.details):
         return error_for(info.reason.lower(), status.message)
     reason = _REASONS.get(error.code(), "internal")
     return error_for(reason, f"no result from {target} ({error.code().name}): {error.details()}")

@@ -12,7 +12,16 @@ from dataclasses import dataclass
 from sfumato.clients import requests
 from sfumato.clients.errors import RequestError, ServiceError, UnavailableError, error_for
 from sfumato.clients.requests import Frame, Options, Picture, StreamOptions
-from sfumato.clients.results import Answer, FrameStatus, Result, enum_name, read_result
+from sfumato.clients.results import (
+    Answer,
+    FrameStatus,
+    Result,
+    Visit,
+    enum_name,
+    read_result,
+    read_visit,
+)
+from sfumato.clients.visits import Visits
 from sfumato.v1 import sfumato_pb2 as pb
 
 TICK_S = 0.1
@@ -52,10 +61,13 @@ def prepare(item: Frame | Picture, index: int) -> Entry:
 
 
 class Ledger:
-    def __init__(self, options: Options | None, delivery: StreamOptions | None) -> None:
+    def __init__(
+        self, options: Options | None, delivery: StreamOptions | None, visits: bool = False
+    ) -> None:
+        self._visits = Visits() if visits else None
         self._delivery = delivery = delivery or StreamOptions()
         self._opening = pb.ProtectStreamRequest(
-            options=requests.options_message(options or Options()),
+            options=requests.options_message(options or Options(), visits),
             settings=pb.StreamSettings(
                 # Chosen here and not by the server, so that looks outlast a reconnection.
                 stream_id=requests.as_bytes(delivery.stream_id) or secrets.token_bytes(16),
@@ -68,6 +80,7 @@ class Ledger:
         self._window_used = 0
         self._primer: pb.ProtectStreamRequest | None = None
         self._opened = False
+        self._protected = 0  # frames on this call
         self._max_image_bytes = 0
         self._heard_at = 0.0
         self._input_ended = False
@@ -88,12 +101,20 @@ class Ledger:
 
     @property
     def finished(self) -> bool:
-        return self._input_ended and not self._entries
+        return self._input_ended and not (self._entries or self._owed_visits or self._has_visit)
+
+    @property
+    def _owed_visits(self) -> bool:
+        return bool(self._visits and self._opened and self.all_sent)
+
+    @property
+    def _has_visit(self) -> bool:
+        return bool(self._visits and self._visits.ready)
 
     @property
     def silent_s(self) -> float:
         """For how long the server has owed an answer and sent none."""
-        return time.monotonic() - self._heard_at if self._in_flight else 0.0
+        return time.monotonic() - self._heard_at if self._in_flight or self._owed_visits else 0.0
 
     def add(self, entry: Entry) -> None:
         if self._input_ended:
@@ -108,12 +129,14 @@ class Ledger:
         self._unsent.append(entry)
 
     def end_input(self, failure: BaseException | None = None) -> None:
+        if not self._in_flight:
+            self._heard_at = time.monotonic()
         self._input_ended = True
         self.failure = self.failure or failure
 
     def connect(self, max_image_bytes: int) -> None:
         self.connection += 1
-        self._opened = False
+        self._protected = 0
         self._max_image_bytes = max_image_bytes
 
     def take_request(self) -> pb.ProtectStreamRequest | None:
@@ -152,8 +175,12 @@ class Ledger:
     def receive(self, response: pb.ProtectStreamResponse) -> bool:
         """Files a response, and says whether it answered one of the caller's frames."""
         self._heard_at = time.monotonic()
+        if response.status == pb.FRAME_STATUS_CLOSING:
+            self._note_visits(response)
+            return False
         if self._in_flight and self._in_flight[0] is None:
             self._in_flight.popleft()
+            self._note_visits(response)
             return False
         entry = self._in_flight[0] if self._in_flight else None
         if entry is None or entry.frame_id != response.frame_id:
@@ -168,11 +195,25 @@ class Ledger:
         result = read_result(response.result)
         if not self._delivery.live and all(face.reason != "lost" for face in result.faces):
             self._primer = entry.request
+        if self._visits:
+            # As on the server, frames with no timestamp count at 30 a second.
+            time_s = self._protected / 30 if entry.timestamp_s is None else entry.timestamp_s
+            self._visits.see(result, time_s, self.connection)
+        self._protected += 1
+        self._note_visits(response)
         self._settle(entry, "ok", result=result)
         return True
 
+    def _note_visits(self, response: pb.ProtectStreamResponse) -> None:
+        if self._visits:
+            for visit in response.result.visits:
+                self._visits.add(read_visit(visit, self.connection))
+
     def disconnect(self) -> None:
         """Live frames that were in flight are dropped; lossless ones will be sent again."""
+        self._opened = False
+        if self._visits:
+            self._visits.close()
         while self._in_flight:
             if (entry := self._in_flight.pop()) is None:
                 continue
@@ -191,7 +232,9 @@ class Ledger:
             self._settle(self._unsent.popleft(), "failed", error=error)
         self.end_input(failure)
 
-    def take_answer(self) -> Answer | None:
+    def take_answer(self) -> Answer | Visit | None:
+        if self._visits and self._visits.ready:
+            return self._visits.ready.popleft()
         self._expire()
         if not self._entries or self._entries[0].answer is None:
             return None

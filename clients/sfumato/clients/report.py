@@ -1,8 +1,8 @@
 """The `--report` file: JSON Lines, a line for each image or video frame."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,36 @@ def face_entry(face: Any, file: str | None) -> Line:
     }
 
 
-@contextmanager
-def open_report(path: Path | None, inputs: Iterable[Path]) -> Iterator[Callable[[str, Line], None]]:
-    """Gives a function that writes one line for a named input, at once."""
-    if path is None:
-        yield lambda name, line: None
-        return
+def check_lines_path(flag: str, path: Path | None, inputs: Iterable[Path]) -> None:
     # `--report *.jpg` makes the first photo the report, so it is not among the inputs.
-    is_input = path.exists() and any(file.exists() and path.samefile(file) for file in inputs)
-    if is_input or path.suffix.lower() in MEDIA_SUFFIXES:
-        raise InputError(f"--report {path} names an input or a picture; use a .jsonl file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", buffering=1) as file:
-        yield lambda name, line: print(json.dumps({"input": name, **line}), file=file)
+    if path is not None and (
+        path.suffix.lower() in MEDIA_SUFFIXES
+        or any(
+            path == file or (path.exists() and file.exists() and path.samefile(file))
+            for file in inputs
+        )
+    ):
+        raise InputError(f"{flag} {path} names an input or a picture; use a .jsonl file of its own")
+
+
+class JsonLines:
+    """Each line goes out at once and in one piece, so several writers can append to a file."""
+
+    def __init__(self, path: Path, *, append: bool = False) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._is_file = path.is_file() or not path.exists()
+        self._file = path.open("a+b" if append and self._is_file else "wb", buffering=0)
+        if append and self._is_file and self._file.seek(0, os.SEEK_END):
+            self._file.seek(-1, os.SEEK_END)
+            if self._file.read(1) != b"\n":  # a power cut tore the last line
+                self._file.write(b"\n")
+
+    def write(self, line: Line, *, durable: bool = False) -> None:
+        data = f"{json.dumps(line)}\n".encode()
+        while data:
+            data = data[self._file.write(data) :]
+        if durable and self._is_file:
+            os.fsync(self._file)
+
+    def close(self) -> None:
+        self._file.close()

@@ -28,6 +28,7 @@ class Options:
         rotation: Degrees clockwise that bring the picture upright.
         member: The SAN member to use, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
+        mask: How a face that cannot be protected is covered in a frame: "soft" or "box".
         encoding: The form of returned images: "jpeg", "png" or "raw".
     """
 
@@ -42,6 +43,7 @@ class Options:
     all_members: bool = False
     encoding: str = "jpeg"
     jpeg_quality: int = 90
+    mask: str = "soft"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +95,7 @@ def as_bytes(value: bytes | str) -> bytes:
     return value.encode(errors="surrogateescape") if isinstance(value, str) else value
 
 
-def options_message(options: Options) -> pb.Options:
+def options_message(options: Options, visits: bool = False) -> pb.Options:
     for name in ("rotation", "member", "jpeg_quality"):
         if not 0 <= (getattr(options, name) or 0) < 2**32:
             raise RequestError(f"{name} cannot be {getattr(options, name)}")
@@ -112,6 +114,8 @@ def options_message(options: Options) -> pb.Options:
         all_members=options.all_members,
         encoding=_enum(pb.Encoding, options.encoding),
         jpeg_quality=options.jpeg_quality,
+        mask=_enum(pb.Mask, options.mask),
+        visits=visits,
     )
 
 

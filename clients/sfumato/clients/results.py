@@ -37,6 +37,7 @@ class Face:
     Attributes:
         box: (x, y, width, height) in the input's pixels.
         reason: Why it was masked, such as "too_small".
+        quality: How well this view suits a recognizer, from 0 to 1.
         crop: 256 x 256. Only for a protected face in `crops` output.
     """
 
@@ -47,6 +48,30 @@ class Face:
     score: float
     crop: Image | None
     member_crops: tuple[Image, ...]
+    quality: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Visit:
+    """One person's time in view of a stream.
+
+    Attributes:
+        track, connection: As in `Face` and `Answer`. Together they name the visit.
+        first_seen_s, last_seen_s: On the clock of the frames' timestamps.
+        frames: How many frames showed the face.
+        quality: That of its best view.
+        final: The track has ended. Otherwise a later visit replaces this one.
+        crop: The best protected crop, if there is one.
+    """
+
+    track: int
+    connection: int
+    first_seen_s: float
+    last_seen_s: float
+    frames: int = 0
+    quality: float = 0.0
+    final: bool = False
+    crop: Image | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +162,19 @@ def read_result(message: pb.Result) -> Result:
     )
 
 
+def read_visit(message: pb.Visit, connection: int) -> Visit:
+    return Visit(
+        track=message.track,
+        connection=connection,
+        first_seen_s=message.first_seen_us / 1e6,
+        last_seen_s=message.last_seen_us / 1e6,
+        frames=message.frames,
+        quality=message.quality,
+        final=message.final,
+        crop=_read_image(message.crop) if message.HasField("crop") else None,
+    )
+
+
 def read_info(message: pb.GetServerInfoResponse) -> ServerInfo:
     return ServerInfo(
         server_version=message.server_version,
@@ -162,6 +200,7 @@ def _read_face(face: pb.Face) -> Face:
         reason=enum_name(pb.MaskReason, face.reason) if face.reason else None,
         track=face.track,
         score=face.score,
+        quality=face.quality,
         crop=_read_image(face.crop) if face.HasField("crop") else None,
         member_crops=tuple(map(_read_image, face.member_crops)),
     )

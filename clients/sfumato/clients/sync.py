@@ -12,7 +12,7 @@ from sfumato.clients.connection import Attempts, Connection, Tls
 from sfumato.clients.errors import UnavailableError
 from sfumato.clients.ledger import TICK_S, Ledger, prepare
 from sfumato.clients.requests import Frame, Options, Picture, StreamOptions, still_request
-from sfumato.clients.results import Answer, Result, ServerInfo, read_info, read_result
+from sfumato.clients.results import Answer, Result, ServerInfo, Visit, read_info, read_result
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 
@@ -48,14 +48,19 @@ class Client(Connection):
         frames: Iterable[Frame | Picture],
         options: Options | None = None,
         delivery: StreamOptions | None = None,
+        *,
+        on_visit: Callable[[Visit], None] | None = None,
     ) -> Generator[Answer, None, None]:
         """Yields exactly one answer for each frame taken from `frames`, in order.
 
         `frames` is read on another thread. If it raises, or the client gives up on the server,
         the frames taken so far are answered and then the error is raised. Close the generator to
         stop early.
+
+        `on_visit` asks for visits. It is called on the caller's thread, between answers.
         """
-        return _Stream(self, Ledger(options, delivery)).answers(iter(frames))
+        ledger = Ledger(options, delivery, visits=on_visit is not None)
+        return _Stream(self, ledger).answers(iter(frames), on_visit)
 
     def close(self) -> None:
         self._grpc.close()
@@ -88,13 +93,18 @@ class _Stream:
         self._closed = False
         self._call: Any = None
 
-    def answers(self, frames: Iterator[Frame | Picture]) -> Generator[Answer, None, None]:
+    def answers(
+        self, frames: Iterator[Frame | Picture], on_visit: Callable[[Visit], None] | None
+    ) -> Generator[Answer, None, None]:
         source = threading.Thread(target=self._read_source, args=(frames,), daemon=True)
         source.start()
         threading.Thread(target=self._keep_link, daemon=True).start()
         try:
             while (answer := self._next_answer()) is not None:
-                yield answer
+                if isinstance(answer, Answer):
+                    yield answer
+                elif on_visit:
+                    on_visit(answer)
         finally:
             with self._changed:
                 self._closed = True
@@ -106,7 +116,7 @@ class _Stream:
         if self._ledger.failure is not None:
             raise self._ledger.failure
 
-    def _next_answer(self) -> Answer | None:
+    def _next_answer(self) -> Answer | Visit | None:
         with self._changed:
             while (answer := self._ledger.take_answer()) is None and not self._ledger.finished:
                 if self._ledger.silent_s > self._client._timeout_s:

@@ -61,7 +61,8 @@ class Converter:
         transfer = frame.color_trc
         is_hdr = transfer in (hdr.PQ, hdr.HLG)
         layout = "rgb48le" if is_hdr else "rgb24"
-        pixels = self._reformatter.reformat(frame, format=layout, threads=1).to_ndarray()
+        rgb = self._reformatter.reformat(frame, format=layout, threads=1)
+        pixels: np.ndarray = rgb.to_ndarray()
         if is_hdr:
             self._peak_nits = max(self._peak_nits, hdr.peak_nits(pixels, transfer))
             pixels = hdr.to_standard(pixels, transfer, self._peak_nits)

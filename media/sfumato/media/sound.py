@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import av
+from av.audio.stream import AudioStream
 from av.container import OutputContainer
 
 from sfumato.media.containers import clock_start_s, open_file
@@ -38,7 +40,9 @@ class Sound:
             self.copy_until(float("inf"))
 
     def _read(self) -> Iterator[av.Packet]:
-        start_s, shifts, follows = clock_start_s(self._source), {}, {}
+        start_s = clock_start_s(self._source)
+        shifts: dict[int, int] = {}
+        follows: dict[int, tuple[int, int]] = {}  # the last packet's start and end
         for packet in self._source.demux():
             track = packet.stream
             index, tick_s = track.index, track.time_base
@@ -58,7 +62,7 @@ class Sound:
                 packet.stream = self._copies[index]
                 yield packet
             else:
-                for frame in packet.decode():
+                for frame in cast(AudioStream, track).decode(packet):
                     yield from self._recoded[index].encode(frame)
         for stream in self._recoded.values():
             yield from stream.encode(None)

@@ -1,1 +1,5 @@
-"""What `sfumato stream` does: feed a server, show the pace, and keep what comes back."""
+"""Running cameras through a server: one for `sfumato stream`, or many for `sfumato edge`.
+
+A `Session` is one camera. Its `Source` reads frames into a `Backlog` in memory, the client sends
+them, and a `Recorder` keeps what comes back. Real frames go no further than the client.
+"""

@@ -18,6 +18,10 @@ class Meter:
         self._started = time.monotonic()
         self._done: deque[tuple[float, float]] = deque(maxlen=_KEPT_LATENCIES)
 
+    @property
+    def latency_s(self) -> float:
+        return self._done[-1][1] / 1000 if self._done else 0.0
+
     def add(self, answer: Answer) -> None:
         if answer.result is None:
             self.counts["dropped" if answer.status in ("dropped", "expired") else "failed"] += 1

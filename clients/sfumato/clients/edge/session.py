@@ -1,119 +1,153 @@
-"""One run of `sfumato stream`."""
+"""One camera, from its source through the server to its outputs."""
 
 import math
-import signal
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
-from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
-from sfumato.clients import Client, Frame, Options, Retry, StreamOptions, camera
+from sfumato.clients import Answer, Client, Frame, Retry, ServiceError, StreamOptions, Visit
+from sfumato.clients.camera import is_camera
+from sfumato.clients.edge.backlog import Backlog, Shot
+from sfumato.clients.edge.gaps import Gaps
 from sfumato.clients.edge.meter import Meter
-from sfumato.clients.edge.recorder import open_recorder
-from sfumato.clients.report import open_report
-from sfumato.clients.text import printable
-from sfumato.media.codec import encode_image
-from sfumato.media.errors import InputError
-from sfumato.media.video import Presentation, is_video, read_video
+from sfumato.clients.edge.plan import Note, Plan
+from sfumato.clients.edge.recorder import Recorder
+from sfumato.clients.edge.source import Source, at_measured_rate
 
 # A small window, since a frame on the wire cannot give way to a newer one. The deadline lets a
 # stopped stream end while the server is away.
 _LIVE = StreamOptions(live=True, window=2, deadline_s=5.0)
-_CAMERA_TICK_S, _CAMERA_RATE = Fraction(1, 1000), Fraction(30)
+_REFUSED_RETRY_S = 5.0
+_READER_EXIT_S = 2.0
+_FILE_AHEAD_S = 0.2
 
 
 class Session:
-    def __init__(
-        self,
-        source: str,
-        *,
-        live: bool | None,
-        duration_s: float | None,
-        stream_id: bytes,
-        note: Callable[[str], None],
-    ) -> None:
-        self._source, self._name = source, camera.public_name(source)
-        self._is_camera = camera.is_camera(source)
-        live = self._is_camera if live is None else live
-        self._delivery = replace(_LIVE if live else StreamOptions(), stream_id=stream_id)
-        self._duration_s = math.inf if duration_s is None else duration_s
-        self._stop = threading.Event()
-        self._unanswered: deque[Presentation] = deque()
-        self._note, self.meter = note, Meter()
+    """Runs once. Any thread may stop it or read its state.
 
-    def run(
-        self, connection: dict[str, Any], options: Options, out: Path | None, report: Path | None
-    ) -> None:
-        # A camera outlasts any outage of the server.
-        retry = Retry(give_up_s=math.inf) if self._is_camera else None
-        with Client(**connection, retry=retry) as client:
-            client.info().check(options.mode, options.strength)
-            answers = client.stream(self._frames(), options, self._delivery)
-            fault = None
-            with (
-                open_recorder(out, options.output) as recorder,
-                open_report(report, [] if self._is_camera else [Path(self._source)]) as write_line,
-                self._stopped_by_signals(),
-                closing(answers),
-            ):
-                for answer in answers:
-                    self.meter.add(answer)
-                    write_line(self._name, recorder.keep(answer, self._unanswered.popleft()))
-                    if answer.status in ("rejected", "failed") and fault != str(answer.error):
-                        fault = str(answer.error)
-                        self._note(f"frame {answer.frame_id}: {fault}")
-        self.fault = fault
+    Args:
+        connection: The arguments of `Client`.
 
-    def _frames(self) -> Iterator[Frame]:
-        first_s = None
-        for frame, shown in self._camera_frames() if self._is_camera else self._file_frames():
-            first_s = shown.time_s if first_s is None else first_s
-            if self._stop.is_set() or shown.time_s - first_s >= self._duration_s:
-                return
-            self._unanswered.append(shown)
-            yield frame
+    Attributes:
+        fault: Why a frame last failed, if any did.
+    """
 
-    def _camera_frames(self) -> Iterator[tuple[Frame, Presentation]]:
-        start = -1
-        for frame in camera.capture(
-            self._source, stop=self._stop, on_lost=lambda error: self._note(f"{error}; retrying")
-        ):
-            start = max(start + 1, round((frame.timestamp_s or 0) / _CAMERA_TICK_S))
-            duration = round(1 / (_CAMERA_RATE * _CAMERA_TICK_S))
-            yield frame, Presentation(start, duration, _CAMERA_TICK_S, _CAMERA_RATE)
+    def __init__(self, plan: Plan, connection: dict[str, Any], note: Note) -> None:
+        self.plan, self._note = plan, note
+        self._stop, self._abandoned = threading.Event(), False
+        endless = is_camera(plan.source) or plan.unattended
+        self.source = Source(plan, self._stop, note)
+        held_s = plan.buffer_s if is_camera(plan.source) else _FILE_AHEAD_S
+        self.backlog = Backlog(held_s, plan.buffer_bytes)
+        self.meter, self.gaps = Meter(), Gaps(note, plan.live)
+        self.recorder = Recorder(plan, note)
+        self.server_up = False
+        self.fault: str | None = None
+        self._outage: str | None = None
+        self._source_error: Exception | None = None
+        self._latest: Shot | None = None
+        retry = Retry(at_start=plan.unattended, on_retry=self._on_outage)
+        if endless:  # which outlasts any outage, and must not let its buffer fill while it waits
+            retry = replace(retry, give_up_s=math.inf, max_delay_s=1.0)
+        self._client = Client(**connection, retry=retry)
 
-    def _file_frames(self) -> Iterator[tuple[Frame, Presentation]]:
-        path, origin = Path(self._source), None
+    def run(self) -> None:
+        """Returns once the source has ended or been stopped, and its frames are answered."""
+        plan, reader = self.plan, threading.Thread(target=self._read, daemon=True)
+        with self._client:
+            if not plan.unattended:
+                self._client.info().check(plan.options.mode, plan.options.strength)
+            with self.recorder:
+                reader.start()
+                try:
+                    self._serve()
+                finally:
+                    self.stop()
+                    reader.join(_READER_EXIT_S)
+                    self.gaps.close(self._latest)
+        if self._source_error:
+            raise self._source_error
+
+    def stop(self) -> None:
+        """Ends the source. The frames that are held still go to the server."""
+        self._stop.set()
+        self.backlog.close()
+
+    def abandon(self) -> None:
+        """Stops, and no longer waits for the server."""
+        self._abandoned = True
+        self.stop()
+        self._client.close()
+
+    def _read(self) -> None:
         try:
-            if not is_video(path):
-                raise InputError("a still picture; use `sfumato protect`")
-            for frame in read_video(path):
-                jpeg, time_s = encode_image(frame.image, "jpeg"), frame.shown.time_s
-                origin = time.monotonic() - time_s if origin is None else origin
-                if self._delivery.live:
-                    self._stop.wait(origin + time_s - time.monotonic())
-                yield Frame(jpeg, timestamp_s=time_s), frame.shown
-        except InputError as error:
-            raise InputError(f"{printable(path)}: {error}") from error
-
-    @contextmanager
-    def _stopped_by_signals(self) -> Iterator[None]:
-        """The first signal ends the source and waits for its answers; a second stops at once."""
-
-        def stop(*_: object) -> None:
-            if self._stop.is_set():
-                raise KeyboardInterrupt
-            self._stop.set()
-
-        before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
+            for shot, jpeg in self.source.frames():
+                self.gaps.first = self.gaps.first or shot
+                wait = self.source.recorded or not (self.plan.unattended or self.plan.live)
+                if not self.backlog.put(shot, jpeg, wait=wait):
+                    return
+                self._latest = shot
+        except Exception as error:
+            self._source_error = error
         finally:
-            self._stop.set()
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            self.backlog.close()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                return self._stream()
+            except (ServiceError, ValueError) as error:  # the latter from a closed channel
+                if self._abandoned:
+                    return
+                if not (self.plan.unattended and isinstance(error, ServiceError)):
+                    raise
+                self._on_outage(error)
+            if self._stop.wait(_REFUSED_RETRY_S):
+                return
+
+    def _stream(self) -> None:
+        plan, sent = self.plan, dict[int, Shot]()
+
+        def frames() -> Iterator[Frame]:
+            for shot, jpeg in iter(self.backlog.take, None):
+                sent[shot.number] = shot
+                yield Frame(jpeg, frame_id=shot.number, timestamp_s=shot.shown.time_s)
+
+        delivery = replace(_LIVE if plan.live else StreamOptions(), stream_id=plan.stream_id)
+        on_visit = self._on_visit if plan.visits else None
+        answers = self._client.stream(frames(), plan.options, delivery, on_visit=on_visit)
+        with closing(answers):
+            answered = ((sent.pop(answer.frame_id), answer) for answer in answers)
+            for shot, answer in at_measured_rate(answered) if is_camera(plan.source) else answered:
+                if answer.result or not self._abandoned:
+                    self._on_answer(answer, shot)
+
+    def _on_answer(self, answer: Answer, shot: Shot) -> None:
+        busy = self.plan.live and answer.error is not None and answer.error.reason == "busy"
+        answer = replace(answer, status="dropped") if busy else answer
+        self.meter.add(answer)
+        self.recorder.keep(answer, shot)
+        if answer.result:
+            if self._outage:
+                self._note("the server is back")
+            self.server_up, self._outage = True, None
+            self.gaps.keep(shot, self.source.recorded)
+            return
+        self.gaps.lose(self._outage or str(answer.error))
+        if answer.status in ("rejected", "failed") and self.fault != str(answer.error):
+            self.fault = str(answer.error)
+            self._note(f"frame {answer.frame_id}: {self.fault}")
+
+    def _on_visit(self, visit: Visit) -> None:
+        self.meter.counts["visits"] += visit.final
+        self.recorder.keep_visit(visit, self.source.clock.origin)
+
+    def _on_outage(self, error: ServiceError) -> None:
+        outage = f"the server is {'busy' if error.reason == 'busy' else 'away'}"
+        if error.reason not in ("busy", "unavailable", "expired", "stalled"):
+            outage = f"the server refuses the stream ({error.reason})"
+        if outage != self._outage:
+            self._note(f"{outage}: {error}; retrying")
+        self.server_up, self._outage = False, outage

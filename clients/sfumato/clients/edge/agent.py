@@ -1,0 +1,125 @@
+"""Many cameras in one process, each on threads and a connection of its own."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack
+from functools import partial
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+from sfumato.clients.edge.config import Site
+from sfumato.clients.edge.metrics import SessionMetrics
+from sfumato.clients.edge.segments import remove_old
+from sfumato.clients.edge.session import Session
+from sfumato.clients.text import printable
+
+LOG = logging.getLogger("sfumato.edge")
+_TICK_S = 0.1
+_DRAIN_S, _EXIT_S = 10.0, 5.0
+_LONGEST_TIDY_S = 60.0
+
+
+class Agent:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._stop = threading.Event()
+        self._failed = False
+        self.sessions = [
+            Session(plan, site.connection, partial(_note, plan.name)) for plan in site.plans
+        ]
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def run(self) -> bool:
+        """Runs until it is stopped or every source has ended. Says whether all went well."""
+        threads = [
+            threading.Thread(target=self._run, args=(s,), daemon=True) for s in self.sessions
+        ]
+        with ExitStack() as stack:
+            self._serve_metrics(stack)
+            LOG.info("starting %s", ", ".join(plan.name for plan in self._site.plans))
+            for thread in threads:
+                thread.start()
+            threading.Thread(target=self._tidy, daemon=True).start()
+            try:
+                self._watch(threads)
+                for session in self.sessions:
+                    session.stop()
+                _join(threads, _DRAIN_S)
+            finally:
+                self.stop()
+                for session in self.sessions:
+                    session.abandon()
+                _join(threads, _EXIT_S)
+        for session in self.sessions:
+            _note(session.plan.name, f"stopped; {session.meter.overall()}")
+        return not self._failed
+
+    def _run(self, session: Session) -> None:
+        try:
+            session.run()
+        except Exception as error:
+            # Only our own errors are sure to hold no URL.
+            known = type(error).__module__.startswith("sfumato") or isinstance(
+                error, FileNotFoundError
+            )
+            _note(session.plan.name, f"ended: {error if known else type(error).__name__}")
+            self._failed = True
+
+    def _watch(self, threads: list[threading.Thread]) -> None:
+        status_at = time.monotonic() + self._site.status_every_s
+        while not self._stop.is_set() and any(thread.is_alive() for thread in threads):
+            time.sleep(_TICK_S)
+            if time.monotonic() >= status_at:
+                status_at += self._site.status_every_s
+                for session, thread in zip(self.sessions, threads, strict=True):
+                    state = _state(session) if thread.is_alive() else "ended"
+                    held = f"{session.backlog.span_s:.1f} s held"
+                    _note(session.plan.name, f"{state}; {session.meter.recent()}; {held}")
+
+    def _tidy(self) -> None:
+        """Apart from the sessions, so that old segments go even while a camera is down."""
+        recordings = {plan.name: plan.recording for plan in self._site.plans if plan.recording}
+        every_s = min([_LONGEST_TIDY_S, *(each.segment_s / 2 for each in recordings.values())])
+        while True:
+            for name, recording in recordings.items():
+                try:
+                    remove_old(name, recording)
+                except OSError as error:
+                    _note(name, f"cannot remove old segments: {error}")
+            if self._stop.wait(every_s):
+                return
+
+    def _serve_metrics(self, stack: ExitStack) -> None:
+        if self._site.metrics is None:
+            return
+        host, port = self._site.metrics
+        registry = CollectorRegistry()
+        registry.register(SessionMetrics(self.sessions))
+        ProcessCollector(registry=registry)
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            raise OSError(f"metrics: cannot listen on {host}:{port}: {error.strerror}") from error
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        LOG.info("metrics at http://%s:%d/metrics", host, server.server_port)
+
+
+def _note(camera: str, text: str) -> None:
+    LOG.info("%s: %s", camera, printable(text))
+
+
+def _state(session: Session) -> str:
+    parts = {"camera": session.source.up, "output": session.recorder.up}
+    # With no frames to send, nothing is known of the server.
+    parts["server"] = session.server_up or not session.source.up
+    return ", ".join(f"{part} down" for part, up in parts.items() if not up) or "ok"
+
+
+def _join(threads: list[threading.Thread], patience_s: float) -> None:
+    deadline = time.monotonic() + patience_s
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

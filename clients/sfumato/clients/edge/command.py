@@ -1,0 +1,56 @@
+"""`sfumato-edge`, which is also `sfumato edge`."""
+
+import argparse
+import logging
+import sys
+import time
+from contextlib import ExitStack
+from importlib.util import find_spec
+from logging.handlers import WatchedFileHandler
+from pathlib import Path
+
+from sfumato.clients.edge.signals import stopped_by_signals
+from sfumato.clients.text import counted
+from sfumato.media.errors import InputError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run a site's cameras through a Sfumato server.")
+    parser.add_argument("config", type=Path, metavar="CONFIG.toml")
+    parser.add_argument("--check", action="store_true", help="only look for mistakes in the file")
+    arguments = parser.parse_args()
+    if not all(map(find_spec, ("av", "prometheus_client", "pydantic"))):
+        sys.exit("sfumato-edge: this needs the edge extra: run `pip install './clients[edge]'`")
+    try:
+        sys.exit(0 if run_site(arguments.config, arguments.check) else 1)
+    except (InputError, OSError) as error:
+        sys.exit(f"sfumato-edge: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def run_site(config: Path, only_check: bool) -> bool:
+    """Says whether all went well."""
+    from sfumato.clients.edge.agent import LOG, Agent
+    from sfumato.clients.edge.config import read_site
+
+    site = read_site(config)
+    if only_check:
+        print(f"{config} is sound: {counted(len(site.plans), 'camera')}")
+        return True
+    handlers: list[logging.Handler] = [logging.StreamHandler()]
+    if site.log:
+        site.log.parent.mkdir(parents=True, exist_ok=True)
+        handlers.append(WatchedFileHandler(site.log, encoding="utf-8"))
+    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(message)s", "%Y-%m-%dT%H:%M:%S")
+    formatter.converter = time.gmtime
+    LOG.setLevel(logging.INFO)
+    with ExitStack() as stack:
+        for handler in handlers:
+            handler.setFormatter(formatter)
+            LOG.addHandler(handler)
+            stack.callback(handler.close)
+            stack.callback(LOG.removeHandler, handler)
+        agent = Agent(site)
+        with stopped_by_signals(agent.stop):
+            return agent.run()
