@@ -9,20 +9,49 @@ PACK_FLAGS ?= $(if $(wildcard $(DATA)/lfw-train),$(PHOTOS)) $(addprefix --teache
 GPU_PYTHON ?= $(firstword $(wildcard $(PYTHON)) \
     $(if $(wildcard $(GPU_PACK).tar.xz),$(GPU_PACK)/python) python3)
 GPU_SOURCES = $(subst / ,:,$(dir $(wildcard */sfumato)))
+SIM = build/gpu-sim
+SIM_PYTHON = $(SIM)/venv/bin/python
 
-.PHONY: gpu gpu-check gpu-pack
+.PHONY: gpu gpu-check gpu-pack gpu-sim
 
-# The two ONNX Runtime packages write the same folder, so both go before one returns.
 gpu: $(VENV)/.installed
-	$(PYTHON) -m pip install --editable '.[$(GPU_EXTRAS)]'
-	$(PYTHON) -m pip uninstall --yes onnxruntime onnxruntime-gpu
-	$(PYTHON) -m pip install 'onnxruntime-gpu[cuda,cudnn]'
+	tools/pycuda-wheel.sh $(PYTHON) build/wheels
+	$(PYTHON) -m pip install build/wheels/pycuda-*.whl --editable '.[$(GPU_EXTRAS)]'
+	tools/onnxruntime-gpu.sh $(PYTHON) '[cuda,cudnn]'
+
+gpu-sim:
+	@$(MAKE) --no-print-directory --jobs=2 $(SIM)/lib/libcuda.so.1
+	@LD_LIBRARY_PATH=$(abspath $(SIM)/lib) PYTHONPATH=$(abspath tests/gpu_sim/site):$(CURDIR) \
+	    $(SIM_PYTHON) -m pytest --quiet tests/gpu_sim $(SIM_FLAGS)
+
+$(SIM)/venv/pyvenv.cfg:
+	python3 -m venv $(SIM)/venv
+
+$(SIM)/.pycuda: tools/pycuda-wheel.sh | $(SIM)/venv/pyvenv.cfg
+	tools/pycuda-wheel.sh $(SIM_PYTHON) $(SIM) -O0
+	touch $@
+
+# Beside pycuda's build, which takes longer.
+$(SIM)/.packages: pyproject.toml tools/onnxruntime-gpu.sh | $(SIM)/venv/pyvenv.cfg
+	$(SIM_PYTHON) -m pip install --quiet --editable . pytest 'tensorrt-cu13-bindings==11.4.*'
+	$(SIM_PYTHON) -m pip install --quiet --no-deps --upgrade --target $(SIM)/headers \
+	    'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+	touch $@
+
+$(SIM)/.installed: $(SIM)/.pycuda $(SIM)/.packages
+	$(SIM_PYTHON) -m pip install --quiet $(SIM)/pycuda-*.whl --editable '.[gpu]'
+	tools/onnxruntime-gpu.sh $(SIM_PYTHON)
+	touch $@
+
+$(SIM)/lib/libcuda.so.1: $(SIM)/.installed $(wildcard kernels/sfumato/kernels/*.cu* \
+    tests/kernels/emulation/* tests/gpu_sim/*.cpp) tests/gpu_sim/libraries.py
+	$(SIM_PYTHON) -m tests.gpu_sim.libraries $(@D) $(SIM)/headers/nvidia/cu13/include
 
 gpu-check: $(filter $(GPU_PACK)/python,$(GPU_PYTHON))
 	PYTHONPATH=$(GPU_SOURCES) $(GPU_PYTHON) -m sfumato.benchmarks.gpu.check "$(GPU_JSON)"
 
 gpu-pack: $(VENV)/.developing
-	$(PYTHON) -m sfumato.benchmarks.gpu.pack $(GPU_PACK).tar.xz $(PACK_FLAGS)
+	$(PYTHON) tools/gpu_pack.py $(GPU_PACK).tar.xz $(PACK_FLAGS)
 
 $(GPU_PACK)/python: $(wildcard $(GPU_PACK).tar.xz)
 	rm -rf $(GPU_PACK)

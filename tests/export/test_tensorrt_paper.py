@@ -1,4 +1,4 @@
-"""The `paper` profile's own operators, on narrow networks, from export to a checked engine."""
+"""The `paper` profile's own operators, on narrow networks, from export to the start-up check."""
 
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from sfumato.runtime.gpu.mixed import load_graph
 from sfumato.runtime.manifest import Graph
 from tests.export.test_tensorrt_graphs import check_mixed
 from tests.runtime.doubles import machine
+from tests.runtime.doubles.host import open_host
 
 
 def bundle_of(graph, folder):
@@ -38,10 +39,11 @@ def bundle_of(graph, folder):
 def check_engine(graph, folder, patch):
     bundle = bundle_of(graph, folder)
     check_mixed(load_graph(bundle, "graph", "fp16"))
-    machine.install(patch, folder)
-    assert machine.build_engines(bundle)[0]["graph"].precision == "fp16"
+    machine.small_buckets(patch)
+    assert open_host(bundle).parity["graph"].precision == "fp16"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["generator", "encoder", "san"])
 def test_the_papers_graphs_suit_tensorrt(kind, tmp_path, monkeypatch):
     torch.manual_seed(0)

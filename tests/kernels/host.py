@@ -16,21 +16,21 @@ EMULATION = Path(__file__).with_name("emulation")
 _FAULTS = {1: "its struct has another size", 2: "its threads part ways at a barrier"}
 
 
-def build_library(text, out, *flags):
-    if not shutil.which("g++"):
-        pytest.skip("the host build needs g++")
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", *flags, "-o", out, "-xc++", "-"]
-    subprocess.run(command, input=text, text=True, check=True)
-    return ctypes.CDLL(str(out))
+def build_kernels(out):
+    text = "".join(f'#include "{name}"\n' for name in ["threads.h", *(f"{s}.cu" for s in SOURCES)])
+    # A GPU faults on a misaligned 16-byte access, which the host would let pass.
+    flags = ["-O2", "-fno-strict-aliasing", "-fsanitize=alignment", "-fno-sanitize-recover"]
+    flags += ["-std=c++17", "-shared", "-fPIC", f"-I{EMULATION}", f"-I{FOLDER}"]
+    subprocess.run(["g++", *flags, "-o", out, "-xc++", "-"], input=text, text=True, check=True)
+    return out
 
 
 @cache
 def _kernels():
-    text = "".join(f'#include "{name}"\n' for name in ["threads.h", *(f"{s}.cu" for s in SOURCES)])
-    # A GPU faults on a misaligned 16-byte access, which the host would let pass.
-    flags = ["-O2", "-fno-strict-aliasing", "-fsanitize=alignment", "-fno-sanitize-recover"]
+    if not shutil.which("g++"):
+        pytest.skip("the host build needs g++")
     with TemporaryDirectory() as folder:
-        return build_library(text, f"{folder}/kernels.so", *flags, f"-I{EMULATION}", f"-I{FOLDER}")
+        return ctypes.CDLL(build_kernels(f"{folder}/kernels.so"))
 
 
 def run_on_host(launch):

@@ -1,19 +1,29 @@
 import numpy as np
 import pytest
 
-from sfumato.benchmarks.gpu.agreement import compare_pixels
+from sfumato.benchmarks.gpu.agreement import compare_candidates, compare_pixels
+from sfumato.runtime.backends.gpu import GpuPixels
 from sfumato.runtime.errors import ModelError
 from tests.runtime.doubles import machine
+from tests.runtime.doubles.host import HostDevice
 
 
 @pytest.fixture
-def backend(monkeypatch, tmp_path):
-    machine.install(monkeypatch, tmp_path)
-    return machine.open_pixels()
+def backend():
+    return GpuPixels(HostDevice())
 
 
 def test_the_host_build_matches_the_references(backend):
-    assert not machine.failures(compare_pixels(backend))
+    assert not machine.failures([*compare_pixels(backend), *compare_candidates(backend)])
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_detector_map_that_is_not_finite_is_an_error(backend, engine, value):
+    maps = [np.full((2, 16, side, side), -9, np.float32) for side in (4, 2, 1)]
+    maps[1][1, 15, 1, 0] = value
+    for each in (backend, engine.backend):
+        with pytest.raises(ModelError, match="not finite"):
+            each.candidates([[each.upload(level) for level in maps]], 0.2)
 
 
 def test_a_warp_that_is_a_tenth_of_a_pixel_off_is_noticed(backend, monkeypatch):

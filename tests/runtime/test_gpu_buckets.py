@@ -2,32 +2,34 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline.find.detections import STRIDES
+from sfumato.kernels.candidates import STRIDES
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.gpu.buckets import BATCHES, pieces
 from sfumato.runtime.gpu.networks import Runner
 from tests.runtime.doubles import machine
+from tests.runtime.doubles.host import open_host
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
 
 
-def test_pieces_cover_any_batch_with_little_padding():
+def test_pieces_cover_any_batch_in_the_fewest_runs():
     for count in range(1, 200):
         runs = list(pieces(count, BATCHES))
         assert [row for first, rows, _ in runs for row in range(first, first + rows)] == [
             *range(count)
         ]
-        assert all(size in BATCHES and rows <= size <= 2 * rows for _, rows, size in runs)
+        assert len(runs) == -(-count // max(BATCHES))
+        assert all(size in BATCHES and rows <= size <= max(4, 2 * rows) for _, rows, size in runs)
 
 
-@pytest.fixture(params=["cuda", "torch"])
-def detect(request, monkeypatch, tmp_path, engine):
+@pytest.fixture(params=["onnx", "torch"])
+def detect(request, monkeypatch, engine):
     """The detector's maps on a double, in fp32, and on the CPU."""
-    machine.install(monkeypatch, tmp_path)
     pose_as_gpu(monkeypatch)
     machine.small_buckets(monkeypatch, ((256, 256), (544, 576)))
     monkeypatch.setattr(Runner, "precisions", lambda *_: ["fp32"])
-    gpu = open_backend(request.param, machine.only("detector"))
+    bundle = machine.only("detector")
+    gpu = open_host(bundle) if request.param == "onnx" else open_backend("torch", bundle)
 
     def maps(backend, pictures):
         image = np.stack(pictures).transpose(0, 3, 1, 2) / np.float32(127.5) - 1

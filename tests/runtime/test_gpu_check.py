@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sfumato.benchmarks.gpu import check, pack, timing
+from sfumato.benchmarks.gpu import check, timing
 from sfumato.benchmarks.gpu.verdict import failures, targets
 from sfumato.pipeline.errors import InputError
+from tools import gpu_pack as pack
 
 # Steps that pass, crash and have no engines.
 TOY_STEP = """
@@ -69,6 +70,7 @@ def test_a_back_end_with_wrong_answers_sets_no_record():
     assert failures({"compact/tensorrt": {"status": "skipped"}}) == ["nothing was checked"]
 
 
+@pytest.mark.slow
 def test_the_loads_protect_one_face_in_each_picture(engine, portraits):
     points = list(timing.time_pipeline(engine, portraits[0], [1], 0))
     assert [(p["load"], p["protected"]) for p in points] == [("streams", 1), ("crops", 1)]

@@ -51,6 +51,7 @@ def test_on_the_cpu_too_no_input_that_is_not_finite_goes_unnoticed(name, monkeyp
         assert np.isfinite(change).tolist() == [False, True], key
 
 
+@pytest.mark.slow
 def test_every_graph_holds_in_fp16_and_none_is_captured_while_serving(
     gpu, engine, portraits, monkeypatch
 ):

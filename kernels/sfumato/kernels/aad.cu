@@ -1,7 +1,5 @@
 // Fused AAD on channels-last maps. All sums are fp32, and their order is fixed.
-#include <cuda_fp16.h>
-
-#include "common.cuh"
+#include "half.cuh"
 
 constexpr int LANES = 32, WARPS = 8, MOST_CHANNELS = 2048, PIXELS_PER_BLOCK = 64;
 
@@ -78,6 +76,6 @@ INLINE void modulate(const Aad<T>& a) {
 }
 
 KERNEL(moments_float32, Aad<float>) { moments(a); }
-KERNEL(moments_float16, Aad<__half>) { moments(a); }
+KERNEL(moments_float16, Aad<Half>) { moments(a); }
 KERNEL(modulate_float32, Aad<float>) { modulate(a); }
-KERNEL(modulate_float16, Aad<__half>) { modulate(a); }
+KERNEL(modulate_float16, Aad<Half>) { modulate(a); }

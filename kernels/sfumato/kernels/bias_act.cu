@@ -1,7 +1,5 @@
 // Bias, leaky ReLU and gain in one pass over a dense tensor, channels first or last.
-#include <cuda_fp16.h>
-
-#include "common.cuh"
+#include "half.cuh"
 
 template <typename T>
 struct BiasAct {
@@ -38,4 +36,4 @@ INLINE void activate(const BiasAct<T>& a) {
 }
 
 KERNEL(bias_act_float32, BiasAct<float>) { activate(a); }
-KERNEL(bias_act_float16, BiasAct<__half>) { activate(a); }
+KERNEL(bias_act_float16, BiasAct<Half>) { activate(a); }

@@ -20,5 +20,8 @@ INLINE bool aligned(const void* first, const void* second) {
   return ((reinterpret_cast<size_t>(first) | reinterpret_cast<size_t>(second)) & 15) == 0;
 }
 
+// NaN or infinity. It works on the bits, where no compiler can reason NaN away.
+INLINE bool unsound(unsigned word) { return (word & 0x7f800000u) == 0x7f800000u; }
+
 INLINE int thread_x() { return blockIdx.x * blockDim.x + threadIdx.x; }
 INLINE int thread_y() { return blockIdx.y * blockDim.y + threadIdx.y; }

@@ -28,15 +28,16 @@ struct Region {
 };
 
 struct Quantise {
-  Region region;
-  const float* patch;
+  Region region;  // The whole of the first frame. The others lie below it.
+  const float* patches;
 };
 
 KERNEL(quantise, Quantise) {
   const int x = thread_x(), y = thread_y();
   if (!a.region.has(x, y)) return;
-  const size_t width = a.region.width;
-  a.region.write(x, y, read_patch(a.patch, width * a.region.height, y * width + x));
+  const size_t width = a.region.width, plane = width * a.region.height;
+  const Colour colour = read_patch(a.patches + 3 * plane * blockIdx.z, plane, y * width + x);
+  a.region.write(x, y + a.region.height * blockIdx.z, colour);
 }
 
 struct Fill {

@@ -1,8 +1,6 @@
-"""Launches kernels through the CUDA driver itself, for callers that have no pycuda."""
+"""Launches kernels through the CUDA driver itself, on a stream of pycuda's or of torch's."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 
 from sfumato.kernels.compiler import cubin
@@ -21,7 +19,7 @@ def has_driver() -> bool:
 
 
 class Launcher:
-    """Works in a device's primary context, which is the one that torch uses."""
+    """Works in a device's primary context, which is the one that torch and TensorRT use."""
 
     def __init__(self, index: int, capability: tuple[int, int]) -> None:
         self._library, self._capability = ctypes.CDLL(LIBRARY), capability
@@ -38,15 +36,6 @@ class Launcher:
             self._library.cuGetErrorName(status, byref(text))
             raise KernelError(f"{name} failed with {text.value.decode() if text.value else status}")
 
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        # A thread in which torch has only handed out cached memory has no context yet.
-        self._call("cuCtxPushCurrent_v2", self._context)
-        try:
-            yield
-        finally:
-            self._call("cuCtxPopCurrent_v2", byref(c_void_p()))
-
     def _function(self, source: str, kernel: str) -> c_void_p:
         if source not in self._modules:
             module = c_void_p()
@@ -61,7 +50,11 @@ class Launcher:
         return self._functions[kernel]
 
     def launch(self, launch: Launch, stream: int) -> None:
-        with self._current():
+        # A thread in which torch has only handed out cached memory has no context yet.
+        self._call("cuCtxPushCurrent_v2", self._context)
+        try:
             function = self._function(launch.source, launch.kernel)
             shape, parameters = (*launch.grid, *launch.block), (c_char_p * 1)(launch.arguments)
             self._call("cuLaunchKernel", function, *shape, 0, c_void_p(stream), parameters, None)
+        finally:
+            self._call("cuCtxPopCurrent_v2", byref(c_void_p()))

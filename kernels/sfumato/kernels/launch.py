@@ -1,7 +1,7 @@
 """One launch of a kernel, described apart from whatever carries it out."""
 
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 THREADS = 256
 TILE = (32, 8, 1)
@@ -9,6 +9,16 @@ TILE = (32, 8, 1)
 
 class KernelError(RuntimeError):
     """A kernel could not be compiled, loaded or launched."""
+
+
+class Memory(Protocol):
+    """A dense array on the device."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
 class Launch(NamedTuple):

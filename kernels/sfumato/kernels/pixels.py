@@ -1,43 +1,28 @@
 """Launches of the kernels whose references are in warp.py and compose.py."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 import cv2
 import numpy as np
 
-from sfumato.kernels.launch import TILE, Launch, pack, tiles
+from sfumato.kernels.launch import TILE, Launch, Memory, pack, tiles
 from sfumato.kernels.warp import block_size, reach
 
 _MOST_VIEWS = 64
 _BLOCKS = "3i6f"
 
 
-class Memory(Protocol):
-    """A dense array on the device: an H x W x 3 uint8 frame, or N x C x H x W float32."""
-
-    @property
-    def address(self) -> int: ...
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-
-def _coarser(transform: np.ndarray, step: float) -> list[float]:
+def _coarser(transform: Sequence[float], step: float) -> tuple[float, ...]:
     """The same transform, into cells of `step` pixels."""
-    a, b, x, c, d, y = transform.ravel().tolist()
+    a, b, x, c, d, y = transform
     middle = (step - 1) / 2
-    return [value / step for value in (a, b, x - middle, c, d, y - middle)]
+    return a / step, b / step, (x - middle) / step, c / step, d / step, (y - middle) / step
 
 
-def _blocks(transform: np.ndarray, height: int, width: int) -> list[float]:
+def _blocks(transform: np.ndarray, height: int, width: int) -> tuple[float, ...]:
     side = min(block_size(transform), height, width)
-    return [
-        side,
-        width // side,
-        height // side,
-        *_coarser(cv2.invertAffineTransform(transform), side),
-    ]
+    back = cv2.invertAffineTransform(transform).ravel().tolist()
+    return side, width // side, height // side, *_coarser(back, side)
 
 
 def _region(frame: Memory, box: Sequence[int]) -> bytes:
@@ -59,10 +44,10 @@ def warp(
         yield Launch("warp", "warp", tiles(width, height, len(some)), TILE, header + table)
 
 
-def quantise(patch: Memory, frame: Memory) -> Iterator[Launch]:
-    height, width, _ = frame.shape
-    arguments = _region(frame, (0, 0, width, height)) + pack("P", patch.address)
-    yield Launch("compose", "quantise", tiles(width, height), TILE, arguments)
+def quantise(patches: Memory, frames: Memory) -> Iterator[Launch]:
+    rows, _, height, width = patches.shape
+    arguments = pack("P5iP", frames.address, width, 0, 0, width, height, patches.address)
+    yield Launch("compose", "quantise", tiles(width, height, rows), TILE, arguments)
 
 
 def fill(frame: Memory, box: tuple[int, int, int, int], grey: int) -> Iterator[Launch]:
@@ -86,6 +71,6 @@ def compose(frame: Memory, patch: Memory, alpha: Memory, transform: np.ndarray) 
         side,
         alpha_side,
         *_blocks(cv2.invertAffineTransform(to_patch), side, side),
-        *_coarser(to_patch, side / alpha_side),
+        *_coarser(to_patch.ravel().tolist(), side / alpha_side),
     )
     yield Launch("compose", "compose", tiles(right - left, bottom - top), TILE, arguments)

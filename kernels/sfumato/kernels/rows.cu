@@ -17,9 +17,8 @@ struct CopyRows {
   Span spans[64];
 };
 
-// Works on the bits, where no compiler can reason NaN away.
-INLINE unsigned guarded(unsigned word, bool poisoned, bool& unsound) {
-  unsound |= (word & 0x7f800000u) == 0x7f800000u;
+INLINE unsigned guarded(unsigned word, bool poisoned, bool& spoilt) {
+  spoilt |= unsound(word);
   return poisoned ? 0x7fc00000u : word;
 }
 
@@ -31,17 +30,17 @@ KERNEL(copy_rows, CopyRows) {
   const bool poisoned = a.guard == POISON && a.marks[row] == a.stamp;
   const long long step = gridDim.x * blockDim.x;
   const long long packs = aligned(from, to) ? span.words / 4 : 0;
-  bool unsound = false;
+  bool spoilt = false;
   for (long long index = thread_x(); index < packs; index += step) {
     Pack<unsigned> pack = reinterpret_cast<const Pack<unsigned>*>(from)[index];
-    for (unsigned& word : pack.values) word = guarded(word, poisoned, unsound);
+    for (unsigned& word : pack.values) word = guarded(word, poisoned, spoilt);
     if (to) reinterpret_cast<Pack<unsigned>*>(to)[index] = pack;
   }
   for (long long index = 4 * packs + thread_x(); index < span.words; index += step) {
-    const unsigned word = guarded(from[index], poisoned, unsound);
+    const unsigned word = guarded(from[index], poisoned, spoilt);
     if (to) to[index] = word;
   }
-  if (a.guard == MARK && unsound) a.marks[row] = a.stamp;
+  if (a.guard == MARK && spoilt) a.marks[row] = a.stamp;
 }
 
 struct Window {

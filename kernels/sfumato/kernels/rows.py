@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
+from operator import itemgetter
 
-from sfumato.kernels.launch import THREADS, TILE, Launch, blocks_for, pack, tiles
-from sfumato.kernels.pixels import Memory
+from sfumato.kernels.launch import THREADS, TILE, Launch, Memory, blocks_for, pack, tiles
 
 # The source's address, the target's (0 to copy nothing), and the 4-byte words in one row.
 Span = tuple[int, int, int]
@@ -33,9 +34,9 @@ def copy_rows(
     header = pack("Pq2i", marks, stamp, source_rows, guard)
     for first in range(0, len(spans), _MOST_SPANS):
         some = spans[first : first + _MOST_SPANS]
-        table = b"".join(pack("2Pq", *span) for span in some).ljust(24 * _MOST_SPANS, b"\0")
+        table = pack(f"{3 * len(some)}Q", *chain(*some)).ljust(24 * _MOST_SPANS, b"\0")
         width = min(
-            blocks_for(max(words for _, _, words in some), 16 * THREADS),
+            blocks_for(max(map(itemgetter(2), some)), 16 * THREADS),
             blocks_for(_ENOUGH_BLOCKS, rows * len(some)),
         )
         yield Launch("rows", "copy_rows", (width, rows, len(some)), (THREADS, 1, 1), header + table)

@@ -1,7 +1,5 @@
 // Upsample, filter and downsample channels-last maps, skipping the taps that would meet a zero.
-#include <cuda_fp16.h>
-
-#include "common.cuh"
+#include "half.cuh"
 
 template <typename T>
 struct UpFirDn {
@@ -33,4 +31,4 @@ INLINE void resample(const UpFirDn<T>& a) {
 }
 
 KERNEL(upfirdn_float32, UpFirDn<float>) { resample(a); }
-KERNEL(upfirdn_float16, UpFirDn<__half>) { resample(a); }
+KERNEL(upfirdn_float16, UpFirDn<Half>) { resample(a); }

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sfumato.kernels.candidates import Candidates
+
 # Opaque to everything but the back end that made it. There are two kinds: a frame is
 # H x W x 3 uint8, and a tensor is float32 with the batch first.
 Buffer = Any
@@ -14,19 +16,25 @@ Buffer = Any
 class Backend(ABC):
     """Used from one thread at a time. A buffer lives for as long as something refers to it.
 
+    On a GPU only downloads and `candidates` wait for the device, once for each call.
     Transforms are 2 x 3 similarities from frame pixels to the tensor's pixels.
     """
 
     name: str
+    on_gpu = False
     max_batch: int  # The most rows that `warp` and `run` are given at once.
+    max_pixels: int  # The most in one run of the detector, unless one picture has more.
 
     @abstractmethod
     def upload(self, array: np.ndarray) -> Buffer:
         """The buffer may share the array's memory; only a `copy` of it is ever written to."""
 
     @abstractmethod
+    def download_all(self, buffers: Sequence[Buffer]) -> list[np.ndarray]:
+        """Arrays that later calls on other buffers leave unchanged."""
+
     def download(self, buffer: Buffer) -> np.ndarray:
-        """An array that later calls on other buffers leave unchanged."""
+        return self.download_all([buffer])[0]
 
     @abstractmethod
     def copy(self, frame: Buffer) -> Buffer: ...
@@ -52,6 +60,17 @@ class Backend(ABC):
     @abstractmethod
     def run(self, graph: str, inputs: Mapping[str, Buffer]) -> dict[str, Buffer]:
         """Raises `ModelError` if this run failed, and `BackendError` if all later ones will."""
+
+    @abstractmethod
+    def candidates(self, runs: Sequence[Sequence[Buffer]], least_score: float) -> list[Candidates]:
+        """For each run of the detector, given as its maps from fine to coarse, the likely cells.
+
+        Raises `ModelError` if any value of any map is not finite.
+        """
+
+    @abstractmethod
+    def quantise_all(self, batch: Buffer) -> Buffer:
+        """An N x 3 x H x W tensor as N x H x W x 3 uint8, which can only be downloaded."""
 
     @abstractmethod
     def quantise(self, patch: Buffer) -> Buffer:

@@ -12,6 +12,7 @@ import cv2
 import onnxruntime
 
 onnxruntime.disable_telemetry_events()
+onnxruntime.set_default_logger_severity(3)  # Its warnings would break up a server's JSON log.
 
 _MOST_THREADS = 4  # The networks are too small to gain from more.
 

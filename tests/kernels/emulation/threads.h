@@ -22,6 +22,8 @@ struct Index {
 inline Index threadIdx, blockIdx, blockDim, gridDim;
 
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline int atomicAdd(int* counter, int amount) { return (*counter += amount) - amount; }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
 namespace emulation {
 
@@ -119,6 +121,7 @@ inline float __shfl_xor_sync(unsigned, float value, int lanes) {
 
 #define KERNEL(name, Arguments)                                                               \
   static void name##_body(const Arguments& a);                                                \
+  extern "C" const size_t name##_size = sizeof(Arguments);                                    \
   extern "C" int name(const unsigned* shape, const char* bytes, size_t size, bool together) { \
     return emulation::launch(name##_body, shape, bytes, size, together);                      \
   }                                                                                           \

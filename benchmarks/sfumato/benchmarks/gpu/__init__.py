@@ -1,1 +1,1 @@
-"""`make gpu-check` and `make gpu-pack`."""
+"""`make gpu-check`."""

@@ -7,6 +7,7 @@ from functools import partial
 import cv2
 import numpy as np
 
+from sfumato.kernels.candidates import decode
 from sfumato.kernels.compose import compose, quantise
 from sfumato.kernels.warp import warp
 from sfumato.pipeline.engine import Engine
@@ -55,6 +56,9 @@ def compare_pixels(backend: Backend) -> Iterator[Comparison]:
     yield from _levels(
         "quantise", backend.download(backend.quantise(on_device[0])), quantise(patch[0])
     )
+    patches = np.concatenate([patch, -patch, patch / 2])[..., :31].copy()
+    crops = backend.download(backend.quantise_all(backend.upload(patches)))
+    yield from _levels("quantise a batch", crops, np.stack([quantise(p) for p in patches]))
     canvas, expected = backend.copy(uploaded[0]), frames[0].copy()
     for scale, degrees, middle in [
         *((1, 0, (22, 22)), (0.6, 25, (190, 120)), (2.1, -70, (100, 60))),
@@ -71,6 +75,23 @@ def compare_pixels(backend: Backend) -> Iterator[Comparison]:
     rows = backend.split(backend.upload(batch))
     error = np.abs(backend.download(backend.stack(rows[::-1])) - batch[::-1]).max()
     yield Comparison("split and stack", float(error), 0)
+
+
+def compare_candidates(backend: Backend) -> Iterator[Comparison]:
+    """Three runs, of which one is empty, with few cells and then more than a table first holds."""
+    noise = np.random.default_rng(0)
+    runs = [
+        [noise.normal(mean, 1, (rows, 16, 5 * n, 7 * n)).astype(np.float32) for n in (4, 2, 1)]
+        for rows, mean in ((3, 0), (1, -9), (2, 0))
+    ]
+    uploaded = [[backend.upload(level) for level in maps] for maps in runs]
+    for least_score in (0.8, 0.3):
+        for found, maps in zip(backend.candidates(uploaded, least_score), runs, strict=True):
+            pairs = zip(found, decode(maps, least_score), strict=True)
+            error = max(
+                np.abs(a - b).max(initial=0) if a.shape == b.shape else math.inf for a, b in pairs
+            )
+            yield Comparison(f"candidates above {least_score}", float(error), 1e-3)
 
 
 def compare_graphs(engine: Engine, rows: int = 7) -> Iterator[Comparison]:

@@ -70,6 +70,7 @@ def backend(
                 yield from _checks(agreement.compare_graphs(engine))
             if name != BASELINE and bundle is None:
                 yield from _checks(agreement.compare_pixels(gpu))
+                yield from _checks(agreement.compare_candidates(gpu))
                 frame = timing.camera_frame(portrait)
                 yield from _checks(agreement.compare_pipeline(engine, cpu, frame))
         for point in timing.time_pipeline(engine, portrait, batches, seconds):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from sfumato.kernels.candidates import Candidates, decode
 from sfumato.kernels.compose import compose, quantise
 from sfumato.kernels.warp import warp
 from sfumato.runtime.backend import Backend
@@ -15,6 +16,7 @@ from sfumato.runtime.sessions import open_session
 class CpuBackend(Backend):
     name = "cpu"
     max_batch = 4  # Larger batches fall out of the cache and run slower.
+    max_pixels = max_batch * 320 * 320
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._graphs = bundle.manifest.graphs
@@ -29,8 +31,8 @@ class CpuBackend(Backend):
     def upload(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array)
 
-    def download(self, buffer: np.ndarray) -> np.ndarray:
-        return buffer
+    def download_all(self, buffers: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(buffers)
 
     def copy(self, frame: np.ndarray) -> np.ndarray:
         return frame.copy()
@@ -59,6 +61,16 @@ class CpuBackend(Backend):
             return dict(zip(names, self._sessions[graph].run(names, dict(inputs)), strict=True))
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
             raise ModelError(f"the {graph} failed: {error}") from error
+
+    def candidates(
+        self, runs: Sequence[Sequence[np.ndarray]], least_score: float
+    ) -> list[Candidates]:
+        if not all(np.isfinite(level).all() for maps in runs for level in maps):
+            raise ModelError("the detector returned values that are not finite")
+        return [decode(maps, least_score) for maps in runs]
+
+    def quantise_all(self, batch: np.ndarray) -> np.ndarray:
+        return np.stack([quantise(patch) for patch in batch])
 
     def quantise(self, patch: np.ndarray) -> np.ndarray:
         return quantise(patch[0])

@@ -1,20 +1,28 @@
 """The back end around any GPU runner. Buffers stay on the device until they are downloaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from sfumato.kernels import pixels
+from sfumato.kernels.candidates import (
+    ENTRY,
+    HEADER_BYTES,
+    Candidates,
+    pick,
+    read_entries,
+    read_header,
+)
 from sfumato.kernels.rows import copy_rows
 from sfumato.runtime.backend import Backend
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError
-from sfumato.runtime.gpu.buckets import BATCHES
-from sfumato.runtime.gpu.device import FLOAT32, Device, DeviceArray
+from sfumato.runtime.gpu.buckets import MOST_PIXELS
+from sfumato.runtime.gpu.device import FLOAT32, UINT8, Device, DeviceArray
 from sfumato.runtime.gpu.networks import Networks, Runner
 
-_UINT8 = np.dtype(np.uint8)
+_LEAST_ROOM = 1024  # For candidates. A face gives a dozen or two.
 
 
 def _expect(array: DeviceArray, dtype: np.dtype, *shape: int | None) -> None:
@@ -26,21 +34,29 @@ def _expect(array: DeviceArray, dtype: np.dtype, *shape: int | None) -> None:
         raise ValueError(f"a {array.shape} {array.dtype} buffer is not {shape} {dtype}")
 
 
+def _kinds(arrays: Sequence[DeviceArray]) -> Iterable[DeviceArray]:
+    """One array of each shape and type."""
+    return {(array.shape, array.dtype): array for array in arrays}.values()
+
+
 class GpuPixels(Backend):
     """Everything but the networks."""
 
-    max_batch = max(BATCHES)
+    on_gpu = True
+    max_batch = 512  # `run` cuts it into buckets.
+    max_pixels = MOST_PIXELS
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self._room = _LEAST_ROOM
 
     def upload(self, array: np.ndarray) -> DeviceArray:
         with self.device.owned("an upload"):
             return self.device.upload(array)
 
-    def download(self, buffer: DeviceArray) -> np.ndarray:
+    def download_all(self, buffers: Sequence[DeviceArray]) -> list[np.ndarray]:
         with self.device.owned("a download"):
-            return self.device.download(buffer)
+            return self.device.download(buffers) if buffers else []
 
     def copy(self, frame: DeviceArray) -> DeviceArray:
         with self.device.owned("a copy"):
@@ -52,10 +68,11 @@ class GpuPixels(Backend):
         if len(rows) == 1:
             return rows[0]
         with self.device.owned("stacking"):
-            out = self.device.empty((sum(row.shape[0] for row in rows), *rows[0].shape[1:]))
+            out = self.device.empty((sum([row.shape[0] for row in rows]), *rows[0].shape[1:]))
+            for row in _kinds(rows):
+                _expect(row, FLOAT32, None, *out.shape[1:])
             spans, address = [], out.address
             for row in rows:
-                _expect(row, FLOAT32, None, *out.shape[1:])
                 spans.append((row.address, address, row.nbytes // 4))
                 address += row.nbytes
             self.device.launch(copy_rows(spans))
@@ -68,9 +85,8 @@ class GpuPixels(Backend):
         with self.device.owned("splitting"):
             _expect(batch, FLOAT32, *batch.shape)
             rows = [self.device.empty((1, *batch.shape[1:])) for _ in range(batch.shape[0])]
-            spans = [
-                (batch.row_address(n), row.address, row.row_words) for n, row in enumerate(rows)
-            ]
+            words = batch.row_words
+            spans = [(batch.address + 4 * n * words, r.address, words) for n, r in enumerate(rows)]
             self.device.launch(copy_rows(spans))
         return rows
 
@@ -82,8 +98,8 @@ class GpuPixels(Backend):
         black_border: bool = False,
     ) -> DeviceArray:
         with self.device.owned("a warp"):
-            for frame in frames:
-                _expect(frame, _UINT8, None, None, 3)
+            for frame in _kinds(frames):
+                _expect(frame, UINT8, None, None, 3)
             out = self.device.empty((len(frames), 3, int(size[1]), int(size[0])))
             self.device.launch(pixels.warp(frames, transforms, out, black_border))
         return out
@@ -91,25 +107,53 @@ class GpuPixels(Backend):
     def run(self, graph: str, inputs: Mapping[str, DeviceArray]) -> dict[str, DeviceArray]:
         raise BackendError("this back end has no networks")
 
-    def quantise(self, patch: DeviceArray) -> DeviceArray:
+    def candidates(
+        self, runs: Sequence[Sequence[DeviceArray]], least_score: float
+    ) -> list[Candidates]:
+        """One table for all runs. If it turns out too small, they are searched once more."""
+        device = self.device
+        with device.owned("decoding the detector's maps"):
+            for maps in runs:
+                for level in maps:
+                    _expect(level, FLOAT32, maps[0].shape[0], 16, None, None)
+            while runs:
+                room = self._room
+                table = device.empty((HEADER_BYTES + room * ENTRY.itemsize,), UINT8)
+                device.upload(np.zeros(HEADER_BYTES, UINT8), table)
+                device.launch(pick(runs, least_score, table))
+                (content,) = device.download([table])
+                count, sound = read_header(content)
+                if not sound:
+                    raise ValueError("the detector returned values that are not finite")
+                # It shrinks slowly, since busy and quiet batches take turns.
+                self._room = max(_LEAST_ROOM, 2 * count, room - room // 16)
+                if count <= room:
+                    return read_entries(content, [maps[0].shape[0] for maps in runs])
+        return []
+
+    def quantise_all(self, batch: DeviceArray) -> DeviceArray:
         with self.device.owned("quantising"):
-            _expect(patch, FLOAT32, None, 3, None, None)
-            out = self.device.empty((*patch.shape[2:], 3), _UINT8)
-            self.device.launch(pixels.quantise(patch, out))
+            _expect(batch, FLOAT32, None, 3, None, None)
+            out = self.device.empty((batch.shape[0], *batch.shape[2:], 3), UINT8)
+            self.device.launch(pixels.quantise(batch, out))
         return out
+
+    def quantise(self, patch: DeviceArray) -> DeviceArray:
+        frames = self.quantise_all(patch)
+        return frames._replace(shape=frames.shape[1:], nbytes=frames.nbytes // frames.shape[0])
 
     def compose(
         self, frame: DeviceArray, patch: DeviceArray, alpha: DeviceArray, transform: np.ndarray
     ) -> None:
         with self.device.owned("composing"):
-            _expect(frame, _UINT8, None, None, 3)
+            _expect(frame, UINT8, None, None, 3)
             _expect(patch, FLOAT32, 1, 3, patch.shape[-1], None)
             _expect(alpha, FLOAT32, 1, 1, alpha.shape[-1], None)
             self.device.launch(pixels.compose(frame, patch, alpha, transform))
 
     def fill(self, frame: DeviceArray, box: tuple[int, int, int, int], grey: int) -> None:
         with self.device.owned("masking"):
-            _expect(frame, _UINT8, None, None, 3)
+            _expect(frame, UINT8, None, None, 3)
             self.device.launch(pixels.fill(frame, box, grey))
 
     def close(self) -> None:
@@ -128,6 +172,8 @@ class GpuBackend(GpuPixels):
     def __init__(self, bundle: Bundle, device: Device, runner: Runner) -> None:
         super().__init__(device)
         self.name, self._runner = runner.name, runner
+        if bundle.manifest.profile != "compact":
+            self.max_batch = 64  # One face's maps take 30 MB.
         self._networks: Networks | None = None
         try:
             self._load_kernels()
@@ -144,6 +190,7 @@ class GpuBackend(GpuPixels):
         alpha = self.upload(np.ones((1, 1, 8, 8), np.float32))
         self.compose(self.quantise(patch), patch, alpha, np.eye(2, 3))
         self.fill(frame, (0, 0, 8, 8), 0)
+        self.candidates([[self.upload(np.zeros((1, 16, 1, 1), np.float32))] * 3], 1)
 
     def run(self, graph: str, inputs: Mapping[str, DeviceArray]) -> dict[str, DeviceArray]:
         with self.device.owned(f"the {graph}"):

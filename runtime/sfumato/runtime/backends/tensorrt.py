@@ -5,7 +5,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
 import tensorrt as trt
 
 from sfumato.kernels.cache import cache_path
@@ -13,7 +12,7 @@ from sfumato.runtime.backends.gpu import GpuBackend
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu.buckets import buckets_of
-from sfumato.runtime.gpu.device import DeviceArray
+from sfumato.runtime.gpu.device import UINT8, DeviceArray
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
 
@@ -82,7 +81,7 @@ class EngineRunner(Runner):
         # Contexts never overlap on the one stream, so the largest one's scratch serves them all.
         if self._scratch is None or self._scratch.nbytes < engine.device_memory_size_v2:
             size = max(256, engine.device_memory_size_v2)
-            self._scratch = self._device.empty((size,), np.dtype(np.uint8))
+            self._scratch = self._device.empty((size,), UINT8)
         for context in self._contexts:
             context.set_device_memory(self._scratch.address, self._scratch.nbytes)
         return [partial(self._enqueue, context) for context in contexts]

@@ -1,6 +1,6 @@
 """The torch modules on a GPU: fp16, channels-last, fused kernels, a CUDA graph for each bucket."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from functools import cache, partial
@@ -17,15 +17,22 @@ from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu.buckets import INSIDE
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
-from sfumato.runtime.gpu.torch_device import TorchDevice, as_tensor
+from sfumato.runtime.gpu.torch_device import TorchDevice
 from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
 
 
+def _tensors(device: TorchDevice, binding: Binding) -> list[dict[str, Tensor]]:
+    """The inputs and the outputs."""
+    return [{name: device.as_tensor(array) for name, array in side.items()} for side in binding]
+
+
 def _eager(
-    module: Graph, binding: Binding, manner: Callable[[], AbstractContextManager[object]]
+    module: Graph,
+    tensors: Sequence[Mapping[str, Tensor]],
+    manner: Callable[[], AbstractContextManager[object]],
 ) -> Enqueue:
-    inputs = [as_tensor(binding.inputs[name]) for name in module.inputs]
-    outputs = [as_tensor(binding.outputs[name]) for name in module.outputs]
+    inputs = [tensors[0][name] for name in module.inputs]
+    outputs = [tensors[1][name] for name in module.outputs]
 
     @torch.no_grad()
     def enqueue() -> None:
@@ -38,15 +45,15 @@ def _eager(
 
 
 @contextmanager
-def _serving(module: Graph, binding: Binding, half: bool) -> Iterator[None]:
+def _serving(module: Graph, inputs: Mapping[str, Tensor], half: bool) -> Iterator[None]:
     """One pass in the chosen precision, confined to the picture if it lies on a canvas."""
 
     @cache
     def mask(size: torch.Size, dtype: torch.dtype) -> Tensor:
-        return F.interpolate(as_tensor(binding.inputs[INSIDE]), size).to(dtype)
+        return F.interpolate(inputs[INSIDE], size).to(dtype)
 
     with ExitStack() as stack:
-        for part in module.modules() if INSIDE in binding.inputs else ():
+        for part in module.modules() if INSIDE in inputs else ():
             if isinstance(part, nn.Conv2d) and part.kernel_size != (1, 1):
                 hook = part.register_forward_pre_hook(
                     lambda _, given: given[0] * mask(given[0].shape[2:], given[0].dtype)
@@ -74,8 +81,8 @@ class CapturingRunner(Runner):
             narrow_weights(module)
         module.to(self._device.place)
         return [
-            self._capture(_eager(module, binding, partial(_serving, module, binding, half)))
-            for binding in bindings
+            self._capture(_eager(module, bound, partial(_serving, module, bound[0], half)))
+            for bound in (_tensors(self._device, binding) for binding in bindings)
         ]
 
     def _capture(self, enqueue: Enqueue) -> Enqueue:
@@ -113,7 +120,7 @@ class EagerRunner(Runner):
         self, graph: str, bindings: Sequence[Binding], precision: Precision
     ) -> list[Enqueue]:
         module = self._modules[graph].to(self._device.place)
-        return [_eager(module, binding, references_only) for binding in bindings]
+        return [_eager(module, _tensors(self._device, each), references_only) for each in bindings]
 
     def close(self) -> None:
         self._modules.clear()

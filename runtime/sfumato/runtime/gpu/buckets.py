@@ -10,7 +10,7 @@ from sfumato.runtime.manifest import Graph
 
 Canvas = tuple[int, ...]  # Height and width; empty for a graph whose pictures have one size.
 
-BATCHES = (1, 4, 16, 64)
+BATCHES = (1, 4, 8, 16, 32, 64)
 # By area. 720p and 1080p streams, as the pipeline scales them, fit with no padding.
 CANVASES: tuple[Canvas, ...] = ((256, 256), (544, 960), (960, 544), (832, 1440), (1536, 1536))
 HALO_PX = 224  # No cell of the detector's maps depends on a pixel further from it than this.
@@ -19,7 +19,7 @@ HALO_PX = 224  # No cell of the detector's maps depends on a pixel further from 
 # neighbours, which then meets zeros at the picture's edge, as it would with no canvas. Black
 # padding alone moves landmarks by several pixels.
 INSIDE, CELL_PX = "inside", 32
-_MOST_PIXELS = 64 * 320 * 320
+MOST_PIXELS = 32 * 544 * 960  # In one run.
 _MOST_FULL_SIZE_ROWS = 16  # One face's attribute maps take 30 MB in the `paper` profile.
 
 
@@ -39,18 +39,18 @@ def buckets_of(graph: Graph, profile: str) -> list[Bucket]:
         Bucket(rows, canvas)
         for canvas in CANVASES
         for rows in BATCHES
-        if rows == 1 or rows * canvas[0] * canvas[1] <= _MOST_PIXELS
+        if rows == 1 or rows * canvas[0] * canvas[1] <= MOST_PIXELS
     ]
 
 
 def pieces(count: int, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """The first row, the rows and the bucket of each run. Padding at most doubles a run."""
-    first = 0
-    while rest := count - first:
-        size = min((size for size in sizes if rest <= size <= 2 * rest), default=None)
-        size = size or max(size for size in sizes if size <= rest)
-        yield first, min(size, rest), size
-        first += min(size, rest)
+    """The first row, the rows and the bucket of each run.
+
+    The rest goes into the next larger bucket, so that it takes one run and not several.
+    """
+    for first in range(0, count, largest := max(sizes)):
+        rows = min(largest, count - first)
+        yield first, rows, min(size for size in sizes if size >= rows)
 
 
 def canvas_for(height: int, width: int) -> Canvas:

@@ -11,34 +11,34 @@ import numpy as np
 
 from sfumato.kernels.launch import Launch
 from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.runtime.gpu.pool import Block, Pool
 
-STAGING_BYTES = 64 * 2**20
-FLOAT32 = np.dtype(np.float32)
+# Transfers pass through pinned memory, which grows by chunks. Only when all are in use does an
+# upload wait: after 380 frames of 720p.
+CHUNK_BYTES, MOST_CHUNKS = 64 * 2**20, 16
+FLOAT32, UINT8 = np.dtype(np.float32), np.dtype(np.uint8)
 
 
 def padded(nbytes: int) -> int:
-    """TensorRT wants its tensors 256 bytes apart, and the copy kernel moves whole words."""
+    """TensorRT wants its tensors 256 bytes apart."""
     return max(256, -(-nbytes // 256) * 256)
 
 
 class DeviceArray(NamedTuple):
     """A dense array inside `block`, whose memory is reused once nothing refers to it."""
 
-    block: Any
+    block: Block
     address: int
     shape: tuple[int, ...]
-    dtype: np.dtype = FLOAT32
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    dtype: np.dtype
+    nbytes: int
 
     @property
     def row_words(self) -> int:
-        return math.prod(self.shape[1:])
+        return self.nbytes // 4 // self.shape[0]
 
     def row_address(self, row: int) -> int:
-        return self.address + 4 * row * self.row_words
+        return self.address + self.nbytes // self.shape[0] * row
 
 
 class Device(ABC):
@@ -49,11 +49,13 @@ class Device(ABC):
 
     name: str
     capability: tuple[int, int]
-    _staging: np.ndarray  # Pinned bytes, through which every transfer passes.
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._pool = Pool(self._allocate)
+        self._chunks: list[np.ndarray] = []
         self._staged = 0
+        self._arriving: list[tuple[np.ndarray, np.ndarray]] = []
         self._death: str | None = None
 
     @contextmanager
@@ -79,41 +81,57 @@ class Device(ABC):
                 raise ModelError(f"{task} failed: {fault}") from fault
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype = FLOAT32) -> DeviceArray:
-        block, address = self._allocate(padded(math.prod(shape) * dtype.itemsize))
-        return DeviceArray(block, address, shape, dtype)
+        nbytes = math.prod(shape) * dtype.itemsize
+        block = self._pool.take(nbytes)
+        return DeviceArray(block, block.address, shape, dtype, nbytes)
 
-    def upload(self, array: np.ndarray) -> DeviceArray:
-        """Returns before the transfer ends. `array` itself is free again at once."""
-        target = self.empty(array.shape, array.dtype)
+    def upload(self, array: np.ndarray, target: DeviceArray | None = None) -> DeviceArray:
+        """Into new memory, or the start of `target`. `array` itself is free again at once."""
+        target = target or self.empty(array.shape, array.dtype)
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for offset, staged in self._stage(content.size):
             staged[:] = content[offset : offset + staged.size]
             self._send(staged, target, offset)
         return target
 
-    def download(self, source: DeviceArray) -> np.ndarray:
-        content = np.empty(source.nbytes, np.uint8)
-        for offset, staged in self._stage(content.size):
-            self._receive(staged, source, offset)
-            self.synchronize()
-            content[offset : offset + staged.size] = staged
-            self._staged = 0
-        return content.view(source.dtype).reshape(source.shape)
+    def download(self, sources: Iterable[DeviceArray]) -> list[np.ndarray]:
+        arrays = []
+        for source in sources:
+            content = np.empty(source.nbytes, np.uint8)
+            for offset, staged in self._stage(content.size):
+                self._receive(staged, source, offset)
+                self._arriving.append((content[offset : offset + staged.size], staged))
+            arrays.append(content.view(source.dtype).reshape(source.shape))
+        self._finish_transfers()
+        return arrays
 
     def _stage(self, nbytes: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Offsets into a transfer, each with pinned bytes that no earlier transfer still reads."""
-        capacity = self._staging.size
-        for offset in range(0, nbytes, capacity):
-            size = min(capacity, nbytes - offset)
-            if self._staged + size > capacity:
-                self.synchronize()
-                self._staged = 0
-            start, self._staged = self._staged, self._staged + padded(size)
-            yield offset, self._staging[start : start + size]
+        """Offsets into a transfer, each with pinned bytes that no earlier transfer still uses."""
+        for offset in range(0, nbytes, CHUNK_BYTES):
+            size = min(CHUNK_BYTES, nbytes - offset)
+            chunk, start = divmod(self._staged, CHUNK_BYTES)
+            if start + size > CHUNK_BYTES:
+                chunk, start = chunk + 1, 0
+            if chunk == MOST_CHUNKS:
+                self._finish_transfers()
+                chunk = 0
+            if chunk == len(self._chunks):
+                self._chunks.append(self._pin(CHUNK_BYTES))
+            self._staged = chunk * CHUNK_BYTES + start + padded(size)
+            yield offset, self._chunks[chunk][start : start + size]
+
+    def _finish_transfers(self) -> None:
+        self.synchronize()
+        for content, staged in self._arriving:
+            content[:] = staged
+        self._arriving.clear()
+        self._staged = 0
 
     def retire(self) -> None:
-        """Frees what can be freed. Later calls fail."""
+        """Frees all memory, even that of buffers which are still referred to. Later calls fail."""
         self._death = "the back end is closed"
+        for held in (self._pool.owners, self._arriving, self._chunks):
+            held.clear()
         self._release()
 
     @abstractmethod
@@ -127,6 +145,9 @@ class Device(ABC):
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> tuple[Any, int]: ...
+
+    @abstractmethod
+    def _pin(self, nbytes: int) -> np.ndarray: ...
 
     @abstractmethod
     def _send(self, staged: np.ndarray, target: DeviceArray, offset: int) -> None: ...

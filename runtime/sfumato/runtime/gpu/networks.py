@@ -14,7 +14,7 @@ from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu import buckets
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE, Bucket, Canvas
-from sfumato.runtime.gpu.device import Device, DeviceArray, padded
+from sfumato.runtime.gpu.device import FLOAT32, UINT8, Device, DeviceArray, padded
 from sfumato.runtime.parity import ROWS, Probe, Reference, Tensors, in_order, worst
 
 Arrays = dict[str, DeviceArray]
@@ -72,8 +72,9 @@ def _bind(probe: Probe, rows: int, arena: DeviceArray) -> Binding:
     binding, address = Binding({}, {}), arena.address
     for arrays, tensors in zip(binding, probe, strict=True):
         for name, tensor in tensors.items():
-            arrays[name] = DeviceArray(arena.block, address, (rows, *tensor.shape[1:]))
-            address += padded(arrays[name].nbytes)
+            shape, nbytes = (rows, *tensor.shape[1:]), rows * tensor[0].nbytes
+            arrays[name] = DeviceArray(arena.block, address, shape, FLOAT32, nbytes)
+            address += padded(nbytes)
     return binding
 
 
@@ -93,7 +94,7 @@ class Networks:
                 by_canvas[canvas].inputs[INSIDE] = _inside(ROWS, canvas, canvas)
             cases[graph] = {bucket: by_canvas[bucket.canvas] for bucket in wanted}
         size = max(_extent(probe, b.rows) for case in cases.values() for b, probe in case.items())
-        arena = device.empty((size,), np.dtype(np.uint8))
+        arena = device.empty((size,), UINT8)
         self.parity = {
             graph: self._prepare(graph, case, arena, reference) for graph, case in cases.items()
         }
@@ -134,7 +135,7 @@ class Networks:
     def _round_trip(self, graph: str, canvas: Canvas, inputs: Tensors) -> Tensors:
         uploaded = {name: self._device.upload(tensor) for name, tensor in inputs.items()}
         outputs = self._run_batch(graph, uploaded, canvas)
-        return {name: self._device.download(output) for name, output in outputs.items()}
+        return dict(zip(outputs, self._device.download(outputs.values()), strict=True))
 
     def run(self, graph: str, inputs: Mapping[str, DeviceArray]) -> Arrays:
         """A row with NaN or infinity in any input or output is NaN in every output."""

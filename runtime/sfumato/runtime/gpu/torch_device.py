@@ -9,19 +9,9 @@ from torch import Tensor
 
 from sfumato.kernels import tensors
 from sfumato.kernels.launch import Launch
-from sfumato.runtime.gpu.device import STAGING_BYTES, Device, DeviceArray
+from sfumato.runtime.gpu.device import Device, DeviceArray
 
 PLACE = torch.device("cuda", 0)
-
-
-def _bytes(array: DeviceArray, offset: int, size: int) -> Tensor:
-    start = array.address - array.block.data_ptr() + offset
-    return array.block[start : start + size]
-
-
-def as_tensor(array: DeviceArray) -> Tensor:
-    """The same memory."""
-    return _bytes(array, 0, array.nbytes).view(torch.float32).view(array.shape)
 
 
 class TorchDevice(Device):
@@ -31,7 +21,14 @@ class TorchDevice(Device):
         self.name = torch.cuda.get_device_name(PLACE)
         self.capability = torch.cuda.get_device_capability(PLACE)
         self.stream = torch.cuda.Stream(PLACE)
-        self._staging = torch.empty(STAGING_BYTES, dtype=torch.uint8).pin_memory().numpy()
+
+    def _bytes(self, array: DeviceArray, offset: int, size: int) -> Tensor:
+        start = array.address - array.block.address + offset
+        return self._pool.owners[array.block.address][start : start + size]
+
+    def as_tensor(self, array: DeviceArray) -> Tensor:
+        """The same memory."""
+        return self._bytes(array, 0, array.nbytes).view(torch.float32).view(array.shape)
 
     def _current(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self.stream)
@@ -47,12 +44,14 @@ class TorchDevice(Device):
         block = torch.empty(nbytes, dtype=torch.uint8, device=self.place)
         return block, block.data_ptr()
 
+    def _pin(self, nbytes: int) -> np.ndarray:
+        return torch.empty(nbytes, dtype=torch.uint8).pin_memory().numpy()
+
     def _send(self, staged: np.ndarray, target: DeviceArray, offset: int) -> None:
-        _bytes(target, offset, staged.size).copy_(torch.from_numpy(staged), non_blocking=True)
+        self._bytes(target, offset, staged.size).copy_(torch.from_numpy(staged), non_blocking=True)
 
     def _receive(self, staged: np.ndarray, source: DeviceArray, offset: int) -> None:
-        torch.from_numpy(staged).copy_(_bytes(source, offset, staged.size), non_blocking=True)
+        torch.from_numpy(staged).copy_(self._bytes(source, offset, staged.size), non_blocking=True)
 
     def _release(self) -> None:
-        del self._staging
         torch.cuda.empty_cache()

@@ -1,42 +1,33 @@
-"""A strict stand-in for `tensorrt`, which computes with ONNX Runtime on the CPU.
+"""`tensorrt` under `make gpu-sim`: the real bindings, but for what needs the real libraries.
 
-It has only what we call, under the real bindings' names, to which a test holds it.
+The classes below have only what we call, under the real signatures, to which a test holds them.
+They compute with ONNX Runtime on the CPU.
 """
 
-import math
 import pickle
-from enum import Enum
+from collections import Counter
 
 import numpy as np
 import onnx
+import tensorrt_bindings as real
 
 from sfumato.runtime.sessions import open_session
+from tests.gpu_sim import standin
 from tests.runtime.doubles.operators import objections
 
-__version__ = "11.4.0.106"
-driver = None  # The pycuda double, whose memory and stream this uses.
+__version__ = real.__version__
+calls = Counter()
 refused = set()  # The names of calls that report failure.
 spoil = None  # Given a model and its outputs, changes the outputs.
 
 
-class Logger:
-    WARNING = 2
-
-    def __init__(self, min_severity):
-        pass
-
-
-class MemoryPoolType(Enum):
-    WORKSPACE = 0
-
-
-class ExecutionContextAllocationStrategy(Enum):
-    USER_MANAGED = 2
+def __getattr__(name):
+    return getattr(real, name)
 
 
 def _unless_refused(call, result, failure=False):
-    driver.require_context()
-    driver.log.append(call)
+    standin.require_context()
+    calls[call] += 1
     return failure if call in refused else result
 
 
@@ -83,7 +74,7 @@ class IBuilderConfig:
         self._profiles = []
 
     def set_memory_pool_limit(self, pool, pool_size):
-        assert isinstance(pool, MemoryPoolType) and pool_size > 0
+        assert isinstance(pool, real.MemoryPoolType) and pool_size > 0
 
     def add_optimization_profile(self, profile):
         self._profiles.append(profile._shapes)
@@ -101,7 +92,8 @@ class IBuilderConfig:
 
 class Builder:
     def __init__(self, logger):
-        driver.require_context()
+        assert isinstance(logger, real.ILogger)
+        standin.require_context()
 
     def create_network(self):
         return INetworkDefinition()
@@ -120,7 +112,8 @@ class Builder:
 
 class Runtime:
     def __init__(self, logger):
-        driver.require_context()
+        assert isinstance(logger, real.ILogger)
+        standin.require_context()
 
     def deserialize_cuda_engine(self, serialized_engine):
         if not serialized_engine.startswith(b"plan"):
@@ -139,7 +132,7 @@ class ICudaEngine:
         return len(self._model)
 
     def create_execution_context(self, strategy):
-        assert strategy is ExecutionContextAllocationStrategy.USER_MANAGED
+        assert strategy == real.ExecutionContextAllocationStrategy.USER_MANAGED
         return _unless_refused("create_execution_context", IExecutionContext(self), None)
 
 
@@ -174,19 +167,18 @@ class IExecutionContext:
 
     def set_device_memory(self, memory, size):
         assert memory % 256 == 0 and size >= self._engine.device_memory_size_v2
-        self._scratch = driver.memory(memory, size)
+        self._scratch = memory, (size // 4,)
 
     def execute_async_v3(self, stream_handle):
-        driver.enqueue(stream_handle, "run", self._compute)
-        return _unless_refused("execute_async_v3", True)
+        return _unless_refused("execute_async_v3", standin.enqueue(stream_handle, self._compute))
 
     def _tensor(self, name):
-        shape = self.get_tensor_shape(name)
-        memory = driver.memory(self._addresses[name], 4 * math.prod(shape))
-        return memory.view(np.float32).reshape(shape)
+        return standin.floats(self._addresses[name], self.get_tensor_shape(name))
 
     def _compute(self):
-        self._scratch[:] = 0xFF  # Spoils whatever else has been given this memory.
+        standin.floats(*self._scratch)[:] = (
+            np.nan
+        )  # Spoils whatever else has been given this memory.
         # Like an optimiser that assumes finite numbers, it loses NaN.
         inputs = {name: np.nan_to_num(self._tensor(name)) for name in self._profile}
         outputs = self._engine._session.run(list(self._outputs), inputs)

@@ -11,32 +11,26 @@ from tests.runtime.doubles import machine
 BUNDLE = machine.only("styles")
 
 
-@pytest.fixture
-def driver(monkeypatch, tmp_path, caplog):
+def test_auto_prefers_built_engines_and_says_why_it_passed_them_over(caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    return machine.install(monkeypatch, tmp_path)
-
-
-def test_auto_prefers_built_engines_and_says_why_it_passed_them_over(driver, caplog):
     assert open_backend("auto", BUNDLE).name == "cuda"
     assert "auto chose the cuda" in caplog.text and "sfumato export --tensorrt" in caplog.text
     machine.build_engines(BUNDLE)
     assert open_backend("auto", BUNDLE).name == "tensorrt"
 
 
-def test_auto_warns_when_a_gpu_goes_unused(driver, monkeypatch, caplog):
+def test_auto_warns_when_a_gpu_goes_unused(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "pycuda", None)
     assert open_backend("auto", BUNDLE).name == "cpu"
     (record,) = caplog.records
     assert record.levelname == "WARNING"
-    assert "needs pycuda" in record.message and "sees no CUDA device" in record.message
+    assert "needs pycuda" in record.message and "needs torch" in record.message
 
 
 @pytest.mark.parametrize("name", ["cuda", "tensorrt"])
-def test_a_back_end_that_was_asked_for_never_falls_back(driver, monkeypatch, name):
-    monkeypatch.setattr(driver, "init", lambda: int("no device"))
-    with pytest.raises(BackendError, match=f"the {name} back end cannot start: .*no device"):
+def test_a_back_end_that_was_asked_for_never_falls_back(panel, monkeypatch, name):
+    panel.devices = 0
+    with pytest.raises(BackendError, match=f"the {name} back end cannot start: .*NO_DEVICE"):
         open_backend(name, BUNDLE)
     monkeypatch.setattr(backends, "has_driver", lambda: False)
     with pytest.raises(BackendError, match="there is no driver"):

@@ -1,8 +1,9 @@
-"""The GPU back ends on the doubles. This proves our logic, and nothing about a real GPU."""
+"""The GPU back ends over the stand-in driver. This proves nothing about a real GPU."""
 
 import cv2
 import numpy as np
 import pytest
+import tensorrt
 
 from sfumato.benchmarks.gpu.agreement import compare_graphs, compare_pipeline
 from sfumato.pipeline import Stream
@@ -11,31 +12,38 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.results import Reason, Status
 from sfumato.runtime.backends import open_backend
+from sfumato.runtime.backends.cuda import PROVIDER
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
-from sfumato.runtime.parity import Reference, relative_error
-from tests.runtime.doubles import machine, tensorrt
-from tests.runtime.doubles.provider import CudaSession
+from sfumato.runtime.gpu import buckets
+from sfumato.runtime.sessions import onnxruntime
+from tests.gpu_sim.provider import Session
+from tests.runtime.doubles import machine
 
 FRAME = Options(output=Output.FRAME, key="k", subject_id="s")
 
 
-def test_cuda_runs_graphs_through_bound_buffers(monkeypatch, tmp_path):
-    driver = machine.install(monkeypatch, tmp_path)
-    bundle = machine.only("parser", "backdrop")
-    backend, probes = open_backend("cuda", bundle), Reference(bundle)
-    driver.log.clear()
-    for graph in bundle.manifest.graphs:
-        inputs, wanted = probes.probe(graph)
-        found = backend.run(graph, {name: backend.upload(t) for name, t in inputs.items()})
-        assert max(relative_error(backend.download(found[n]), t) for n, t in wanted.items()) < 0.03
-    assert backend.name == "cuda" and "session" not in driver.log
+def test_the_real_cuda_provider_takes_every_node_of_every_graph(monkeypatch):
+    """A node left on the CPU would cost a synchronisation in each run."""
+
+    def recording(model, options, providers, **more):
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        session = Session(model, options, providers, **more)
+        if session.get_providers()[0] == PROVIDER:
+            takers.append({part.ep_name for part in session.get_provider_graph_assignment_info()})
+        return session
+
+    takers, bundle = [], open_bundle()
+    monkeypatch.setattr(onnxruntime, "InferenceSession", recording)
+    monkeypatch.setattr(buckets, "BATCHES", (1,))
+    backend = open_backend("cuda", bundle)
+    backend.close()
+    assert len(takers) > len(bundle.manifest.graphs) and set().union(*takers) == {PROVIDER}
     assert {parity.precision for parity in backend.parity.values()} == {"fp16"}
 
 
-def test_cuda_never_settles_for_the_cpu_provider(monkeypatch, tmp_path):
-    machine.install(monkeypatch, tmp_path)
-    monkeypatch.setattr(CudaSession, "get_providers", lambda _: ["CPUExecutionProvider"])
+def test_cuda_never_settles_for_the_cpu_provider(monkeypatch):
+    monkeypatch.setattr(Session, "get_providers", lambda _: ["CPUExecutionProvider"])
     with pytest.raises(BackendError, match="could not load its CUDA provider"):
         open_backend("cuda", machine.only("styles"))
 
@@ -45,7 +53,7 @@ class TestTheWholeBundle:
     @staticmethod
     def gpu(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
-            machine.install(patch, tmp_path_factory.mktemp("cache"))
+            patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
             machine.build_engines(open_bundle())
             with Engine(backend="tensorrt") as opened:
                 yield opened
@@ -63,14 +71,11 @@ class TestTheWholeBundle:
             assert together.faces[0].status is Status.PROTECTED
             assert cv2.absdiff(alone.frame, together.frame).mean() < 0.5
 
-    def test_a_frame_goes_up_once_and_down_once_and_nothing_is_built(self, gpu, portraits):
-        frame, log = cv2.resize(portraits[1], (251, 245)), tensorrt.driver.log
-        log.clear()
-        (result,) = gpu.process([Job(frame, FRAME, Stream())])
-        large = [entry for entry in log if isinstance(entry, tuple) and entry[1] > 100_000]
+    def test_nothing_is_loaded_or_built_while_serving(self, gpu, portraits, panel):
+        modules = panel.modules
+        (result,) = gpu.process([Job(cv2.resize(portraits[1], (251, 245)), FRAME, Stream())])
         assert result.faces[0].status is Status.PROTECTED
-        assert large == [("upload", frame.nbytes), ("download", frame.nbytes)]
-        assert not {"load", "build_serialized_network", "set_input_shape"} & set(log)
+        assert panel.modules == modules and set(tensorrt.calls) == {"execute_async_v3"}
 
     @pytest.mark.parametrize("value", [np.nan, np.inf])
     def test_a_face_is_masked_though_the_engine_loses_nan(self, gpu, portraits, monkeypatch, value):

@@ -1,29 +1,25 @@
 import numpy as np
 import pytest
+import tensorrt
 from typer.testing import CliRunner
 
 from sfumato.cli.errors import CommandError
 from sfumato.cli.main import app
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.errors import BackendError, ModelError
-from tests.runtime.doubles import machine, tensorrt
+from tests.runtime.doubles import machine
 
 BUNDLE = machine.only("mapper")
-
-
-@pytest.fixture(autouse=True)
-def driver(monkeypatch, tmp_path):
-    return machine.install(monkeypatch, tmp_path)
 
 
 def engines(folder):
     return sorted(folder.rglob("*.engine"))
 
 
-def test_serving_never_builds(driver):
+def test_serving_never_builds():
     with pytest.raises(BackendError, match=r"no TensorRT engine of the mapper.*export --tensorrt"):
         open_backend("tensorrt", BUNDLE)
-    assert "build_serialized_network" not in driver.log and driver.pushed_by == []
+    assert "build_serialized_network" not in tensorrt.calls
 
 
 def test_an_engine_is_built_once_and_its_timings_serve_the_next(tmp_path):
@@ -34,11 +30,11 @@ def test_an_engine_is_built_once_and_its_timings_serve_the_next(tmp_path):
 
 
 @pytest.mark.parametrize("change", ["gpu", "version", "graph", "weights"])
-def test_an_engine_is_for_one_gpu_version_and_checksum(driver, monkeypatch, change):
+def test_an_engine_is_for_one_gpu_version_and_checksum(panel, monkeypatch, change):
     machine.build_engines(BUNDLE)
     assert open_backend("tensorrt", BUNDLE).name == "tensorrt"
     if change == "gpu":
-        driver.gpu_name = "Double A1"
+        panel.name = b"Stand-in A1"
     elif change == "version":
         monkeypatch.setattr(tensorrt, "__version__", "11.5")
     else:

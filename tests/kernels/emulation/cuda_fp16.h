@@ -1,2 +1,0 @@
-#pragma once
-using __half = _Float16;
