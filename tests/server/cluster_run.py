@@ -15,8 +15,8 @@ import pytest
 
 from sfumato.clients import AccessError, Client, Options, RequestError, Retry
 from tests.server.process import REAL, serving
-from tests.server.rig import health
-from tests.server.toys import eventually
+from tests.server.rig import health, idle_stream
+from tests.server.toys import eventually, frame
 
 ADDRESS = "127.0.0.1:50051"
 PATIENCE_S = 300
@@ -50,15 +50,17 @@ def main(folder):
         Client(ADDRESS, token="wrong") as stranger,
     ):
         server.ready(PATIENCE_S)
-        with grpc.insecure_channel(ADDRESS) as channel:
-            assert health(channel) == "SERVING"
-        with pytest.raises(AccessError):
-            stranger.protect(portrait)
-        with pytest.raises(AccessError):
-            list(stranger.stream([portrait]))
-        with pytest.raises(RequestError, match="not an image"):
-            client.protect(b"text")
-        assert len({client.protect(portrait, options).faces[0].crop.data for _ in range(6)}) == 1
+        with idle_stream(ADDRESS, frame(1), [("authorization", "Bearer t")]):
+            with grpc.insecure_channel(ADDRESS) as channel:
+                assert health(channel) == "SERVING"
+            with pytest.raises(AccessError):
+                stranger.protect(portrait)
+            with pytest.raises(AccessError):
+                list(stranger.stream([portrait]))
+            with pytest.raises(RequestError, match="not an image"):
+                client.protect(b"text")
+            crops = {client.protect(portrait, options).faces[0].crop.data for _ in range(6)}
+            assert len(crops) == 1
 
         before = replica_ticks()
         assert len(before) == 2

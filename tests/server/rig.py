@@ -1,6 +1,7 @@
 """A real server on loopback, and plain stubs to talk to it."""
 
 import queue
+import time
 from contextlib import ExitStack, contextmanager
 
 import grpc
@@ -43,9 +44,11 @@ class Rig:
 class Call:
     """A stream that is fed by hand."""
 
-    def __init__(self, stub, timeout_s=PATIENCE_S):
+    def __init__(self, stub, timeout_s=PATIENCE_S, metadata=None):
         self._requests = queue.SimpleQueue()
-        self.responses = stub.ProtectStream(iter(self._requests.get, None), timeout=timeout_s)
+        self.responses = stub.ProtectStream(
+            iter(self._requests.get, None), timeout=timeout_s, metadata=metadata
+        )
         self.responses.add_done_callback(lambda _: self._requests.put(None))
 
     def send(self, *requests):
@@ -105,3 +108,17 @@ def hold_engine(toy):
     call = toy.open().send(frame(0))
     eventually(lambda: len(toy.engine.batches) > before)
     return call
+
+
+@contextmanager
+def idle_stream(address, request, metadata=None):
+    """Checks that a stream which pings every ten seconds outlasts the block and four pings."""
+    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
+    with grpc.insecure_channel(address, pings) as channel:
+        call = Call(SfumatoServiceStub(channel), None, metadata).send(request)
+        next(call.responses)
+        since = time.monotonic()
+        yield
+        # Under gRPC's default policy, the third ping would end the connection.
+        time.sleep(max(0, since + 43 - time.monotonic()))
+        assert statuses(call.send(request).finish()) == ["OK"]

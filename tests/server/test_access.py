@@ -1,13 +1,18 @@
+import hmac
 import shutil
+import signal
 import subprocess
 
+import grpc
 import pytest
 
 from sfumato.clients import AccessError, Client, Options, Tls, UnavailableError
 from sfumato.pipeline.errors import InputError
-from sfumato.server import local_server
-from tests.server.rig import health, refusal, rig
-from tests.server.toys import ToyEngine, frame, picture, tag_of
+from sfumato.server import Settings, local_server
+from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
+from tests.server.process import serving
+from tests.server.rig import Call, health, refusal, rig
+from tests.server.toys import ToyEngine, eventually, frame, picture, tag_of
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +99,66 @@ def test_a_key_that_does_not_match_is_named(pems):
     files = {"tls_cert": pems / "server.pem", "tls_key": pems / "camera.key"}
     with pytest.raises(InputError, match=r"camera\.key"), local_server(ToyEngine(), **files):
         pass
+
+
+def test_each_tenant_has_looks_of_its_own_and_a_plain_token_keeps_the_released_ones():
+    def keys(secret, *tokens):
+        lines = ("old", "a:b", "acme: one", "acme :\ttwo", "zenith: three")
+        with rig(tokens=lines, member_tokens=("acme: lab",), secret=secret) as toy:
+            for token in tokens:
+                protect(toy, Options(key="k"), token=token)
+                yield toy.engine.last_job.options.key
+            eventually(lambda: toy.metric("pictures_total", outcome="ok", tenant="acme"))
+
+    old, colon, one, two, lab, other = keys(b"s", "old", "a:b", "one", "two", "lab", "three")
+    assert old == colon == b"k"
+    assert one == two == lab not in (other, old, *keys(b"t", "one"))
+    # Enrolled crops depend on this value, so no later version may change it.
+    assert one == hmac.digest(b"s", b"tenant acme", "sha256") + b"k"
+
+
+def test_sighup_replaces_tokens_and_certificates_or_else_nothing(pems, tmp_path):
+    def install(name, tokens):
+        for suffix in ("pem", "key"):
+            shutil.copy(pems / f"{name}.{suffix}", tmp_path / f"tls.{suffix}")
+        (tmp_path / "tokens").write_text(tokens)
+
+    def served(token, ca):
+        with Client(address, token=token, tls=Tls(ca=pems / f"{ca}.pem")) as client:
+            return tag_of(client.protect(picture(4))) == 4
+
+    install("server", "acme: gone\nacme: kept\n")
+    files = {"tls-cert": "tls.pem", "tls-key": "tls.key", "token-file": "tokens"}
+    trust = grpc.ssl_channel_credentials((pems / "server.pem").read_bytes())
+    with (
+        serving(tmp_path, *(f"--{k}={tmp_path / v}" for k, v in files.items())) as server,
+        grpc.secure_channel(address := server.ready()["listen"], trust) as channel,
+    ):
+        gone, kept = (
+            Call(SfumatoServiceStub(channel), metadata=[("authorization", f"Bearer {token}")])
+            for token in ("gone", "kept")
+        )
+        for call in (gone, kept):
+            next(call.send(frame(1)).responses)
+
+        install("camera", "# nobody\n")
+        server.popen.send_signal(signal.SIGHUP)
+        assert "holds no tokens" in eventually(lambda: server.events("reload_failed"))[0]["message"]
+        assert served("gone", "server")
+
+        install("camera", "acme: kept\nzenith: new\n")
+        server.popen.send_signal(signal.SIGHUP)
+        eventually(lambda: server.events("reloaded"))
+        assert served("new", "camera") and served("kept", "camera")
+        with pytest.raises(AccessError):
+            served("gone", "camera")
+        assert refusal(gone.send(frame(2)).finish)[0] == "UNAUTHENTICATED"
+        assert len(kept.send(frame(2)).finish()) == 1
+        assert "acme" in [event.get("tenant") for event in server.events("call")]
+
+
+def test_a_reload_cannot_turn_tokens_off():
+    with rig(tokens=("one",)) as toy:
+        with pytest.raises(InputError, match="needs a restart"):
+            toy.server.reload(Settings())
+        assert refusal(toy.protect)[0] == "UNAUTHENTICATED"

@@ -8,6 +8,8 @@ import tempfile
 import numpy as np
 import pytest
 
+from sfumato.pipeline import InputError
+from sfumato.server import Settings
 from tests.server.process import ROOT
 
 # Ray listens on every interface, so it gets a network of its own. With its own process ids too,
@@ -17,6 +19,30 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--k
 RAY_SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Ray's own
+@pytest.mark.parametrize(
+    ("settings", "gpus", "share"),
+    [
+        ({"replicas": 1}, 1, 0.51),
+        ({"replicas": 3, "backend": "tensorrt"}, 1, 0.3333),
+        ({"replicas": 4}, 2, 0.5),
+        ({"replicas": 2, "gpu_share": 0.1}, 2, 0.1),
+        ({"replicas": 2, "backend": "cpu"}, 2, 0),
+        ({"replicas": 2}, 0, 0),
+    ],
+)
+def test_a_replica_reserves_only_part_of_a_gpu(settings, gpus, share):
+    pytest.importorskip("ray")
+    from sfumato.server.cluster import reservation
+
+    settings = Settings(secret=b"s", allow_insecure=True, **settings)
+    assert reservation(settings, {"CPU": 8, "GPU": gpus}) == {"CPU": 1, "GPU": share}
+    with pytest.raises(InputError, match="GPUs; this machine has 0"):
+        reservation(settings.model_copy(update={"backend": "cuda"}), {"CPU": 8})
+
+
+@pytest.mark.slow
 def test_two_replicas_serve_the_same_stubs_and_a_stream_outlives_one(request, tmp_path):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("needs the cluster extra")

@@ -68,3 +68,12 @@ def test_one_thread_opens_runs_and_closes_the_engine(monkeypatch):
 def test_a_port_in_use_is_an_error(toy):
     with pytest.raises(OSError, match="in use"), local_server(ToyEngine(), listen=toy.address):
         pass
+
+
+def test_an_engine_whose_process_takes_the_jobs_alone_is_served():
+    class Counting(ToyEngine):
+        def process(self, jobs):
+            return super().process(jobs)
+
+    with rig(Counting()) as toy:
+        assert toy.protect(3).width == 8

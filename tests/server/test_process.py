@@ -1,6 +1,5 @@
 import json
 import signal
-import time
 import urllib.request
 
 import grpc
@@ -9,21 +8,8 @@ import pytest
 from sfumato.clients import Client, Options, ServiceError
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 from tests.server.process import REAL, serving
-from tests.server.rig import Call, refusal, statuses
+from tests.server.rig import Call, idle_stream, refusal
 from tests.server.toys import PATIENCE_S, frame, picture, tag_of
-
-
-@pytest.fixture(scope="module", autouse=True)
-def pinging(tmp_path_factory):
-    """Opened first and checked last, so that the other tests use up its wait."""
-    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
-    with (
-        serving(tmp_path_factory.mktemp("pings")) as server,
-        grpc.insecure_channel(server.ready()["listen"], pings) as channel,
-    ):
-        call = Call(SfumatoServiceStub(channel), timeout_s=None).send(frame(1))
-        next(call.responses)
-        yield call, time.monotonic()
 
 
 def test_sigterm_under_load_drains_and_exits_well(tmp_path):
@@ -91,8 +77,7 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, flag, words):
     assert "Traceback" not in server.output
 
 
-def test_a_client_that_pings_every_ten_seconds_on_an_idle_stream_stays_connected(pinging):
-    call, since = pinging
-    # Under gRPC's default policy, the third ping would end the connection.
-    time.sleep(max(0, since + 34 - time.monotonic()))
-    assert statuses(call.send(frame(2)).finish()) == ["OK"]
+@pytest.mark.slow
+def test_a_client_that_pings_every_ten_seconds_on_an_idle_stream_stays_connected(toy):
+    with idle_stream(toy.address, frame(1)):
+        pass

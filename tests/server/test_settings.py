@@ -88,12 +88,22 @@ def test_files_saved_on_windows_mean_the_same(tmp_path):
         (b'token_file = "empty"', "holds no tokens"),
         (b'secret_file = "blank"', "holds no secret"),
         (b'token_file = "wide"', "ASCII"),
+        (b'token_file = "spaced"', "entry 2"),
+        (b'token_file = "forgotten"', "TENANT: TOKEN"),
+        (b'token_file = "twice"', "listed for a and b"),
+        (b'devices = "0,x"', "devices"),
+        (b"devices = [0, 1]\nworkers = 1", "as many --workers"),
+        (b'devices = 0\nbackend = "cpu"', "cpu back end"),
+        (b"gpu_share = 0.5", "--replicas"),
         (b'tls_cert = "a"', "together"),
         (b'tls_client_ca = "a"', "needs --tls-cert"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, text, words):
     (tmp_path / "empty").write_text("# nobody yet\n")
+    (tmp_path / "spaced").write_text("one\nacme hush\n")
+    (tmp_path / "forgotten").write_text("acme: \n")
+    (tmp_path / "twice").write_text("a: hush\nb: hush\n")
     (tmp_path / "blank").write_text("\n")
     (tmp_path / "wide").write_text("hush", "utf-16")
     (tmp_path / "a.toml").write_bytes(text)
@@ -136,3 +146,12 @@ def test_each_setting_has_a_flag_and_no_flag_takes_a_secret():
     flags, fields = set(inspect.signature(serve).parameters), set(Settings.model_fields)
     assert fields - flags == {"secret", "tokens", "member_tokens"}
     assert flags - fields == {"config", "secret_file", "token_file", "member_token_file"}
+
+
+@pytest.mark.parametrize(
+    ("given", "count"),
+    [({}, 0), ({"workers": 1}, 0), ({"workers": 3}, 3), ({"devices": "1"}, 1)],
+)
+def test_one_engine_needs_no_worker_process_unless_it_is_given_a_device(given, count):
+    assert load_settings(given, None, {}).worker_count == count
+    assert load_settings({}, None, {"SFUMATO_DEVICES": "0, 2"}).devices == (0, 2)

@@ -37,14 +37,17 @@ def test_the_image_alone_gives_full_strength_identity_crops(toy):
     assert not result.HasField("frame")
     assert result.faces[0].box == pb.Box(x=1, y=2, width=3, height=4)
     assert [timing.stage for timing in result.timings] == ["decode", "queue", "toy", "encode"]
+    assert result.faces[0].quality == 0.75
     assert (result.bundle_version, result.batch_size) == ("7", 1)
 
 
 def test_every_option_reaches_the_engine():
     with rig(min_strength=0, allow_members=True) as toy:
         same = {"key": b"k", "subject_id": "Zoë", "rotation": 270, "member": 0, "all_members": True}
-        result = toy.protect(mode=pb.MODE_BOTH, strength=0, background=pb.BACKGROUND_KEEP, **same)
-    expected = Options(mode=Mode.BOTH, strength=0, background=Background.KEEP, **same)
+        result = toy.protect(
+            mode=pb.MODE_BOTH, strength=0, background=pb.BACKGROUND_KEEP, mask=pb.MASK_BOX, **same
+        )
+    expected = Options(mode=Mode.BOTH, strength=0, background=Background.KEEP, mask="box", **same)
     assert toy.engine.last_job.options == expected
     assert len(result.faces[0].member_crops) == 5
 

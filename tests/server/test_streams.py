@@ -64,7 +64,7 @@ def test_an_empty_stream_ends_well_and_a_garbled_one_is_refused(toy):
 def test_a_live_stream_keeps_the_newest_frame_and_counts_each_drop(toy):
     other = hold_engine(toy)
     call = toy.open().send(*(frame(tag, settings=LIVE) for tag in range(1, 101)))
-    sessions = toy.server._service._sessions
+    sessions = toy.server._service._worker._sessions
     eventually(lambda: sum(s.answered + len(s._pending) for s in list(sessions)) == 101)
     toy.engine.running.set()
     responses = call.finish()
@@ -132,7 +132,7 @@ def test_streams_share_batches_and_no_answer_is_crossed():
         for count in (10, 2, 10):
             first = hold_engine(toy)
             calls = {tag: toy.open().send(frame(tag)) for tag in range(1, count + 1)}
-            staged = toy.server._service._batcher.scheduler._runnable
+            staged = toy.server._service._worker._batcher.scheduler._runnable
             eventually(lambda: len(staged()) == count)  # noqa: B023
             toy.engine.running.set()
             for tag, call in calls.items():
@@ -147,7 +147,7 @@ def test_one_failing_picture_does_not_fail_its_batch():
         toy.protect(255)
         first = hold_engine(toy)
         calls = [toy.open().send(frame(tag)) for tag in (1, 2, 3)]
-        eventually(lambda: len(toy.server._service._batcher.scheduler._runnable()) == 3)
+        eventually(lambda: len(toy.server._service._worker._batcher.scheduler._runnable()) == 3)
         toy.engine.running.set()
         assert [statuses(call.finish()) for call in calls] == [["OK"], ["FAILED"], ["OK"]]
         first.finish()

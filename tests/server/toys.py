@@ -12,14 +12,17 @@ import PIL.Image
 
 from sfumato.pipeline.engine import EngineInfo
 from sfumato.pipeline.options import Mode, Output
-from sfumato.pipeline.results import Face, Reason, Result, Status
+from sfumato.pipeline.results import Face, Reason, Result, Status, Visit
 from sfumato.v1 import sfumato_pb2 as pb
 
 PATIENCE_S = 60
 
 
 class ToyEngine:
-    """Clear `running` to hold each batch. `faults` maps a tag to what that picture causes."""
+    """Clear `running` to hold each batch. `faults` maps a tag to what that picture causes.
+
+    A picture whose tag is in `endless` pauses again and again until the tag is taken out.
+    """
 
     def __init__(self, *_, delay_s=0.0, faults=None, max_faces=128, **__):
         self.info = EngineInfo("toy", "7", "compact", "toy", tuple(Mode), 5, max_faces)
@@ -27,6 +30,8 @@ class ToyEngine:
         self.faults = faults or {}
         self.running = threading.Event()
         self.running.set()
+        self.endless = set()
+        self.abandoned = []
         self.batches = []
         self.last_job = None
         self.threads = set()
@@ -41,13 +46,24 @@ class ToyEngine:
     def close(self):
         self.threads.add(threading.get_ident())
 
-    def process(self, jobs):
+    def process(self, jobs, pause=None):
         self.threads.add(threading.get_ident())
         self.last_job = jobs[-1]
-        self.batches.append([int(job.image[0, 0, 0]) for job in jobs])
+        self.batches.append(tags := [int(job.image[0, 0, 0]) for job in jobs])
         assert self.running.wait(PATIENCE_S)
         time.sleep(self.delay_s)
-        return [self._answer(job, tag) for job, tag in zip(jobs, self.batches[-1], strict=True)]
+        try:
+            while self.endless.intersection(tags):
+                time.sleep(0.005)
+                pause()
+        except BaseException:
+            self.abandoned.append(tags)
+            raise
+        return [self._answer(job, tag) for job, tag in zip(jobs, tags, strict=True)]
+
+    def finish(self, stream):
+        self.threads.add(threading.get_ident())
+        return (visit(2, None),)
 
     def _answer(self, job, tag):
         fault = self.faults.get(tag)
@@ -66,12 +82,21 @@ class ToyEngine:
             status=Status.PROTECTED,
             track=1,
             score=0.5,
+            quality=0.75,
             crop=crop,
             member_crops=(crop,) * 5 if job.options.all_members else (),
         )
         return Result(
-            faces=(face,), frame=255 - job.image if whole else None, timings_ms={"toy": 1}
+            faces=(face,),
+            frame=255 - job.image if whole else None,
+            timings_ms={"toy": 1},
+            visits=(visit(1, picture(tag)),) if job.options.visits and tag == 9 else (),
         )
+
+
+def visit(track, crop):
+    times = {"first_seen_s": 1_767_605_401.200001, "last_seen_s": 1_767_605_406.9}
+    return Visit(track=track, **times, frames=171, quality=0.5, final=True, crop=crop)
 
 
 def picture(tag, height=8, width=8):

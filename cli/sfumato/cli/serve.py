@@ -20,12 +20,15 @@ def serve(
     ] = None,
     bundle: Annotated[str | None, _flag("Basics", "A folder or a Hugging Face repo id.")] = None,
     threads: Annotated[int | None, _flag("Basics", "CPU threads for the networks.")] = None,
+    smallest_face: Annotated[
+        int | None, _flag("Basics", "Search for faces down to this many pixels (8 to 512).")
+    ] = None,
     config: Annotated[Path | None, _flag("Basics", "A TOML file of these settings.")] = None,
     secret_file: Annotated[
         Path | None, _flag("Access", "Holds the secret from which looks are drawn.")
     ] = None,
     token_file: Annotated[
-        Path | None, _flag("Access", "Bearer tokens, one a line. Every call then needs one.")
+        Path | None, _flag("Access", "One TOKEN or `TENANT: TOKEN` a line. Calls then need one.")
     ] = None,
     member_token_file: Annotated[
         Path | None, _flag("Access", "Tokens that may also choose SAN members.")
@@ -47,15 +50,19 @@ def serve(
     max_faces: Annotated[int | None, _flag("Limits", "Further faces are masked.", "128")] = None,
     max_streams: Annotated[int | None, _flag("Limits", "Open at once.", "512")] = None,
     max_stills: Annotated[int | None, _flag("Limits", "In progress at once.", "256")] = None,
+    memory_budget_mb: Annotated[
+        int | None, _flag("Limits", "MiB for requests, pictures and unsent replies.", "1024")
+    ] = None,
     max_batch: Annotated[int | None, _flag("Batching", "Pictures in a batch.", "32")] = None,
     batch_wait_ms: Annotated[
-        float | None, _flag("Batching", "The longest wait for a batch to fill.", "2")
+        float | None, _flag("Batching", "The longest wait for a batch to fill.", "2; 0.5 on a GPU")
     ] = None,
     batch_target_ms: Annotated[
-        float | None, _flag("Batching", "Batches are sized to run for about this long.", "40")
+        float | None,
+        _flag("Batching", "Batches are sized to run for about this long.", "40; 4 on a GPU"),
     ] = None,
     stall_timeout_s: Annotated[
-        float | None, _flag("Operation", "Close a stream that is not read for this long.", "30")
+        float | None, _flag("Operation", "For an upload to arrive, or a reply to be read.", "30")
     ] = None,
     drain_timeout_s: Annotated[
         float | None, _flag("Operation", "Time to finish accepted work on SIGTERM.", "20")
@@ -66,9 +73,16 @@ def serve(
     log_level: Annotated[
         str | None, _flag("Operation", "debug, info, warning or error.", "info")
     ] = None,
-    replicas: Annotated[int | None, _flag("Cluster", "Run this many on Ray Serve.")] = None,
+    workers: Annotated[
+        int | None, _flag("Scale", "Engine processes behind this address.", "one for each device")
+    ] = None,
+    devices: Annotated[str | None, _flag("Scale", "The workers' GPUs, such as 0,1.")] = None,
+    replicas: Annotated[int | None, _flag("Scale", "Run this many on Ray Serve.")] = None,
     ray_address: Annotated[
-        str | None, _flag("Cluster", "Join this Ray cluster, and do not start one.")
+        str | None, _flag("Scale", "Join this Ray cluster, and do not start one.")
+    ] = None,
+    gpu_share: Annotated[
+        float | None, _flag("Scale", "The part of a GPU that each replica reserves.")
     ] = None,
 ) -> None:
     """Run the gRPC server.
@@ -88,7 +102,7 @@ def serve(
     settings = load_settings(flags, config)
     log_as_json(settings.log_level)
     if not settings.replicas:
-        asyncio.run(server.serve(settings))
+        asyncio.run(server.serve(settings, lambda: load_settings(flags, config)))
     else:
         require_extra("cluster", "ray")
         from sfumato.server.cluster import serve_cluster

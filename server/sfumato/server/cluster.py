@@ -1,10 +1,11 @@
 """The same service as a Ray Serve deployment. Each stream stays on one replica."""
 
 import logging
+import math
 import os
 import signal
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from typing import Any, NoReturn
 
@@ -12,18 +13,22 @@ import grpc
 import ray
 from grpc_health.v1 import health_pb2
 from ray import serve
+from ray.serve._private.constants import DEFAULT_GRPC_SERVER_OPTIONS
 from ray.serve.grpc_util import RayServegRPCContext
 
 from sfumato.pipeline.errors import InputError
 from sfumato.runtime.errors import BackendError
 from sfumato.server.auth import Rights
 from sfumato.server.refusals import Cause, Refusal
+from sfumato.server.server import KEEPALIVE
 from sfumato.server.service import Service
 from sfumato.server.settings import Settings, split_address
 from sfumato.v1 import sfumato_pb2 as pb
 
 _log = logging.getLogger(__name__)
 _APPLICATION = "sfumato"
+# Just over half: no two replicas share a card needlessly, and other work can still have the rest.
+_MOST_OF_A_GPU = 0.51
 _SERVICERS = [
     "sfumato.v1.sfumato_pb2_grpc.add_SfumatoServiceServicer_to_server",
     "grpc_health.v1.health_pb2_grpc.add_HealthServicer_to_server",
@@ -40,11 +45,13 @@ class Replica:
     async def Protect(
         self, request: pb.ProtectRequest, grpc_context: RayServegRPCContext
     ) -> pb.ProtectResponse:
-        async def read() -> tuple[pb.ProtectRequest, int]:
-            return request, request.ByteSize()
+        async def read() -> bytes:
+            return request.SerializeToString()
 
         try:
-            return await self._service.protect(self._admit(grpc_context), read)
+            answers = self._service.answers("stills", self._admit(grpc_context), read)
+            async with aclosing(answers):
+                return pb.ProtectResponse.FromString(await anext(answers))
         except Refusal as refusal:
             _set_status(grpc_context, refusal)
             return pb.ProtectResponse()
@@ -61,12 +68,15 @@ class Replica:
     async def ProtectStream(
         self, requests: AsyncIterator[pb.ProtectStreamRequest], grpc_context: RayServegRPCContext
     ) -> AsyncIterator[pb.ProtectStreamResponse]:
-        arrivals = ((request, request.ByteSize()) async for request in requests)
+        async def read() -> bytes | None:
+            request = await anext(requests, None)
+            return None if request is None else request.SerializeToString()
+
         try:
-            stream = self._service.stream(self._admit(grpc_context), arrivals)
-            async with aclosing(stream) as answers:
+            answers = self._service.answers("streams", self._admit(grpc_context), read)
+            async with aclosing(answers):
                 async for answer in answers:
-                    yield answer
+                    yield pb.ProtectStreamResponse.FromString(answer)
         except Refusal as refusal:
             _end_stream(grpc_context, refusal)
 
@@ -106,6 +116,7 @@ def serve_cluster(settings: Settings) -> None:
     try:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
+        signal.signal(signal.SIGHUP, lambda *_: _log.warning("replicas_cannot_reload"))
         _deploy(settings)
         facts = {"listen": settings.listen, "replicas": settings.replicas}
         _log.info("ready", extra={"facts": facts})
@@ -116,6 +127,11 @@ def serve_cluster(settings: Settings) -> None:
         ray.shutdown()
 
 
+def allow_pings() -> None:
+    """Runs first in each of Ray's processes. Its proxy has no setting for gRPC's options."""
+    DEFAULT_GRPC_SERVER_OPTIONS.extend(KEEPALIVE)
+
+
 def _join_ray(address: str | None) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Spilling would write frames with real faces to disk.
@@ -124,7 +140,12 @@ def _join_ray(address: str | None) -> None:
         "_system_config": {"automatic_object_spilling_enabled": False},
     }
     try:
-        ray.init(address or "local", log_to_driver=False, **({} if address else own))
+        ray.init(
+            address or "local",
+            log_to_driver=False,
+            runtime_env={"worker_process_setup_hook": f"{__name__}.{allow_pings.__name__}"},
+            **({} if address else own),
+        )
     except Exception as error:  # Ray raises the base class itself.
         raise BackendError(f"Ray did not start: {error}") from None
     # Ray has no public way to read this setting.
@@ -136,6 +157,25 @@ def _join_ray(address: str | None) -> None:
         )
 
 
+def reservation(settings: Settings, present: Mapping[str, float]) -> dict[str, float]:
+    """The CPUs and the part of a GPU for each replica, in a cluster with these resources."""
+    replicas, gpus = settings.replicas or 1, present.get("GPU", 0)
+    needs: dict[str, float] = {"CPU": settings.threads or 1, "GPU": 0}
+    if settings.backend in ("cuda", "tensorrt") or (settings.backend != "cpu" and gpus):
+        # Ray fills one card before the next, so a share is as large as spreads them evenly. It
+        # counts in ten-thousandths.
+        per_card = math.ceil(replicas / gpus) if gpus else 1
+        needs["GPU"] = settings.gpu_share or min(10_000 // per_card / 10_000, _MOST_OF_A_GPU)
+    if settings.ray_address is None:
+        # Ray would wait for ever for nodes that cannot come.
+        for kind, each in needs.items():
+            if (needed := each * replicas) > (there := present.get(kind, 0)) + 1e-9:
+                raise InputError(
+                    f"the replicas need {needed:g} {kind}s; this machine has {there:g}"
+                )
+    return needs
+
+
 def _deploy(settings: Settings) -> None:
     _, port = split_address(settings.listen)
     serve.start(
@@ -143,19 +183,7 @@ def _deploy(settings: Settings) -> None:
         http_options={"host": "127.0.0.1"},
         grpc_options={"port": port, "grpc_servicer_functions": _SERVICERS},
     )
-    wants_gpu = settings.backend in ("cuda", "tensorrt") or (
-        settings.backend != "cpu" and "GPU" in ray.cluster_resources()
-    )
-    threads = settings.threads or 1
-    needs = {"CPU": threads, "GPU": int(wants_gpu)}
-    if settings.ray_address is None:
-        # Ray would wait for ever for nodes that cannot come.
-        for kind, each in needs.items():
-            needed, present = each * (settings.replicas or 1), ray.cluster_resources().get(kind, 0)
-            if needed > present:
-                raise InputError(
-                    f"the replicas need {needed} {kind}s; this machine has {present:g}"
-                )
+    needs = reservation(settings, ray.cluster_resources())
     deployment = serve.deployment(
         num_replicas=settings.replicas,
         # Above our own limits, so that a full replica refuses and Ray does not queue.
@@ -168,7 +196,8 @@ def _deploy(settings: Settings) -> None:
     )(Replica)
     try:
         serve.run(
-            deployment.bind(settings.model_copy(update={"threads": threads})), name=_APPLICATION
+            deployment.bind(settings.model_copy(update={"threads": needs["CPU"]})),
+            name=_APPLICATION,
         )
     except RuntimeError as error:
         cause = str(error).strip().rpartition("\n")[2]

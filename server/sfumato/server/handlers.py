@@ -2,47 +2,57 @@
 
 import asyncio
 import logging
+import os
+import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import grpc
-from google.protobuf.message import DecodeError, Message
 from grpc.aio import ServicerContext
 
+from sfumato.server.admission import CallKind
 from sfumato.server.auth import Rights
 from sfumato.server.refusals import Cause, Refusal, refusal_for
 from sfumato.server.service import Service
+from sfumato.server.settings import split_address
 from sfumato.v1 import sfumato_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["SfumatoService"].full_name
 
+_Method = Callable[[Rights, ServicerContext], Awaitable[None]]
 _log = logging.getLogger(__name__)
-_M = TypeVar("_M", bound=Message)
+# gRPC keeps an unread reply for as long as the connection lasts, even once its call has ended. A
+# caller that leaves one of this size unread for a further grace loses the connection.
+_LARGE_REPLY_BYTES, _GRACE_S = 16 << 20, 5.0
 
 
 class Handlers:
-    """Every method is registered as if its requests were a stream, which is the same on the wire.
+    """Every method is registered as if it were a stream, which is the same on the wire.
 
     gRPC would otherwise take in and parse a whole photo before we could look at the caller's token
-    or at our load.
+    or at our load, and would not tell when a reply has left.
+
+    Attributes:
+        port: The server's own, once it is bound.
     """
 
     def __init__(self, service: Service, stall_timeout_s: float) -> None:
+        self.port = 0
         self._service = service
         self._stall_timeout_s = stall_timeout_s
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        kinds = {
-            "Protect": (self._protect, grpc.stream_unary_rpc_method_handler),
-            "ProtectStream": (self._stream, grpc.stream_stream_rpc_method_handler),
-            "GetServerInfo": (self._info, grpc.stream_unary_rpc_method_handler),
+        methods: dict[str, _Method] = {
+            "Protect": partial(self._answer, "stills"),
+            "ProtectStream": partial(self._answer, "streams"),
+            "GetServerInfo": self._info,
         }
         handlers = {
-            name: kind(partial(self._guarded, name, method))
-            for name, (method, kind) in kinds.items()
+            name: grpc.stream_stream_rpc_method_handler(partial(self._guarded, name, method))
+            for name, method in methods.items()
         }
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)]
@@ -51,74 +61,90 @@ class Handlers:
     async def _guarded(
         self,
         name: str,
-        method: Callable[[Rights, ServicerContext], Awaitable[Any]],
+        method: _Method,
         _requests: object,
         context: ServicerContext,
-    ) -> bytes | None:
-        started_at, outcome, peer = time.monotonic(), "cancelled", context.peer()
+    ) -> None:
+        started_at, outcome, peer, tenant = time.monotonic(), "cancelled", context.peer(), ""
         try:
-            reply = await method(self._service.gate.admit(context.invocation_metadata()), context)
+            rights = self._service.gate.admit(context.invocation_metadata())
+            tenant = rights.tenant
+            await method(rights, context)
             outcome = "ok"
-            return None if reply is None else reply.SerializeToString()
-        except _Gone:
-            return None
+            return
+        except (grpc.aio.InternalError, asyncio.InvalidStateError):
+            return  # A write failed because the caller had left.
         except Exception as error:
             refusal = refusal_for(error)
             outcome = refusal.cause.name.lower()
         finally:
-            self._service.metrics.calls.labels(name, outcome).inc()
+            self._service.metrics.calls.labels(name, outcome, tenant).inc()
             routine = outcome == "ok" and name != "ProtectStream"
             facts = {"method": name, "outcome": outcome, "peer": peer}
+            facts |= {"tenant": tenant} if tenant else {}
             facts["seconds"] = round(time.monotonic() - started_at, 3)
             _log.log(logging.DEBUG if routine else logging.INFO, "call", extra={"facts": facts})
         status = refusal.status()
         context.set_code(status.code)
         context.set_details(status.details)
         context.set_trailing_metadata(status.trailing_metadata)
-        return None
 
-    async def _info(self, rights: Rights, _: ServicerContext) -> pb.GetServerInfoResponse:
-        return await self._service.info(rights)
+    async def _info(self, rights: Rights, context: ServicerContext) -> None:
+        await context.write((await self._service.info(rights)).SerializeToString())
 
-    async def _protect(self, rights: Rights, context: ServicerContext) -> pb.ProtectResponse:
-        async def read() -> tuple[pb.ProtectRequest | None, int]:
-            return _parse(pb.ProtectRequest, await context.read())
+    async def _answer(self, kind: CallKind, rights: Rights, context: ServicerContext) -> None:
+        gate, greeted = self._service.gate, False
 
-        return await self._service.protect(rights, read)
+        async def read() -> bytes | None:
+            nonlocal gate
+            data = await context.read()
+            if gate is not self._service.gate:
+                gate = self._service.gate
+                if gate.admit(context.invocation_metadata()) != rights:
+                    raise Refusal(Cause.UNAVAILABLE, "this token's rights have changed")
+            return None if data is grpc.aio.EOF else data
 
-    async def _stream(self, rights: Rights, context: ServicerContext) -> None:
-        async with aclosing(self._service.stream(rights, _Arrivals(context))) as answers:
+        async with aclosing(self._service.answers(kind, rights, read)) as answers:
             async for answer in answers:
-                try:
-                    async with asyncio.timeout(self._stall_timeout_s):
-                        await context.write(answer.SerializeToString())
-                except TimeoutError:
-                    message = f"no response was read for {self._stall_timeout_s:g} s"
-                    raise Refusal(Cause.STALLED, message) from None
-                except (grpc.aio.InternalError, asyncio.InvalidStateError):
-                    raise _Gone from None
+                if not greeted:
+                    # Left to a first write that then stalls, gRPC would never send the status.
+                    await context.send_initial_metadata(())
+                    greeted = True
+                if len(answer) > _LARGE_REPLY_BYTES:
+                    await self._write_large(answer, context)
+                # A small still is left with gRPC, so that a slow link gets it in the end.
+                elif not await self._in_time(context.write(answer)) and kind == "streams":
+                    raise self._stalled()
+                del answer  # or an idle stream would keep its last reply
+
+    async def _write_large(self, answer: bytes, context: ServicerContext) -> None:
+        write = asyncio.ensure_future(context.write(answer))
+        write.add_done_callback(lambda _: write.cancelled() or write.exception())
+        if not await self._in_time(asyncio.shield(write)):
+            loop, grace_s = asyncio.get_running_loop(), min(_GRACE_S, self._stall_timeout_s)
+            hang_up = loop.call_later(grace_s, _hang_up, context.peer(), self.port)
+            write.add_done_callback(lambda _: hang_up.cancel())
+            raise self._stalled()
+
+    async def _in_time(self, write: Awaitable[None]) -> bool:
+        try:
+            async with asyncio.timeout(self._stall_timeout_s):
+                await write
+        except TimeoutError:
+            return False
+        return True
+
+    def _stalled(self) -> Refusal:
+        return Refusal(Cause.STALLED, f"no response was read for {self._stall_timeout_s:g} s")
 
 
-class _Gone(Exception):
-    """A write failed because the caller had left."""
-
-
-class _Arrivals(AsyncIterator[tuple[pb.ProtectStreamRequest | None, int]]):
-    """Not a generator, which would hold on to the last request while it waited."""
-
-    def __init__(self, context: ServicerContext) -> None:
-        self._context = context
-
-    async def __anext__(self) -> tuple[pb.ProtectStreamRequest | None, int]:
-        if (data := await self._context.read()) is grpc.aio.EOF:
-            raise StopAsyncIteration
-        return _parse(pb.ProtectStreamRequest, data)
-
-
-def _parse(kind: type[_M], data: Any) -> tuple[_M | None, int]:
-    if data is grpc.aio.EOF:
-        return None, 0
-    try:
-        return kind.FromString(data), len(data)
-    except DecodeError:
-        return None, len(data)
+def _hang_up(peer: str, own_port: int) -> None:
+    """grpc.aio cannot cancel a call or close a connection, so this finds the socket under it."""
+    host, port = split_address(unquote(peer).partition(":")[2])
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, 0) as link:
+            near, far = link.getsockname(), link.getpeername()
+            ports_match = (near[1:2], far[1:2]) == ((own_port,), (port,))
+            if ports_match and far[0].removeprefix("::ffff:") == host:
+                _log.info("hung_up", extra={"facts": {"peer": peer}})
+                link.shutdown(socket.SHUT_RDWR)

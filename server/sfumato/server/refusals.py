@@ -75,3 +75,11 @@ def refusal_for(error: BaseException) -> Refusal:
         return Refusal(Cause.INVALID_INPUT, str(error))
     _log.error("picture_failed", exc_info=error)
     return Refusal(Cause.INTERNAL, f"the server failed on this picture ({type(error).__name__})")
+
+
+def stopping() -> Refusal:
+    return Refusal(Cause.UNAVAILABLE, "the server is stopping")
+
+
+def out_of_memory() -> Refusal:
+    return Refusal(Cause.BUSY, "the server's memory budget is used up")

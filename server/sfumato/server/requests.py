@@ -1,19 +1,25 @@
 """Checks a request and turns it into a job for the pipeline."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
-from sfumato.media.codec import check_size, decode_image
+from sfumato.media.codec import check_size, decode_image, open_image
 from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError, LimitError
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Options
+from sfumato.pipeline.options import Options, Output
 from sfumato.server.auth import Rights
 from sfumato.server.settings import Settings
+from sfumato.server.wire import Buffer
 from sfumato.v1 import sfumato_pb2 as pb
+
+# A camera's JPEG header fits into this. Searching further can take long, so it needs a thread.
+_QUICK_HEADER_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -27,15 +33,23 @@ class Wishes:
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """A request that has passed every check that needs no decoding."""
+    """A request that has passed every check that needs no decoding. `size` is (width, height)."""
 
-    image: pb.Image
+    content: Buffer
+    form: Literal["file", "rgb", "bgr"]
+    size: tuple[int, int]
     wishes: Wishes
     max_pixels: int
     landmarks_xy: np.ndarray | None
     aligned: bool
     stream: Stream | None
     timestamp_s: float | None
+
+    @property
+    def working_bytes(self) -> int:
+        """The pixels and a working copy; for a frame, also the composed one and the reply."""
+        copies = 4 if self.wishes.options.output is Output.FRAME else 2
+        return copies * 3 * self.size[0] * self.size[1]
 
     def decode(self) -> Job:
         """Slow: call it off the event loop."""
@@ -49,16 +63,10 @@ class Order:
         )
 
     def _pixels(self) -> np.ndarray:
-        if not self.image.HasField("raw"):
-            return decode_image(self.image.encoded, self.max_pixels)
-        raw = self.image.raw
-        flat, needed = np.frombuffer(raw.pixels, np.uint8), raw.width * raw.height * 3
-        if flat.size != needed:
-            size = f"{raw.width} x {raw.height}"
-            raise InputError(f"a raw {size} image needs {needed} bytes, not {flat.size}")
-        pixels = flat.reshape(raw.height, raw.width, 3)
-        bgr = raw.format == pb.PIXEL_FORMAT_BGR
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if bgr else pixels
+        if self.form == "file":
+            return decode_image(bytes(self.content), self.max_pixels)
+        pixels = np.frombuffer(self.content, np.uint8).reshape(self.size[1], self.size[0], 3)
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.form == "bgr" else pixels
 
 
 def read_wishes(message: pb.Options, rights: Rights) -> Wishes:
@@ -67,11 +75,13 @@ def read_wishes(message: pb.Options, rights: Rights) -> Wishes:
         output=choice(pb.Output, message.output, "crops"),
         strength=message.strength if message.HasField("strength") else 1.0,
         background=choice(pb.Background, message.background, None),
-        key=message.key,
+        key=rights.salt + message.key,
         subject_id=message.subject_id,
         rotation=message.rotation,
         member=message.member if message.HasField("member") else None,
         all_members=message.all_members,
+        mask=choice(pb.Mask, message.mask, "soft"),
+        visits=message.visits,
     )
     rights.check(options)
     if message.jpeg_quality > 100:
@@ -80,9 +90,9 @@ def read_wishes(message: pb.Options, rights: Rights) -> Wishes:
     return Wishes(options, encoding, message.jpeg_quality or 90)
 
 
-def read_order(
+async def read_order(
     request: pb.ProtectRequest | pb.ProtectStreamRequest,
-    request_bytes: int,
+    content: Buffer,
     wishes: Wishes,
     settings: Settings,
     stream: Stream | None = None,
@@ -91,20 +101,19 @@ def read_order(
     image, hints = request.image, request.hints
     if image.WhichOneof("content") is None:
         raise InputError("the request has no image")
-    # Reading a bytes field copies it, so measure the image only when it may be too large.
-    if request_bytes > settings.max_image_bytes:
-        size = len(image.encoded or image.raw.pixels)
-        if size > settings.max_image_bytes:
-            limit = f"the limit of {settings.max_image_bytes:,}"
-            raise LimitError(f"the image has {size:,} bytes, more than {limit}")
-    if image.HasField("raw"):
-        choice(pb.PixelFormat, image.raw.format, "rgb")
-        check_size(image.raw.width, image.raw.height, settings.max_pixels)
-        if not (image.raw.width and image.raw.height):
-            raise InputError("a raw image needs a width and a height")
+    if len(content) > settings.max_image_bytes:
+        limit = f"the limit of {settings.max_image_bytes:,}"
+        raise LimitError(f"the image has {len(content):,} bytes, more than {limit}")
     landmarks_xy = _landmarks(hints, settings.max_faces) if hints.landmarks else None
+    limit_px = settings.max_pixels
+    if image.HasField("raw"):
+        form = choice(pb.PixelFormat, image.raw.format, "rgb")
+        size = _raw_size(image.raw, len(content), limit_px)
+    else:
+        form, content = "file", bytes(content)
+        size = await _file_size(content, limit_px)
     return Order(
-        image, wishes, settings.max_pixels, landmarks_xy, hints.aligned, stream, timestamp_s
+        content, form, size, wishes, limit_px, landmarks_xy, hints.aligned, stream, timestamp_s
     )
 
 
@@ -113,6 +122,24 @@ def choice(kind: Any, number: int, default: str | None) -> Any:
     if number not in kind.values():
         raise InputError(f"{number} is not a {kind.DESCRIPTOR.name} that this server knows")
     return kind.Name(number).rpartition("_")[2].lower() if number else default
+
+
+def _raw_size(raw: pb.RawImage, given: int, max_pixels: int) -> tuple[int, int]:
+    check_size(raw.width, raw.height, max_pixels)
+    if not (needed := raw.width * raw.height * 3):
+        raise InputError("a raw image needs a width and a height")
+    if given != needed:
+        raise InputError(
+            f"a raw {raw.width} x {raw.height} image needs {needed} bytes, not {given}"
+        )
+    return raw.width, raw.height
+
+
+async def _file_size(file: bytes, max_pixels: int) -> tuple[int, int]:
+    if file.startswith(b"\xff\xd8"):
+        with suppress(InputError):
+            return open_image(file[:_QUICK_HEADER_BYTES], max_pixels).size
+    return (await asyncio.to_thread(open_image, file, max_pixels)).size
 
 
 def _landmarks(hints: pb.FaceHints, max_faces: int) -> np.ndarray:

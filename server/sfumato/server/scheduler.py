@@ -33,11 +33,19 @@ class Skip(Enum):
 
 @dataclass(eq=False)
 class Lane:
-    """One stream's tickets, or all stills. `cost` is that of its last picture."""
+    """One stream's tickets, or stills.
+
+    Attributes:
+        cost: That of its last picture.
+        slow: Its last picture had to be run in slices.
+        paused: One of its frames is being run in slices, and later ones must wait.
+    """
 
     kind: Kind
     cost: float = 1.0
     turn: float = 0.0
+    slow: bool = False
+    paused: bool = False
     waiting: deque["Ticket"] = field(default_factory=deque)
 
 
@@ -53,13 +61,20 @@ class Ticket:
 class Scheduler:
     """Each ticket leaves once: in a batch, through `on_skip`, or by `remove`.
 
+    `admit` is asked before a ticket is staged, and one that it accepts is staged at once.
+
     Attributes:
         capacity: The cost that a batch should stay within. One ticket always fits.
         streams: How many streams are open; a batch may wait for them.
     """
 
     def __init__(
-        self, max_batch: int, wait_s: float, decoders: int, on_skip: Callable[[Ticket, Skip], None]
+        self,
+        max_batch: int,
+        wait_s: float,
+        decoders: int,
+        on_skip: Callable[[Ticket, Skip], None],
+        admit: Callable[[Ticket], bool] = lambda _: True,
     ) -> None:
         self.capacity = 0.0
         self.streams = 0
@@ -67,6 +82,7 @@ class Scheduler:
         self._wait_s = wait_s
         self._decoders = decoders
         self._on_skip = on_skip
+        self._admit = admit
         self._backlog: dict[Lane, None] = {}  # an ordered set, so that ties go to the earliest
         self._staged: list[Ticket] = []
         self._turn = 0.0
@@ -105,10 +121,11 @@ class Scheduler:
         chosen = self._replace_stale(now)
         while self._has_room(engine_idle):
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
-            lanes = [lane for lane in self._backlog if lane not in taken]
-            if not lanes:
+            lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
+            lanes.sort(key=lambda lane: lane.turn)
+            lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
+            if lane is None:
                 break
-            lane = min(lanes, key=lambda lane: lane.turn)
             self._turn = max(self._turn, lane.turn)
             chosen.append(self._take(lane))
             self._staged.append(chosen[-1])
@@ -138,6 +155,12 @@ class Scheduler:
         self._staged = [ticket for ticket in self._staged if ticket not in batch]
         return batch, None
 
+    def run_singly(self, batch: list[Ticket]) -> None:
+        """Takes a batch back. Its tickets come next, in order, each in a batch of its own."""
+        for ticket in batch:
+            ticket.cost = math.inf
+        self._staged[:0] = batch
+
     def _enqueue(self, lane: Lane) -> None:
         lane.turn = max(lane.turn, self._turn) + lane.cost
         self._backlog[lane] = None
@@ -154,7 +177,9 @@ class Scheduler:
         for index, old in enumerate(self._staged):
             lane = old.lane
             stale = old.ready_at is not None and now - old.ready_at >= STALE_S
-            if stale and lane.kind is Kind.LIVE and lane.waiting:
+            # One that was taken back may have a later frame of its stream staged behind it.
+            replaceable = lane.kind is Kind.LIVE and lane.waiting and old.cost < math.inf
+            if stale and replaceable and self._admit(lane.waiting[0]):
                 lane.turn -= lane.cost  # it takes over a turn that is already paid for
                 self._staged[index] = self._take(lane)
                 fresh.append(self._staged[index])
@@ -175,11 +200,12 @@ class Scheduler:
     def _has_room(self, engine_idle: bool) -> bool:
         if self._decoding() >= self._decoders:
             return False
-        if not self._staged or self._fits(self._staged, self._staged[-1].cost):
+        staged = [ticket for ticket in self._staged if not ticket.lane.paused]
+        if not staged or self._fits(staged, staged[-1].cost):
             return True
         # One slow decode must not leave the engine with nothing to do.
         starved = engine_idle and not self._runnable()
-        return starved and len(self._staged) < self._max_batch + self._decoders
+        return starved and len(staged) < self._max_batch + self._decoders
 
     def _fits(self, tickets: list[Ticket], cost: float) -> bool:
         total = cost + sum(ticket.cost for ticket in tickets)
@@ -189,10 +215,10 @@ class Scheduler:
         return sum(ticket.ready_at is None for ticket in self._staged)
 
     def _runnable(self) -> list[Ticket]:
-        """Decoded tickets that are not behind an undecoded one of their stream."""
+        """Decoded tickets that are not behind an undecoded or paused one of their stream."""
         blocked, runnable = set(), []
         for ticket in self._staged:
-            if ticket.ready_at is None:
+            if ticket.ready_at is None or ticket.lane.paused:
                 blocked.add(ticket.lane)
             elif ticket.lane.kind is Kind.STILLS or ticket.lane not in blocked:
                 runnable.append(ticket)

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 import signal
-import ssl
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Self
 
@@ -19,12 +19,11 @@ from sfumato.pipeline.errors import InputError
 from sfumato.server.handlers import SERVICE_NAME, Handlers
 from sfumato.server.service import Service
 from sfumato.server.settings import Settings, split_address
+from sfumato.server.tls import Certificates
 
 _log = logging.getLogger(__name__)
 
-_OPTIONS = (
-    # Otherwise a second server shares the port without a word, with another secret.
-    ("grpc.so_reuseport", 0),
+KEEPALIVE = (
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
@@ -33,6 +32,8 @@ _OPTIONS = (
     # Half of the ten seconds that clients are promised, since their timers drift.
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
+# Otherwise a second server shares the port without a word, with another secret.
+_OWN_PORT = ("grpc.so_reuseport", 0)
 # An image up to this much over the limit gets our own refusal, and leaves its stream open.
 _OVERSIZE_BYTES = 64 << 20
 # For the last replies to leave. A health watch would hold the server for all of it.
@@ -60,18 +61,19 @@ class Server:
 
     async def __aenter__(self) -> Self:
         started_at = time.monotonic()
+        self._certificates = Certificates(self._settings) if self._settings.tls_cert else None
         async with contextlib.AsyncExitStack() as stack:
             self._service = Service(self._settings, self._engine)
             stack.push_async_callback(self._service.close)
             self._serve_metrics(stack)
             await self._listen()
             stack.push_async_callback(self._drain)
+            self._service.on_ready = lambda ready: asyncio.create_task(self._set_health(ready))
             await self._service.start()
-            await self._set_health(health_pb2.HealthCheckResponse.SERVING)
-            stack.callback(asyncio.create_task(self._report_failure()).cancel)
+            await self._set_health(True)
             self._cleanup = stack.pop_all()
         facts = {"listen": self.address, "metrics": self.metrics_address}
-        facts |= asdict(self._service.engine.info)
+        facts |= asdict(self._service.engine_info)
         seconds = round(time.monotonic() - started_at, 3)
         _log.info("ready", extra={"facts": {**facts, "seconds": seconds}})
         return self
@@ -85,26 +87,35 @@ class Server:
         assert self._service.fault is not None
         raise self._service.fault
 
+    def reload(self, settings: Settings) -> None:
+        """Takes the tokens and the TLS files of `settings`, or raises and changes nothing."""
+        for name in ("tokens", "tls_cert", "tls_client_ca"):
+            if bool(getattr(settings, name)) != bool(getattr(self._settings, name)):
+                raise InputError(f"turning {name} on or off needs a restart")
+        if self._certificates is not None:
+            self._certificates.load(settings)
+        self._service.replace_tokens(settings)
+
     async def _listen(self) -> None:
         settings = self._settings
-        credentials = _credentials(settings)
         largest = ("grpc.max_receive_message_length", settings.max_image_bytes + _OVERSIZE_BYTES)
-        server = self._grpc = grpc.aio.server(options=(*_OPTIONS, largest))
-        Handlers(self._service, settings.stall_timeout_s).add_to(server)
+        server = self._grpc = grpc.aio.server(options=(*KEEPALIVE, _OWN_PORT, largest))
+        handlers = Handlers(self._service, settings.stall_timeout_s)
+        handlers.add_to(server)
         self._health = health.aio.HealthServicer()
-        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        await self._set_health(False)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, server)
         try:
-            if credentials is None:
+            if self._certificates is None:
                 port = server.add_insecure_port(settings.listen)
             else:
-                port = server.add_secure_port(settings.listen, credentials)
+                port = server.add_secure_port(settings.listen, self._certificates.credentials())
         except RuntimeError:
             problem = "the port is in use, or the address is not this machine's"
             raise OSError(f"cannot listen on {settings.listen}: {problem}") from None
-        self.address = _with_port(settings.listen, port)
+        self.address, handlers.port = _with_port(settings.listen, port), port
         await server.start()
 
     def _serve_metrics(self, stack: contextlib.AsyncExitStack) -> None:
@@ -121,13 +132,10 @@ class Server:
         stack.push_async_callback(asyncio.to_thread, http.shutdown)
         self.metrics_address = _with_port(address, http.server_port)
 
-    async def _set_health(self, status: int) -> None:
+    async def _set_health(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
         for name in ("", SERVICE_NAME):
-            await self._health.set(name, status)
-
-    async def _report_failure(self) -> None:
-        await self._service.failed.wait()
-        await self._health.enter_graceful_shutdown()
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
 
     async def _drain(self) -> None:
         _log.info("draining")
@@ -140,8 +148,11 @@ class Server:
         await self._grpc.stop(_FLUSH_S)
 
 
-async def serve(settings: Settings) -> None:
-    """Serves until SIGTERM or SIGINT. Raises BackendError after a fatal fault."""
+async def serve(settings: Settings, load: Callable[[], Settings]) -> None:
+    """Serves until SIGTERM or SIGINT. Raises BackendError after a fatal fault.
+
+    `load` reads the settings again, on SIGHUP.
+    """
     if not settings.secret:
         hint = "looks will change at each restart; set --secret-file or SFUMATO_SECRET"
         _log.warning("random_secret", extra={"facts": {"message": hint}})
@@ -154,32 +165,23 @@ async def serve(settings: Settings) -> None:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
 
+    def reload() -> None:
+        try:
+            server.reload(load())
+        except (InputError, OSError) as error:
+            _log.error("reload_failed", extra={"facts": {"message": str(error)}})
+        else:
+            _log.info("reloaded")
+
+    server = Server(settings)
+    loop.add_signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
     with contextlib.suppress(asyncio.CancelledError):
-        async with Server(settings) as server:
+        async with server:
             await server.wait()
     _log.info("stopped")
 
 
 def _with_port(address: str, port: int) -> str:
     return f"{address.rpartition(':')[0]}:{port}"
-
-
-def _credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    cert, key, authority = settings.tls_cert, settings.tls_key, settings.tls_client_ca
-    if cert is None or key is None:
-        return None
-    pair = key.read_bytes(), cert.read_bytes()
-    roots = authority.read_bytes() if authority else None
-    # gRPC reports any fault in these files as a failure to bind the port.
-    checker = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    problem = f"{cert} and {key} are not a PEM certificate and its unencrypted key"
-    try:
-        checker.load_cert_chain(cert, key, password="")
-        if authority:
-            problem = f"{authority} holds no PEM certificate"
-            checker.load_verify_locations(authority)
-    except ssl.SSLError:
-        raise InputError(problem) from None
-    return grpc.ssl_server_credentials([pair], roots, require_client_auth=roots is not None)

@@ -3,12 +3,21 @@
 import codecs
 import ipaddress
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from sfumato.media.codec import MAX_PIXELS
@@ -21,6 +30,7 @@ _SECRET_FILES = {
     "member_tokens": "member_token_file",
 }
 _PATHS = ("tls_cert", "tls_key", "tls_client_ca", *_SECRET_FILES.values())
+_TOKEN_LINE = re.compile(r"(?:(?P<tenant>\w[\w.-]{0,62})\s*:\s+)?(?P<token>[!-~]+)", re.ASCII)
 
 
 class Settings(BaseModel):
@@ -34,8 +44,12 @@ class Settings(BaseModel):
     backend: str = "auto"
     bundle: str | Path | None = None
     threads: int | None = Field(default=None, ge=1)
+    smallest_face: int | None = Field(default=None, ge=8, le=512)
+    workers: int | None = Field(default=None, ge=1)
+    devices: tuple[NonNegativeInt, ...] = ()
     replicas: int | None = Field(default=None, ge=1)
     ray_address: str | None = None
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
 
     secret: bytes = Field(default=b"", repr=False)
     tokens: tuple[str, ...] = Field(default=(), repr=False)
@@ -52,6 +66,7 @@ class Settings(BaseModel):
     max_faces: int = Field(default=128, ge=1, lt=2**32)
     max_streams: int = Field(default=512, ge=1, lt=2**32)
     max_stills: int = Field(default=256, ge=1)
+    memory_budget_mb: int = Field(default=1024, ge=1)
 
     max_batch: int = Field(default=32, ge=1)
     batch_wait_ms: float = Field(default=2.0, ge=0)
@@ -62,12 +77,46 @@ class Settings(BaseModel):
     metrics_listen: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    @property
+    def memory_budget_bytes(self) -> int:
+        return self.memory_budget_mb << 20
+
+    @property
+    def worker_count(self) -> int:
+        """0 means that the engine runs in the server's own process."""
+        count = self.workers or len(self.devices)
+        return count if count > 1 or self.devices else 0
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _split_devices(cls, devices: object) -> object:
+        return str(devices).split(",") if isinstance(devices, str | int) else devices
+
     @field_validator("listen", "metrics_listen")
     @classmethod
     def _check_address(cls, address: str | None) -> str | None:
         if address is not None:
             split_address(address)
         return address
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.devices and self.backend == "cpu":
+            raise ValueError("--devices names GPUs, which the cpu back end does not use")
+        if self.worker_count < len(self.devices):
+            raise ValueError(f"{len(self.devices)} devices need at least as many --workers")
+        if self.replicas and self.worker_count:
+            raise ValueError("Ray places its own replicas: leave out --workers and --devices")
+        return self
+
+    @model_validator(mode="after")
+    def _check_tenants(self) -> Self:
+        tenants: dict[str, str] = {}
+        for tenant, token in map(split_token, self.tokens + self.member_tokens):
+            if (other := tenants.setdefault(token, tenant)) != tenant:
+                names = " and ".join(name or "no tenant" for name in (other, tenant))
+                raise ValueError(f"one token is listed for {names}")
+        return self
 
     @model_validator(mode="after")
     def _check_exposure(self) -> Self:
@@ -77,8 +126,8 @@ class Settings(BaseModel):
             raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
         if self.replicas:
             self._check_cluster()
-        elif self.ray_address:
-            raise ValueError("--ray-address needs --replicas")
+        elif self.ray_address or self.gpu_share:
+            raise ValueError("--ray-address and --gpu-share need --replicas")
         guarded = self.tls_cert and (self.tokens or self.tls_client_ca)
         if not (guarded or self.allow_insecure or _is_loopback(split_address(self.listen)[0])):
             raise ValueError(
@@ -109,6 +158,12 @@ def split_address(address: str) -> tuple[str, int]:
     if not (host and port.isdecimal() and int(port) < 65536):
         raise ValueError(f"an address must be HOST:PORT, not {address!r}")
     return host.strip("[]"), int(port)
+
+
+def split_token(line: str) -> tuple[str, str]:
+    """The tenant, or "", and the token of `TOKEN` or `TENANT: TOKEN`."""
+    match = _TOKEN_LINE.fullmatch(line)
+    return (match["tenant"] or "", match["token"]) if match else ("", line)
 
 
 def check_settings(values: Mapping[str, Any]) -> Settings:
@@ -180,8 +235,13 @@ def _read_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
 def _split_tokens(data: bytes, origin: str) -> tuple[str, ...]:
     lines = [line.strip() for line in data.decode("latin-1").splitlines()]
     tokens = tuple(line for line in lines if line and not line.startswith("#"))
-    if not all(token.isascii() and token.isprintable() and " " not in token for token in tokens):
-        raise InputError(f"{origin} must hold one token a line, in ASCII with no spaces")
+    for line in tokens:
+        # A tenant whose token was forgotten must not become a token that anyone can guess.
+        if not _TOKEN_LINE.fullmatch(line) or split_token(f"{line} x")[0]:
+            raise InputError(
+                f"{origin}: each line must be `TOKEN` or `TENANT: TOKEN`, in ASCII with no other "
+                f"spaces, and entry {tokens.index(line) + 1} is not"
+            )
     return tokens
 
 

@@ -1,29 +1,28 @@
 """One call of ProtectStream: reads frames as there is room, and answers each once, in order."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
-from sfumato.pipeline import Stream
-from sfumato.pipeline.errors import InputError
+from sfumato.pipeline import InputError, Stream
+from sfumato.server import wire
 from sfumato.server.auth import Rights
 from sfumato.server.batching import Batcher, Outcome
+from sfumato.server.memory import Budget, Claim, Read
 from sfumato.server.metrics import Metrics
-from sfumato.server.refusals import Cause, Refusal, refusal_for
-from sfumato.server.requests import choice, read_order, read_wishes
+from sfumato.server.refusals import Cause, Refusal, out_of_memory, refusal_for, stopping
+from sfumato.server.replies import Receipt, write_closing
+from sfumato.server.requests import Wishes, choice, read_order, read_wishes
 from sfumato.server.scheduler import Kind, Lane
 from sfumato.server.settings import Settings
 from sfumato.v1 import sfumato_pb2 as pb
 
-Arrival = tuple[pb.ProtectStreamRequest | None, int]
-"""A request, or None if it could not be parsed, and its size in bytes."""
-
-# Reading pauses at any of these, and HTTP/2 flow control passes that on to the sender. Refused
-# frames hold no pixels, and count against the last alone: a live stream is never held back by
-# frames that it has dropped.
+# Reading pauses at either, and HTTP/2 flow control passes that on to the sender. Refused frames
+# hold no pixels, and count against the second alone: a live stream is never held back by frames
+# that it has dropped.
 MAX_HELD_FRAMES = 8
-_MAX_HELD_BYTES = 128 << 20
 _MAX_UNANSWERED = 1024
 
 
@@ -31,21 +30,32 @@ _MAX_UNANSWERED = 1024
 class _Pending:
     response: pb.ProtectStreamResponse
     outcome: asyncio.Future[Outcome]
-    request_bytes: int
+    request: Claim
+    picture: Claim
 
 
 class Session:
     def __init__(
-        self, batcher: Batcher, settings: Settings, metrics: Metrics, rights: Rights
+        self,
+        batcher: Batcher,
+        budget: Budget,
+        settings: Settings,
+        metrics: Metrics,
+        rights: Rights,
+        bundle_version: str,
     ) -> None:
         self.answered = 0
         self._batcher = batcher
+        self._budget = budget
         self._settings = settings
         self._metrics = metrics
         self._rights = rights
+        self._bundle_version = bundle_version
         self._options = pb.Options()
         self._lane: Lane | None = None
         self._stream: Stream | None = None
+        self._asked_for_visits = False
+        self._visit_wishes: Wishes | None = None
         self._pending: deque[_Pending] = deque()
         self._held: set[_Pending] = set()
         self._arrived = asyncio.Event()
@@ -57,10 +67,8 @@ class Session:
         if self._reader is not None:
             self._reader.cancel()
 
-    async def answers(
-        self, arrivals: AsyncIterator[Arrival]
-    ) -> AsyncGenerator[pb.ProtectStreamResponse, None]:
-        reader = self._reader = asyncio.create_task(self._read(arrivals))
+    async def answers(self, read: Read) -> AsyncGenerator[bytes, None]:
+        reader = self._reader = asyncio.create_task(self._read(read))
         reader.add_done_callback(lambda _: self._arrived.set())
         try:
             while self._pending or not reader.done():
@@ -71,54 +79,63 @@ class Session:
                 yield await self._answer(self._pending[0])
                 self.answered += 1
                 self._release(self._pending.popleft())
+            if not reader.cancelled():
+                reader.result()
+            if self._asked_for_visits:
+                yield await self._closing()
             if reader.cancelled():
-                raise Refusal(Cause.UNAVAILABLE, "the server is stopping")
-            reader.result()
+                raise stopping()
         finally:
             reader.cancel()
-            for pending in self._pending:
-                pending.outcome.cancel()
             # A cancelled task keeps this session alive in a cycle; let go of the pixels now.
-            self._pending.clear()
-            self._held.clear()
+            while self._pending:
+                self._pending[0].outcome.cancel()
+                self._release(self._pending.popleft())
             self._reader = self._stream = None
 
-    async def _answer(self, pending: _Pending) -> pb.ProtectStreamResponse:
+    async def _answer(self, pending: _Pending) -> bytes:
         outcome, response = await pending.outcome, pending.response
-        if not isinstance(outcome, Refusal):
-            response.status = pb.FRAME_STATUS_OK
-            response.result.CopyFrom(outcome)
-        elif outcome.cause is Cause.UNAVAILABLE:
+        if isinstance(outcome, Refusal) and outcome.cause is Cause.UNAVAILABLE:
             # Left unanswered, the frame is sent again to a server that works.
             raise refusal_for(outcome)
-        else:
-            response.status = outcome.cause.frame_status
-            response.error.CopyFrom(outcome.error())
-        self._metrics.count_answer(outcome)
-        return response
+        self._metrics.count_answer(outcome, self._rights.tenant)
+        if isinstance(outcome, bytes):
+            return outcome
+        response.status = outcome.cause.frame_status
+        response.error.CopyFrom(outcome.error())
+        return response.SerializeToString()
 
-    async def _read(self, arrivals: AsyncIterator[Arrival]) -> None:
-        async for arrival in arrivals:
-            self._accept(*arrival)
-            del arrival  # or an idle stream would keep its last frame
-            while self._full():
+    async def _closing(self) -> bytes:
+        assert self._stream is not None
+        visits = await self._batcher.finish(self._stream)
+        return await asyncio.to_thread(write_closing, visits, self._visit_wishes)
+
+    async def _read(self, read: Read) -> None:
+        size: int | None = 0
+        while size is not None:
+            while len(self._held) >= MAX_HELD_FRAMES or len(self._pending) >= _MAX_UNANSWERED:
                 self._released.clear()
                 await self._released.wait()
+            claim = Claim(self._budget.requests, self)
+            try:
+                size = await self._accept(read, claim, size)
+            except BaseException:
+                claim.release()
+                raise
 
-    def _full(self) -> bool:
-        return (
-            len(self._held) >= MAX_HELD_FRAMES
-            or sum(pending.request_bytes for pending in self._held) >= _MAX_HELD_BYTES
-            or len(self._pending) >= _MAX_UNANSWERED
-        )
-
-    def _accept(self, request: pb.ProtectStreamRequest | None, request_bytes: int) -> None:
-        if request is None:
+    async def _accept(self, read: Read, claim: Claim, last_size: int) -> int | None:
+        """Reads one request, and gives its size. A lossless stream first waits for memory."""
+        lossless = self._lane is not None and self._lane.kind is Kind.LOSSLESS
+        if (data := await claim.read(read, last_size if lossless else 0)) is None:
+            return None
+        arrived_at = time.monotonic()
+        try:
+            request, content = wire.parse(pb.ProtectStreamRequest, data)
+            lane = self._lane = self._lane or self._open_lane(request.settings)
+        except InputError as error:
             # It may have changed the options, so no later frame can be trusted to be as meant.
-            raise Refusal(Cause.INVALID_INPUT, "a request is not a ProtectStreamRequest")
-        if self._lane is None:
-            self._lane = self._open_lane(request.settings)
-        response = pb.ProtectStreamResponse(frame_id=request.frame_id)
+            raise refusal_for(error) from None
+        response = pb.ProtectStreamResponse(frame_id=request.frame_id, status=pb.FRAME_STATUS_OK)
         timestamp_s = None
         if request.HasField("timestamp_us"):
             response.timestamp_us = request.timestamp_us
@@ -127,33 +144,42 @@ class Session:
             # Kept even if refused: later frames must not fall back on the options before them.
             self._options = pb.Options()
             self._options.CopyFrom(request.options)
+            self._asked_for_visits |= request.options.visits
+        picture = Claim(self._budget.pictures, self)
         try:
             wishes = read_wishes(self._options, self._rights)
-            order = read_order(
-                request, request_bytes, wishes, self._settings, self._stream, timestamp_s
+            if wishes.options.visits:
+                self._visit_wishes = wishes
+            if lane.kind is Kind.LIVE and not claim.is_affordable():
+                raise out_of_memory()
+            order = await read_order(
+                request, content, wishes, self._settings, self._stream, timestamp_s
             )
-            outcome = self._batcher.submit(self._lane, order, request.deadline_ms / 1000 or None)
-        except (InputError, Refusal) as error:
+            receipt = Receipt(response, wishes, arrived_at, self._bundle_version)
+            within_s = request.deadline_ms / 1000
+            outcome = self._batcher.submit(lane, order, receipt, picture, within_s)
+        except Exception as error:
             outcome = asyncio.Future()
             outcome.set_result(refusal_for(error))
-        pending = _Pending(response, outcome, request_bytes)
+        pending = _Pending(response, outcome, claim, picture)
         self._pending.append(pending)
         self._held.add(pending)
-        outcome.add_done_callback(lambda _: self._release_if_refused(pending))
+        outcome.add_done_callback(lambda _: self._settled(pending))
         self._arrived.set()
+        return len(data)
 
     def _open_lane(self, settings: pb.StreamSettings) -> Lane:
-        try:
-            delivery = choice(pb.Delivery, settings.delivery, "lossless")
-        except InputError as error:
-            raise refusal_for(error) from None
+        delivery = choice(pb.Delivery, settings.delivery, "lossless")
         self._stream = Stream(settings.stream_id)
         return Lane(Kind[delivery.upper()])
 
-    def _release_if_refused(self, pending: _Pending) -> None:
+    def _settled(self, pending: _Pending) -> None:
+        pending.request.release()
         if not pending.outcome.cancelled() and isinstance(pending.outcome.result(), Refusal):
             self._release(pending)
 
     def _release(self, pending: _Pending) -> None:
+        pending.request.release()
+        pending.picture.release()
         self._held.discard(pending)
         self._released.set()

@@ -1,0 +1,55 @@
+"""Whose turn it is among pictures that take too long to be run in one go."""
+
+from sfumato.server.scheduler import Kind, Ticket
+
+SLICE_S = 0.05
+# How many stills, and how many frames, take turns. Later ones wait, since a picture's working
+# memory grows as it advances.
+_IN_TURN = 2
+
+
+class Slices:
+    """While there are others to run, long pictures get half of the engine's time between them."""
+
+    def __init__(self) -> None:
+        self._last_turn: dict[Ticket, int] = {}  # in order of arrival
+        self._turns = 0
+        self._owed_ms = 0.0  # to ordinary batches
+
+    def __bool__(self) -> bool:
+        return bool(self._last_turn)
+
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket in self._last_turn
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self._last_turn) and self._owed_ms <= 0
+
+    def is_full(self, kind: Kind) -> bool:
+        return len(self._like(kind)) >= _IN_TURN
+
+    def add(self, ticket: Ticket) -> None:
+        self._last_turn.setdefault(ticket, 0)
+        ticket.lane.paused = ticket.lane.kind is not Kind.STILLS
+
+    def remove(self, ticket: Ticket) -> None:
+        del self._last_turn[ticket]
+        ticket.lane.paused = False
+
+    def next(self) -> Ticket:
+        in_turn = self._like(Kind.STILLS)[:_IN_TURN] + self._like(Kind.LIVE)[:_IN_TURN]
+        ticket = min(in_turn, key=self._last_turn.__getitem__)
+        self._turns += 1
+        self._last_turn[ticket] = self._turns
+        return ticket
+
+    def charge(self, was_slice: bool, took_ms: float) -> None:
+        if was_slice:
+            self._owed_ms = min(self._owed_ms, 0) + took_ms
+        else:
+            self._owed_ms = self._owed_ms - took_ms if self._last_turn else SLICE_S * 1000
+
+    def _like(self, kind: Kind) -> list[Ticket]:
+        still = kind is Kind.STILLS
+        return [ticket for ticket in self._last_turn if (ticket.lane.kind is Kind.STILLS) == still]

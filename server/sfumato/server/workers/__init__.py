@@ -1,0 +1,1 @@
+"""`--workers`: engines in processes of their own, behind one front."""
