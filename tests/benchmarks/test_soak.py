@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sfumato.benchmarks.soak.callers import make_clip, read_stamp
-from sfumato.benchmarks.soak.verdict import Reader, Record, judge
+from sfumato.benchmarks.soak.verdict import Disturbance, Reader, Record, judge
 from sfumato.benchmarks.speed.load import Answer, Sample
 from tests.server.toys import picture
 
@@ -68,3 +68,9 @@ def test_each_fault_fails_its_own_check(name, damage):
 def test_frames_carry_their_client_and_number():
     clip = make_clip(picture(90, 256, 256), 300)
     assert list(map(read_stamp, clip)) == [(300, index) for index in range(len(clip))]
+
+
+@pytest.mark.parametrize("damage", [{"served": False}, {"gap_s": 1.1}, {"peak_mb": 2600}])
+def test_a_harmful_caller_fails_its_check_in_each_way(damage):
+    harmless = Disturbance("crowd", served=True, gap_s=0.9, peak_mb=2400)
+    assert harmless.check().passed and not replace(harmless, **damage).check().passed

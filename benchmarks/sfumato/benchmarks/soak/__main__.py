@@ -7,14 +7,15 @@ import time
 import urllib.request
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
+import numpy as np
 import typer
 from prometheus_client.parser import text_string_to_metric_families
 
 from sfumato.benchmarks.child import ChildServer
-from sfumato.benchmarks.soak import callers
-from sfumato.benchmarks.soak.verdict import STALL_SLACK_S, Record, judge
+from sfumato.benchmarks.soak import callers, isolation
+from sfumato.benchmarks.soak.verdict import STALL_SLACK_S, Check, Record, judge
 from sfumato.benchmarks.speed.load import Load
 from sfumato.benchmarks.speed.machine import hardware, versions
 from sfumato.pipeline.engine import Engine
@@ -98,6 +99,16 @@ async def _run(flags: list[str], clips: list[list[bytes]], seconds: float, cance
     return record
 
 
+async def _isolate(flags: list[str], portrait: np.ndarray, clip: list[bytes]) -> list[Check]:
+    """Each case has a new server, so that its peak is its own."""
+    checks = []
+    for name in isolation.CASES:
+        print(f"Beside a camera: {name}.", flush=True)
+        with ChildServer(*flags, f"--stall-timeout-s={isolation.STALL_S}") as server:
+            checks.append((await isolation.disturb(server, name, portrait, clip)).check())
+    return checks
+
+
 def main(
     seconds: Annotated[float, typer.Option(min=20, help="The length of the overload.")] = 600,
     cameras: Annotated[int, typer.Option(min=1, max=500, help="Live streams.")] = 4,
@@ -107,26 +118,34 @@ def main(
     backend: str = "auto",
     bundle: str | None = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the checks.")] = None,
+    part: Annotated[
+        Literal["all", "overload", "isolation"], typer.Option(help="What to run.")
+    ] = "all",
 ) -> None:
     """Offer twice a server's capacity, with stalled readers, cancelled streams and a restart.
 
-    Exits with 1 if any check fails.
+    Then send huge and stalling calls beside a camera. Exits with 1 if any check fails.
     """
     flags = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
     cancels = round(1000 * seconds / 600) if cancelled is None else cancelled
+    checks: list[Check] = []
+    rss_bytes: list[list[float]] = []
     try:
         with Engine(bundle, "cpu") as engine:
             portraits = generated_faces(engine, cameras + 1)
         clips = [callers.make_clip(portrait, client) for client, portrait in enumerate(portraits)]
-        record = asyncio.run(_run(flags, clips, seconds, cancels))
+        if part != "isolation":
+            record = asyncio.run(_run(flags, clips, seconds, cancels))
+            checks, rss_bytes = judge(record), record.rss_bytes
+        if part != "overload":
+            checks += asyncio.run(_isolate(flags, portraits[0], clips[0]))
     except (BackendError, BundleError) as error:
         sys.exit(f"soak: {error}")
-    checks = judge(record)
     for check in checks:
         print(f"{'pass' if check.passed else 'FAIL'}  {check.name:34}{check.measured}")
     if json_file:
         report = {"seconds": seconds, "cameras": cameras, "checks": list(map(asdict, checks))}
-        report |= {"rss_bytes": record.rss_bytes, "hardware": hardware(), "versions": versions()}
+        report |= {"rss_bytes": rss_bytes, "hardware": hardware(), "versions": versions()}
         json_file.write_text(json.dumps(report, indent=2) + "\n")
     sys.exit(not all(check.passed for check in checks))
 

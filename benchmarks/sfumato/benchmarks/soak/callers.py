@@ -28,7 +28,7 @@ FRAMES = 32
 _WIDTH, _HEIGHT = 640, 480
 _BITS, _BLOCK = 16, 32
 _RETRY = Retry(max_delay_s=0.25, give_up_s=300)
-_OWN_CONNECTION = (
+OWN_CONNECTION = (
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.max_reconnect_backoff_ms", 250),
     # Keeps the receive window small, so that a stall begins at once however slow the server is.
@@ -114,7 +114,7 @@ async def cancel_streams(target: str, clip: list[bytes], until: float, record: R
 
 @contextlib.asynccontextmanager
 async def _stub(target: str) -> AsyncIterator[Any]:
-    async with grpc.aio.insecure_channel(target, _OWN_CONNECTION) as channel:
+    async with grpc.aio.insecure_channel(target, OWN_CONNECTION) as channel:
         yield SfumatoServiceStub(channel)
 
 

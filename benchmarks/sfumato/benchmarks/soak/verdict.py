@@ -9,6 +9,8 @@ from sfumato.benchmarks.speed.load import Sample
 MEMORY_SPREAD = 0.10
 THROUGHPUT_SHARE = 0.80
 AGE_P99_MS = 250.0
+GAP_S = 1.0
+PEAK_MB = 2500.0
 # A stalled stream's clock starts only once gRPC's buffers are full.
 STALL_SLACK_S = 15.0
 
@@ -47,6 +49,24 @@ class Check:
     name: str
     passed: bool
     measured: str
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """One harmful caller: whether it got its due, the camera's longest gap, the server's peak."""
+
+    name: str
+    served: bool
+    gap_s: float
+    peak_mb: float
+
+    def check(self) -> Check:
+        return Check(
+            self.name,
+            self.served and self.gap_s < GAP_S and self.peak_mb < PEAK_MB,
+            f"{'' if self.served else 'wrongly answered; '}the camera's longest gap "
+            f"{self.gap_s:.2f} s; peak {self.peak_mb:.0f} MB",
+        )
 
 
 def judge(record: Record) -> list[Check]:
