@@ -30,8 +30,8 @@ def where(request):
 def test_the_report_has_the_fixed_form(toy, where):
     toy.faults = {20: Reason.TOO_SMALL}
     assert protect(photo("a.png", 10), photo("b.png", 20), *where).code == 0
-    face = {"box": [1, 2, 3, 4], "status": "protected", "reason": None, "track": 1}
-    masked = {**face, "status": "masked", "reason": "too_small", "file": None}
+    face = {"box": [1, 2, 3, 4], "status": "protected", "reason": None, "track": 1, "quality": 0.75}
+    masked = {**face, "status": "masked", "reason": "too_small", "quality": 0, "file": None}
     line = {"frame": 0, "file": None, "error": None}
     assert report_lines() == [
         {"input": "a.png", **line, "faces": [{**face, "file": "out/a-0.png"}]},
@@ -55,11 +55,11 @@ def test_a_server_gives_the_same_report_and_files(served, output):
 
 def test_every_option_reaches_the_engine(toy, where, monkeypatch):
     monkeypatch.setenv("SFUMATO_KEY", "sesame")
-    chosen = ["--mode=both", "--background=keep", "--rotation=90", "--subject-id=Zoë"]
+    chosen = ["--mode=both", "--background=keep", "--rotation=90", "--subject-id=Zoë", "--mask=box"]
     assert protect(photo("a.png", 1), *chosen, *where).code == 0
     got = toy.last_job.options
     assert (got.mode, got.background, got.rotation) == ("both", "keep", 90)
-    assert (got.subject_id, got.key) == ("Zoë", b"sesame")
+    assert (got.subject_id, got.key, got.mask) == ("Zoë", b"sesame", "box")
 
 
 def test_bad_files_are_named_and_the_rest_are_done(toy, where):
@@ -149,7 +149,16 @@ def test_a_stopped_run_resumes_with_a_whole_report(toy):
 
 
 @pytest.mark.parametrize(
-    "change", ["--key=other", "--strength=0.5", "--subject-id=s", "--mode=both", "--no-resume"]
+    "change",
+    [
+        "--key=other",
+        "--strength=0.5",
+        "--subject-id=s",
+        "--mode=both",
+        "--no-resume",
+        "--mask=box",
+        "--smallest-face=40",
+    ],
 )
 def test_changed_options_are_not_resumed(toy, change):
     protect(photo("a.png", 1))
@@ -226,6 +235,7 @@ def test_two_runs_cannot_share_a_folder():
     [
         ("--strength=0.5", "--min-strength"),
         ("--backend=cuda", "uses the toy back end"),
+        ("--smallest-face=9", "give it to the server"),
         ("--bundle=b", "--bundle cannot"),
         ("--rotation=45", "rotation must be"),
         ("--tls-cert=c.pem", "together"),

@@ -42,6 +42,10 @@ Background = Annotated[
         rich_help_panel=_LOOK,
     ),
 ]
+Mask = Annotated[
+    choices.Mask,
+    Option(help="How a face that cannot be protected is covered.", rich_help_panel=_LOOK),
+]
 Rotation = Annotated[
     int,
     Option(
@@ -64,6 +68,16 @@ Backend = Annotated[
     str,
     Option(
         help="auto, cpu, cuda, tensorrt or torch. With --server, what the server must be using.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+SmallestFace = Annotated[
+    int | None,
+    Option(
+        metavar="PX",
+        min=8,
+        max=512,
+        help="The smallest face to search for. Smaller is slower. Not with --server.",
         rich_help_panel=_ENGINE,
     ),
 ]
@@ -94,6 +108,7 @@ def chosen_options(
     background: choices.Background | None,
     rotation: int,
     subject_id: str,
+    mask: choices.Mask = choices.Mask.SOFT,
 ) -> choices.Options:
     return choices.Options(
         mode=mode,
@@ -103,6 +118,7 @@ def chosen_options(
         background=background,
         rotation=rotation,
         subject_id=subject_id,
+        mask=mask,
     )
 
 

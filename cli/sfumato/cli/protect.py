@@ -9,7 +9,7 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.pipeline.options import Mode, Output
+from sfumato.pipeline.options import Mask, Mode, Output
 
 
 class Sound(StrEnum):
@@ -28,6 +28,7 @@ def protect(
     key: flags.Key = "",
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
+    mask: flags.Mask = Mask.SOFT,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
     subject_from_folder: Annotated[
@@ -48,6 +49,7 @@ def protect(
     ] = True,
     bundle: flags.Bundle = None,
     backend: flags.Backend = "auto",
+    smallest_face: flags.SmallestFace = None,
     server: flags.Server = None,
     token_file: flags.TokenFile = None,
     tls: flags.Tls = False,
@@ -63,14 +65,18 @@ def protect(
         raise CommandError("give --subject-id or --subject-from-folder, not both")
     if sound is Sound.KEEP and output is not Output.FRAME:
         raise CommandError("--sound keep needs --output frame")
-    options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
+    if smallest_face and server:
+        raise CommandError("--smallest-face cannot be used with --server: give it to the server")
+    options = flags.chosen_options(
+        mode, output, key, strength, background, rotation, subject_id, mask
+    )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
     with ExitStack() as stack:
         protection: Protection
         if server is None:
             from sfumato.pipeline.files import in_process
 
-            protection = stack.enter_context(in_process(options, bundle, backend))
+            protection = stack.enter_context(in_process(options, bundle, backend, smallest_face))
         else:
             from sfumato.clients import Client
             from sfumato.clients.files.remote import RemoteProtection

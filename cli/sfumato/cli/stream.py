@@ -10,7 +10,7 @@ import typer
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import plain_console, printable, status_line
-from sfumato.pipeline.options import Mode, Output
+from sfumato.pipeline.options import Mask, Mode, Output
 
 
 def stream(
@@ -54,6 +54,7 @@ def stream(
     key: flags.Key = "",
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
+    mask: flags.Mask = Mask.SOFT,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
     server: flags.Server = "127.0.0.1:50051",
@@ -69,7 +70,9 @@ def stream(
     from sfumato.clients.edge.session import Session
     from sfumato.clients.edge.signals import stopped_by_signals
 
-    options = flags.chosen_options(mode, output, key, strength, background, rotation, subject_id)
+    options = flags.chosen_options(
+        mode, output, key, strength, background, rotation, subject_id, mask
+    )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
     console = plain_console(stderr=True)
 

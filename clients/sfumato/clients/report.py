@@ -26,6 +26,7 @@ def face_entry(face: Any, file: str | None) -> Line:
         "status": face.status,
         "reason": face.reason,
         "track": face.track,
+        "quality": round(face.quality, 3),
         "file": file,
     }
 

@@ -149,7 +149,7 @@ class _Stream:
                 try:
                     self._exchange(attempts)
                 except (grpc.RpcError, UnavailableError) as error:
-                    delay_s = attempts.delay_after(error)
+                    delay_s = 0.0 if self._closed else attempts.delay_after(error)
                     with self._changed:
                         self._changed.wait_for(lambda: self._closed, delay_s)
         except Exception as error:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 from typing import Literal
@@ -28,7 +29,10 @@ IMAGE_SUFFIXES = frozenset(
 
 # Pillow knows many more, among them EPS, which it hands to another program.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM"]
-with suppress(ImportError):  # the light client goes without HEIF
+# The light client goes without HEIF, and may have an older Pillow.
+if not find_spec("PIL.AvifImagePlugin"):
+    _FORMATS.remove("AVIF")
+with suppress(ImportError):
     import pillow_heif
 
     pillow_heif.register_heif_opener()

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import shutil
+import subprocess
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import av
 import numpy as np
@@ -18,6 +20,7 @@ from sfumato.media.video import VideoWriter
 STANDARD_OUTPUT = "-"
 URL_FORMATS = {"rtsp": "rtsp", "rtsps": "rtsp", "rtmp": "flv", "rtmps": "flv", "srt": "mpegts"}
 TIMEOUT_S = 5
+_TIMEOUT_US = str(TIMEOUT_S * 10**6)
 _KEYFRAME_EVERY_S = 2.0
 _PLAYLIST_SEGMENTS = 30
 
@@ -33,9 +36,21 @@ class LiveWriter(VideoWriter):
     """
 
     def __init__(self, target: str, *, endless: bool = True) -> None:
-        self._is_url = "://" in target
-        self._start(_open(target, endless))
+        scheme, is_url, _ = target.partition("://")
+        self._is_url = bool(is_url)
+        self._relay = _SrtRelay(target) if is_url and scheme == "srt" else None
+        if self._relay:
+            self._start(_publish(self._relay.pipe, "mpegts"))
+        else:
+            self._start(_publish(target, URL_FORMATS[scheme]) if is_url else _open(target, endless))
         self._next_keyframe_s = 0.0
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self._relay:
+                self._relay.close()
 
     def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
         stream = super()._add_stream(image_rgb, shown)
@@ -48,7 +63,7 @@ class LiveWriter(VideoWriter):
                 max(2, side & ~1) for side in (stream.width, stream.height)
             )
             stream.pix_fmt = (stream.pix_fmt or "").replace("444", "420")
-        if self._is_url:
+        if self._is_url and not self._relay:
             codec.flags |= Flags.global_header
         return stream
 
@@ -59,18 +74,62 @@ class LiveWriter(VideoWriter):
         super()._encode(stream, frame)
 
 
+class _SrtRelay:
+    """PyAV's wheels are built without SRT, so the ffmpeg program passes the packets on."""
+
+    def __init__(self, url: str) -> None:
+        if not shutil.which("ffmpeg"):
+            raise OSError(errno.ENOENT, "SRT needs the ffmpeg program, which is not on the PATH")
+        reading = ["-f", "mpegts", "-analyzeduration", "1", "-fpsprobesize", "0", "-i", "pipe:0"]
+        writing = [
+            "-c",
+            "copy",
+            "-f",
+            "mpegts",
+            "-flush_packets",
+            "1",
+            "-timeout",
+            _TIMEOUT_US,
+            url,
+        ]
+        # Its messages would repeat the URL. In a session of its own, Ctrl-C does not cut it short.
+        self._process = subprocess.Popen(
+            ["ffmpeg", *reading, *writing],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        self.pipe = f"pipe:{self._process.stdin.fileno()}"
+
+    def close(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=TIMEOUT_S)
+        self._process.kill()
+        if self._process.wait():
+            raise OSError(errno.EIO, "ffmpeg could not send to it")
+
+
+def _publish(address: str, kind: str) -> OutputContainer:
+    """PyAV holds the GIL while it connects, which would stop every other camera. FFmpeg's "fifo"
+    connects and sends on a thread of its own."""
+    link = {
+        "rtsp": f":timeout={_TIMEOUT_US}:rtsp_transport=tcp",
+        "flv": f":rw_timeout={_TIMEOUT_US}",
+    }
+    options = {
+        "fifo_format": kind,
+        "format_opts": "flush_packets=1:fflags=+bitexact" + link.get(kind, ""),
+        "queue_size": "1000",
+        "drop_pkts_on_overflow": "1",
+        "restart_with_keyframe": "1",
+    }
+    return av.open(address, "w", "fifo", container_options=options)
+
+
 def _open(target: str, endless: bool) -> OutputContainer:
     options = {"fflags": "+bitexact", "flush_packets": "1"}
-    if "://" in target:
-        # PyAV holds the GIL while it connects, which would stop every other camera. FFmpeg's
-        # "fifo" connects and sends on a thread of its own.
-        kind = URL_FORMATS[urlsplit(target).scheme]
-        # To RTMP, "timeout" means that it should listen.
-        limit = "rw_timeout" if kind == "flv" else "timeout"
-        inner = f"{limit}={TIMEOUT_S * 10**6}:rtsp_transport=tcp:flush_packets=1:fflags=+bitexact"
-        queue = {"queue_size": "1000", "drop_pkts_on_overflow": "1", "restart_with_keyframe": "1"}
-        options = {"fifo_format": kind, "format_opts": inner, **queue}
-        return av.open(target, "w", "fifo", container_options=options)
     if target == STANDARD_OUTPUT:
         return av.open("pipe:1", "w", "mpegts", container_options=options)
     path = Path(target).absolute()
@@ -81,7 +140,7 @@ def _open(target: str, endless: bool) -> OutputContainer:
         return av.open(str(path), "w", container_options=options | {"cluster_time_limit": "500"})
     options |= {
         "hls_time": f"{_KEYFRAME_EVERY_S:g}",
-        "hls_segment_filename": str(path.with_suffix("")).replace("%", "%%") + "-%d.ts",
+        "hls_segment_filename": f"{path.with_suffix('')}-%d.ts",
         "hls_list_size": str(_PLAYLIST_SEGMENTS if endless else 0),
         "hls_flags": "independent_segments+temp_file" + "+delete_segments+append_list" * endless,
     }

@@ -22,7 +22,7 @@ _GPU_BATCH = 8
 
 
 class LocalProtection:
-    def __init__(self, engine: Engine, options: Options) -> None:
+    def __init__(self, engine: Engine, options: Options, smallest_face: int | None) -> None:
         self._engine, self._options = engine, options
         info = engine.info
         modes = tuple(mode for mode in info.modes if mode in ("identity", "gender", "both"))
@@ -31,7 +31,7 @@ class LocalProtection:
             f"EngineInfo(bundle_name={info.bundle_name!r}, bundle_version={info.bundle_version!r}, "
             f"profile={info.profile!r}, backend={info.backend!r}, modes={modes!r}, "
             f"members={info.members}, max_faces={info.max_faces})"
-        )
+        ) + (f" down to {smallest_face} px" if smallest_face else "")
 
     def load(self, data: bytes) -> np.ndarray:
         return decode_image(data)
@@ -63,12 +63,14 @@ class LocalProtection:
 
 
 @contextmanager
-def in_process(options: Options, bundle: str | None, backend: str) -> Iterator[LocalProtection]:
+def in_process(
+    options: Options, bundle: str | None, backend: str, smallest_face: int | None
+) -> Iterator[LocalProtection]:
     # With neither a key nor a secret, anyone could work out which look a photo gets.
     secret = b"" if options.key else secrets.token_bytes(32)
-    with Engine(bundle, backend, secret=secret) as engine:
+    with Engine(bundle, backend, secret=secret, smallest_face=smallest_face) as engine:
         if options.mode not in (offered := engine.info.modes):
             raise UnsupportedError(
                 f"the bundle has no {options.mode} mode; it offers {', '.join(offered)}"
             )
-        yield LocalProtection(engine, options)
+        yield LocalProtection(engine, options, smallest_face)

@@ -19,9 +19,9 @@ from sfumato.clients.edge.source import Source, at_measured_rate
 # A small window, since a frame on the wire cannot give way to a newer one. The deadline lets a
 # stopped stream end while the server is away.
 _LIVE = StreamOptions(live=True, window=2, deadline_s=5.0)
-_REFUSED_RETRY_S = 5.0
+_REFUSED_RETRY_S = 2.0
 _READER_EXIT_S = 2.0
-_FILE_AHEAD_S = 0.2
+_READ_AHEAD_S = 0.2
 
 
 class Session:
@@ -39,7 +39,7 @@ class Session:
         self._stop, self._abandoned = threading.Event(), False
         endless = is_camera(plan.source) or plan.unattended
         self.source = Source(plan, self._stop, note)
-        held_s = plan.buffer_s if is_camera(plan.source) else _FILE_AHEAD_S
+        held_s = plan.buffer_s if is_camera(plan.source) and not plan.live else _READ_AHEAD_S
         self.backlog = Backlog(held_s, plan.buffer_bytes)
         self.meter, self.gaps = Meter(), Gaps(note, plan.live)
         self.recorder = Recorder(plan, note)
@@ -58,7 +58,7 @@ class Session:
         plan, reader = self.plan, threading.Thread(target=self._read, daemon=True)
         with self._client:
             if not plan.unattended:
-                self._client.info().check(plan.options.mode, plan.options.strength)
+                self._check_server()
             with self.recorder:
                 reader.start()
                 try:
@@ -66,7 +66,7 @@ class Session:
                 finally:
                     self.stop()
                     reader.join(_READER_EXIT_S)
-                    self.gaps.close(self._latest)
+                self.gaps.close(self._latest)
         if self._source_error:
             raise self._source_error
 
@@ -85,7 +85,7 @@ class Session:
         try:
             for shot, jpeg in self.source.frames():
                 self.gaps.first = self.gaps.first or shot
-                wait = self.source.recorded or not (self.plan.unattended or self.plan.live)
+                wait = self.source.recorded or not self.plan.unattended
                 if not self.backlog.put(shot, jpeg, wait=wait):
                     return
                 self._latest = shot
@@ -97,6 +97,8 @@ class Session:
     def _serve(self) -> None:
         while True:
             try:
+                if self.plan.unattended:
+                    self._check_server()
                 return self._stream()
             except (ServiceError, ValueError) as error:  # the latter from a closed channel
                 if self._abandoned:
@@ -106,6 +108,9 @@ class Session:
                 self._on_outage(error)
             if self._stop.wait(_REFUSED_RETRY_S):
                 return
+
+    def _check_server(self) -> None:
+        self._client.info().check(self.plan.options.mode, self.plan.options.strength)
 
     def _stream(self) -> None:
         plan, sent = self.plan, dict[int, Shot]()

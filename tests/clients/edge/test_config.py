@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import pytest
+
+from sfumato.clients.edge.config import read_site
+from tests.cli.command import sfumato
+
+EXAMPLE = Path(__file__).parents[3] / "examples/edge/site.toml"
+CAMERA = '[[camera]]\nname = "lobby"\nsource = "rtsp://me:hunter2@camera.example/live"\n'
+
+
+def read(text, encoding="utf-8"):
+    Path("site.toml").write_bytes(text.encode(encoding))
+    return read_site(Path("site.toml"))
+
+
+def test_the_example_is_sound_however_it_is_saved(monkeypatch):
+    for name in ("LOBBY_PASSWORD", "YARD_PASSWORD"):
+        monkeypatch.setenv(name, "x")
+    site = read_site(EXAMPLE)
+    assert [(plan.name, plan.options.output, plan.live) for plan in site.plans] == [
+        ("lobby", "frame", False),
+        ("yard", "frame", True),
+        ("door", "crops", False),
+    ]
+    assert read(EXAMPLE.read_text().replace("\n", "\r\n"), "utf-8-sig") == site
+    assert sfumato("edge", EXAMPLE, "--check").text.endswith("3 cameras\n")
+
+
+def test_secrets_come_from_the_environment_or_a_file(monkeypatch):
+    monkeypatch.setenv("PASSWORD", "p@ss/word")
+    monkeypatch.setenv("WHOLE", "rtsp://a:b@camera.example/")
+    Path("secret").write_bytes(b"\xef\xbb\xbfa b\r\n")
+    site = read("""
+        defaults = {key = "${file:secret}", fps = 5}
+        camera = [
+            {name = "a", source = "rtsp://me:${PASSWORD}@camera.example/?p=${file:secret}"},
+            {name = "b", source = "${WHOLE}", fps = 2},
+            {name = "c", source = 0},
+        ]
+    """)
+    assert [(plan.source, plan.fps, plan.options.key) for plan in site.plans] == [
+        ("rtsp://me:p%40ss%2Fword@camera.example/?p=a%20b", 5, "a b"),
+        ("rtsp://a:b@camera.example/", 2, "a b"),
+        ("0", 5, "a b"),
+    ]
+    assert "word" not in repr(site)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "camera: there is none"),
+        (CAMERA.replace("[[camera]]", "[camera]"), "camera: start each camera with [[camera]]"),
+        (CAMERA.replace("camera]", "cameras]"), "cameras: no such key; did you mean camera?"),
+        (CAMERA + "keep_day = 3", "camera 'lobby': keep_day: no such key; did you mean keep_days?"),
+        (CAMERA + 'fps = "5"', "camera 'lobby': fps: input should be a valid number"),
+        (CAMERA + "fps = 5,5", "line 4"),
+        (CAMERA + '[defaults]\nmode = "blur"', "defaults.mode: input should be 'identity'"),
+        (CAMERA + "[server]\naddress = 'host'", "server.address: must be HOST:PORT"),
+        (CAMERA + "[server]\ntls_ca = 'ca.pem'", "server.tls_ca: cannot read the file ca.pem"),
+        (CAMERA + 'key = "${ABSENT}"', "key: the environment variable ABSENT is not set"),
+        (CAMERA + 'record = "C:\\temp"', "record: the path has a control character"),
+        (CAMERA + 'record = "a.mkv"', "record: must be a folder"),
+        (CAMERA + 'record = "a"\noutput = "crops"', "camera 'lobby': output:"),
+        (CAMERA + 'out = "a.mp4"', "camera 'lobby': out: one video file"),
+        (CAMERA + 'out = "ftp://me:hunter2@host/a"', "out: cannot publish to ftp://host"),
+        (CAMERA + 'out = ["a.m3u8", "a.m3u8"]', "out: the same place"),
+        (CAMERA + CAMERA, "camera 'lobby': name: another"),
+        (CAMERA.replace("lobby", "../up"), "name: use up to 64 letters"),
+        (CAMERA.replace("rtsp://", ""), "camera 'lobby': source: not a URL"),
+        (CAMERA.replace('name = "lobby"', ""), "camera 1: name: field required"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key_and_no_password(text, message):
+    Path("site.toml").write_text(text)
+    ended = sfumato("edge", "site.toml")
+    assert ended.code == 1
+    assert message in ended.text
+    assert "hunter2" not in ended.text

@@ -1,0 +1,50 @@
+import asyncio
+import threading
+
+from sfumato.clients import AsyncClient, Client, Frame, Options
+from sfumato.server import local_server
+from tests.clients.relay import Relay
+from tests.server.toys import PATIENCE_S, ToyEngine, picture
+
+# The toy engine ends track 1 at a picture tagged 9, and gives track 2 when the stream ends.
+FRAMES = [Frame(picture(tag), timestamp_s=tag) for tag in (8, 9)]
+
+
+def test_the_servers_visits_come_through_both_clients():
+    blocking, awaited = [], []
+
+    async def stream():
+        async with AsyncClient(server.address) as client:
+            return [a.status async for a in client.stream(FRAMES, on_visit=awaited.append)]
+
+    with local_server(ToyEngine()) as server, Client(server.address) as client:
+        assert [a.status for a in client.stream(FRAMES, on_visit=blocking.append)] == ["ok"] * 2
+        assert asyncio.run(stream()) == ["ok"] * 2
+    assert blocking == awaited
+    assert [(v.track, v.frames, v.final, bool(v.crop)) for v in blocking] == [
+        (1, 171, True, True),
+        (2, 171, True, False),
+    ]
+
+
+def test_a_broken_call_still_ends_its_tracks():
+    visits, cut = [], threading.Event()
+
+    def frames():
+        yield from (Frame(picture(tag), timestamp_s=tag) for tag in (3, 4))
+        assert cut.wait(PATIENCE_S)
+        yield FRAMES[1]
+
+    with (
+        local_server(ToyEngine()) as server,
+        Relay(server.address) as relay,
+        Client(relay.address) as client,
+    ):
+        for answer in client.stream(frames(), Options(encoding="png"), on_visit=visits.append):
+            if answer.frame_id == 1:
+                relay.cut()
+                cut.set()
+    assert [(visit.connection, visit.track) for visit in visits] == [(1, 1), (2, 1), (2, 2)]
+    lost = visits[0]
+    assert (lost.first_seen_s, lost.last_seen_s, lost.frames, lost.final) == (3, 4, 2, True)
+    assert (lost.quality, lost.crop.to_array()[0, 0, 0]) == (0.75, 255 - 4)
