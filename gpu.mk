@@ -12,7 +12,7 @@ GPU_SOURCES = $(subst / ,:,$(dir $(wildcard */sfumato)))
 SIM = build/gpu-sim
 SIM_PYTHON = $(SIM)/venv/bin/python
 
-.PHONY: gpu gpu-check gpu-pack gpu-sim
+.PHONY: gpu gpu-check gpu-host-time gpu-pack gpu-sim
 
 gpu: $(VENV)/.installed
 	tools/pycuda-wheel.sh $(PYTHON) build/wheels
@@ -49,6 +49,18 @@ $(SIM)/lib/libcuda.so.1: $(SIM)/.installed $(wildcard kernels/sfumato/kernels/*.
 
 gpu-check: $(filter $(GPU_PACK)/python,$(GPU_PYTHON))
 	PYTHONPATH=$(GPU_SOURCES) $(GPU_PYTHON) -m sfumato.benchmarks.gpu.check "$(GPU_JSON)"
+
+RELEASE = 7f02eb7
+
+build/$(RELEASE):
+	mkdir -p $@
+	git archive $(RELEASE) | tar -x -C $@
+
+gpu-host-time: $(VENV)/.developing build/$(RELEASE)
+	@for tree in build/$(RELEASE) .; do \
+	    printf '%s ' $$tree; \
+	    PYTHONPATH=$$(printf '%s:' $$(dirname $$tree/*/sfumato)). $(PYTHON) tools/host_time.py || exit; \
+	done
 
 gpu-pack: $(VENV)/.developing
 	$(PYTHON) tools/gpu_pack.py $(GPU_PACK).tar.xz $(PACK_FLAGS)

@@ -40,7 +40,7 @@ def test_a_step_that_crashes_fails_alone(tmp_path, monkeypatch):
     assert report["steps"]["paper/tensorrt"]["status"] == "skipped"
     assert report["targets"] == {
         "compact_p99_ms": {"goal": 8, "measured": None},
-        "compact_faces_per_s": {"goal": 5000, "measured": 400, "backend": "torch", "met": False},
+        "compact_faces_per_s": {"goal": 5000, "measured": None},
         "paper_times_eager": {"goal": 3, "measured": 4, "backend": "torch", "met": True},
     }
 
@@ -56,12 +56,32 @@ def test_a_step_that_hangs_is_ended_and_keeps_its_findings(tmp_path, monkeypatch
     assert failures({"kernels": result}) == ["kernels: out of time"]
 
 
+def served(streams, faces_per_s, p99, dropped=0):
+    counts = {"sent": 100, "protected_frames": 100 - dropped, "dropped": dropped, "failed": 0}
+    return {"streams": streams, "faces_per_s": faces_per_s, "latency_ms": {"p99": p99}, **counts}
+
+
+@pytest.mark.parametrize(
+    ("loads", "streams", "met"),
+    [
+        ([served(1, 400, 3), served(64, 6000, 20)], 1, False),
+        ([served(1, 400, 3), served(32, 5100, 7.5), served(64, 6000, 20)], 32, True),
+        ([served(1, 400, 3), served(32, 5100, 7.5, dropped=9)], 1, False),
+        ([served(32, 5100, 9), served(64, 6000, 20)], 32, False),
+    ],
+)
+def test_throughput_and_latency_count_only_under_one_load(loads, streams, met):
+    found = targets({"compact/cuda": {"server": loads}})
+    for name in ("compact_p99_ms", "compact_faces_per_s"):
+        assert (found[name]["streams"], found[name]["met"]) == (streams, met)
+
+
 def test_a_back_end_with_wrong_answers_sets_no_record():
     def result(passed, p99):
         return {
             "status": "done",
             "checks": [{"subject": "warp", "error": 9, "passed": passed}],
-            "server": [{"streams": 1, "protected_frames": 5, "latency_ms": {"p99": p99}}],
+            "server": [served(1, 100, p99)],
         }
 
     results = {"compact/cuda": result(False, 1), "compact/torch": result(True, 7)}

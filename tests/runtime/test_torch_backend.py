@@ -5,13 +5,13 @@ from torch import nn
 
 from sfumato.benchmarks.gpu.agreement import compare_pipeline
 from sfumato.kernels.tensors import references_only
+from sfumato.models.graphs import Parse
 from sfumato.models.paper.disennet import FullDisenNet
 from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.pipeline.engine import Engine
 from sfumato.runtime.backends import open_backend, torch_gpu
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.gpu import buckets
-from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
 from sfumato.runtime.parity import TOLERANCE, Reference, relative_error
 from tests.runtime.doubles import machine
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
@@ -65,11 +65,10 @@ def test_every_graph_holds_in_fp16_and_none_is_captured_while_serving(
 
 
 def test_a_graph_that_fails_in_fp16_runs_in_fp32_with_a_warning(gpu, monkeypatch, caplog):
-    def overflow(module):
-        narrow_weights(module)
-        next(module.parameters()).fill_(np.inf)
+    def overflow(self, crop, forward=Parse.forward):
+        return forward(self, crop * (1e9 if torch.is_autocast_enabled("cpu") else 1))
 
-    monkeypatch.setattr(torch_gpu, "narrow_weights", overflow)
+    monkeypatch.setattr(Parse, "forward", overflow)
     backend = open_backend("torch", machine.only("parser"))
     assert backend.parity["parser"].precision == "fp32"
     assert "the parser runs in fp32, because in fp16 it differs" in caplog.text
@@ -97,8 +96,7 @@ def test_the_papers_networks_hold_in_fp16(gpu, kind):
         network, inputs = nn.Sequential(*layers), [torch.rand(1, 3, 3, 3)]
     with references_only():
         wanted = network.eval()(*inputs)
-    narrow_weights(network)
-    with gpu, HalfMaps():
+    with gpu, torch.autocast("cpu", torch.float16):
         found = network(*inputs)
     assert relative_error(found.float().numpy(), wanted.numpy()) < TOLERANCE
-    assert kind == "encoder" or {name[-7:] for name in gpu.launched} == {"float16"}
+    assert kind == "encoder" or "float16" in {name[-7:] for name in gpu.launched}

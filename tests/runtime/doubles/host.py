@@ -1,6 +1,7 @@
 """A device made of host memory, and a runner for it, for tests that need no driver."""
 
 import ctypes
+import zlib
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
@@ -30,7 +31,7 @@ class HostDevice(Device):
 
     def launch(self, launches):
         for launch in launches:
-            self.counts[launch.kernel] += 1
+            self.counts["launches"] += 1
             self.work(run_on_host, launch)
 
     def work(self, function, *arguments):
@@ -68,9 +69,16 @@ def _floats(array):
 
 
 def _compute(session, binding):
+    """Equal rows, as padding and probes have them, are computed once."""
     inputs = {name: _floats(array) for name, array in binding.inputs.items()}
-    for name, result in zip(binding.outputs, session.run([*binding.outputs], inputs), strict=True):
-        _floats(binding.outputs[name])[:] = result
+    known = {}
+    for row in range(len(next(iter(inputs.values())))):
+        single = {name: tensor[row : row + 1] for name, tensor in inputs.items()}
+        key = tuple(map(zlib.crc32, single.values()))
+        if key not in known:
+            known[key] = session.run([*binding.outputs], single)
+        for array, result in zip(binding.outputs.values(), known[key], strict=True):
+            _floats(array)[row] = result[0]
 
 
 class HostRunner(Runner):
@@ -83,7 +91,11 @@ class HostRunner(Runner):
 
     def prepare(self, graph, bindings, precision):
         session = open_session(load_graph(self._bundle, graph, precision).SerializeToString(), 1)
-        return [partial(self._device.work, _compute, session, binding) for binding in bindings]
+        return [partial(self._run, session, binding) for binding in bindings]
+
+    def _run(self, session, binding):
+        self._device.counts["networks"] += 1
+        self._device.work(_compute, session, binding)
 
 
 def open_host(bundle, device=None):

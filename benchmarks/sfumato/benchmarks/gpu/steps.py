@@ -78,7 +78,7 @@ def backend(
             masked = point["batch"] - point["protected"]
             subject = f"unprotected faces in {point['batch']} {point['load']}"
             yield from _checks([agreement.Comparison(subject, masked, 0)])
-        for point in timing.time_server(engine, portrait, (1, max(batches)), 5 * seconds):
+        for point in timing.time_server(engine, portrait, batches, 3 * seconds):
             yield "server", point
         for point in timing.time_graphs(engine, batches, seconds):
             yield "graphs", point

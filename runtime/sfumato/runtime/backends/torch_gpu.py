@@ -1,8 +1,7 @@
-"""The torch modules on a GPU: fp16, channels-last, fused kernels, a CUDA graph for each bucket."""
+"""The torch modules on a GPU: autocast, fused kernels, and a CUDA graph for each bucket."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from copy import deepcopy
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 
 import torch
@@ -18,7 +17,6 @@ from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu.buckets import INSIDE
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.torch_device import TorchDevice
-from sfumato.runtime.gpu.torch_half import HalfMaps, narrow_weights
 
 
 def _tensors(device: TorchDevice, binding: Binding) -> list[dict[str, Tensor]]:
@@ -59,7 +57,9 @@ def _serving(module: Graph, inputs: Mapping[str, Tensor], half: bool) -> Iterato
                     lambda _, given: given[0] * mask(given[0].shape[2:], given[0].dtype)
                 )
                 stack.callback(hook.remove)
-        with HalfMaps() if half else nullcontext():
+        # A capture must not rely on casts that were cached before it.
+        place = next(iter(inputs.values())).device
+        with torch.autocast(place.type, torch.float16, half, cache_enabled=False):
             yield
 
 
@@ -76,10 +76,8 @@ class CapturingRunner(Runner):
     def prepare(
         self, graph: str, bindings: Sequence[Binding], precision: Precision
     ) -> list[Enqueue]:
-        module, half = deepcopy(self._modules[graph]), precision == "fp16"
-        if half:
-            narrow_weights(module)
-        module.to(self._device.place)
+        module, half = self._modules[graph], precision == "fp16"
+        module.to(self._device.place, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return [
             self._capture(_eager(module, bound, partial(_serving, module, bound[0], half)))
             for bound in (_tensors(self._device, binding) for binding in bindings)

@@ -1,0 +1,127 @@
+"""`make gpu-host-time`: the host's work for each face on a GPU whose own work costs nothing.
+
+Some batches first run for real, on the tests' host-memory device, which records every download.
+They are then run again and again with launches and networks left out and the downloads replayed.
+It measures whichever version of Sfumato is on the path.
+"""
+
+import argparse
+import cProfile
+import json
+import pstats
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count
+from statistics import median
+from typing import Any
+
+import cv2
+import numpy as np
+
+from sfumato.pipeline import Engine, Job, Options, Result, Stream
+from sfumato.pipeline.samples import generated_faces
+from sfumato.runtime.gpu import buckets
+from tests.kernels import host
+from tests.runtime.doubles.host import HostDevice, identity_engine
+
+_SETTLING, _MEASURED, _REPLAYS = 2, 4, 15
+
+
+class Recorder(HostDevice):
+    def __init__(self) -> None:
+        super().__init__()
+        self._staging = self._pin(64 * 2**20)  # As release 7f02eb7 has it.
+        self.tape: list[np.ndarray] = []
+        self.replay: Iterator[np.ndarray] | None = None
+        self.replaying_s = self.uploading_s = 0.0
+        self._addresses = count(256, 256)
+
+    def work(self, function: Callable[..., object], *arguments: object) -> None:
+        if self.replay is None:
+            function(*arguments)
+
+    def upload(self, *arguments: Any) -> Any:
+        start_s = time.process_time()
+        uploaded = super().upload(*arguments)
+        self.uploading_s += time.process_time() - start_s
+        return uploaded
+
+    def _allocate(self, nbytes: int) -> tuple[Any, int]:
+        return super()._allocate(nbytes) if self.replay is None else (None, next(self._addresses))
+
+    def _receive(self, staged: np.ndarray, source: Any, offset: int) -> None:
+        if self.replay is None:
+            super()._receive(staged, source, offset)
+            self.tape.append(staged.copy())
+        else:
+            start_s = time.process_time()
+            staged[:] = next(self.replay)
+            self.replaying_s += time.process_time() - start_s
+
+
+def _frames(streams: int) -> list[list[np.ndarray]]:
+    """For each batch, a 720p frame of each stream, in which one face drifts sideways."""
+    with Engine(backend="cpu") as engine:
+        (portrait,) = generated_faces(engine, 1)
+    shifts = (np.array([[1.0, 0, 512 + n], [0, 1, 232]]) for n in range(_SETTLING + _MEASURED))
+    frames = (cv2.warpAffine(portrait, s, (1280, 720), borderValue=(128,) * 3) for s in shifts)
+    return [[frame.copy() for _ in range(streams)] for frame in frames]
+
+
+def _tracked(engine: Engine, frames: list[list[np.ndarray]]) -> Iterator[Callable[[], None]]:
+    """A call for each batch whose faces have tracks already. Make them in order."""
+    streams = [Stream("camera") for _ in frames[0]]
+    for number, images in enumerate(frames):
+        jobs = [Job(image, Options(), own) for image, own in zip(images, streams, strict=True)]
+
+        def process(jobs: list[Job] = jobs) -> None:
+            for result in engine.process(jobs):
+                if not isinstance(result, Result) or result.faces[0].crop is None:
+                    raise RuntimeError("a face was not protected")
+
+        if number < _SETTLING:
+            process()
+        else:
+            yield process
+
+
+def measure(streams: int, profile: cProfile.Profile) -> dict[str, float]:
+    # The start-up check would spend minutes on canvases that 720p never meets.
+    buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 736))
+    # The others serve only torch, and the release's need the toolkit's headers.
+    host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
+    device, frames, counts = Recorder(), _frames(streams), Counter[str]()
+    engine = identity_engine(device)
+    device.tape.clear()
+    for process in _tracked(engine, frames):
+        device.counts.clear()
+        process()
+        counts += device.counts
+    laps = []
+    for _ in range(_REPLAYS):
+        device.replay = iter(device.tape)
+        for process in _tracked(engine, frames):
+            device.replaying_s, device.uploading_s, start_s = 0, 0, time.process_time()
+            process()
+            spent_s = time.process_time() - start_s - device.replaying_s
+            laps.append((spent_s, device.uploading_s))
+    device.replay = iter(device.tape)
+    for process in _tracked(engine, frames):
+        profile.runcall(process)
+    return {
+        "us a face": round(1e6 * median(spent for spent, _ in laps) / streams),
+        "of which uploads": round(1e6 * median(uploads for _, uploads in laps) / streams),
+        "calls a batch": pstats.Stats(profile).total_calls // _MEASURED,  # type: ignore[attr-defined]
+        **{f"{name} a batch": total / _MEASURED for name, total in sorted(counts.items())},
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--profile", help="A file for cProfile's figures.")
+    given, profile = parser.parse_args(), cProfile.Profile()
+    print(json.dumps(measure(given.batch, profile)))
+    if given.profile:
+        profile.dump_stats(given.profile)
