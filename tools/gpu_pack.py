@@ -27,6 +27,7 @@ PACKAGES = (
     *("grpcio", "grpcio-health-checking", "grpcio-reflection", "grpcio-status", "protobuf"),
     *("googleapis-common-protos", "pillow-heif", "pyelftools", "pydantic", "pydantic-core"),
     *("annotated-types", "typing-extensions", "typing-inspection"),
+    *("greenlet", "pydantic-settings", "python-dotenv", "simplejpeg"),
 )
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64")
 _CROP_PX, _CROP_QUALITY = 192, 60

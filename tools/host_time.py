@@ -60,13 +60,20 @@ class Recorder(HostDevice):
             self.replaying_s += time.process_time() - start_s
 
 
-def _frames(streams: int) -> list[list[np.ndarray]]:
-    """For each batch, a 720p frame of each stream, in which one face drifts sideways."""
+def _decoded(engine: Engine, frame: np.ndarray, lent: bool) -> np.ndarray:
+    """In the memory that the server would decode a JPEG into."""
+    memory = engine.backend.frame_memory(frame.nbytes) if lent else None
+    image = np.empty_like(frame) if memory is None else memory.reshape(frame.shape)
+    image[:] = frame
+    return image
+
+
+def _frames() -> list[np.ndarray]:
+    """A 720p frame for each batch, in which one face drifts sideways."""
     with Engine(backend="cpu") as engine:
         (portrait,) = generated_faces(engine, 1)
     shifts = (np.array([[1.0, 0, 512 + n], [0, 1, 232]]) for n in range(_SETTLING + _MEASURED))
-    frames = (cv2.warpAffine(portrait, s, (1280, 720), borderValue=(128,) * 3) for s in shifts)
-    return [[frame.copy() for _ in range(streams)] for frame in frames]
+    return [cv2.warpAffine(portrait, s, (1280, 720), borderValue=(128,) * 3) for s in shifts]
 
 
 def _tracked(engine: Engine, frames: list[list[np.ndarray]]) -> Iterator[Callable[[], None]]:
@@ -86,13 +93,15 @@ def _tracked(engine: Engine, frames: list[list[np.ndarray]]) -> Iterator[Callabl
             yield process
 
 
-def measure(streams: int, profile: cProfile.Profile) -> dict[str, float]:
+def measure(streams: int, lent: bool, profile: cProfile.Profile) -> dict[str, float]:
     # The start-up check would spend minutes on canvases that 720p never meets.
     buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 736))
     # The others serve only torch, and the release's need the toolkit's headers.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
-    device, frames, counts = Recorder(), _frames(streams), Counter[str]()
+    device, counts = Recorder(), Counter[str]()
     engine = identity_engine(device)
+    lent = lent and hasattr(engine.backend, "frame_memory")
+    frames = [[_decoded(engine, frame, lent) for _ in range(streams)] for frame in _frames()]
     device.tape.clear()
     for process in _tracked(engine, frames):
         device.counts.clear()
@@ -120,8 +129,9 @@ def measure(streams: int, profile: cProfile.Profile) -> dict[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--arrays", action="store_true", help="Frames lie in ordinary memory.")
     parser.add_argument("--profile", help="A file for cProfile's figures.")
     given, profile = parser.parse_args(), cProfile.Profile()
-    print(json.dumps(measure(given.batch, profile)))
+    print(json.dumps(measure(given.batch, not given.arrays, profile)))
     if given.profile:
         profile.dump_stats(given.profile)

@@ -1,5 +1,7 @@
 """These tests run only under `make gpu-sim`, which provides the libraries."""
 
+import os
+import subprocess
 import sys
 from collections import Counter
 
@@ -24,6 +26,15 @@ def panel(monkeypatch, tmp_path):
     yield panel
     fault, panel.fault = panel.fault, 0
     assert not fault and not library.standin_depth()
+
+
+@pytest.fixture(scope="session")
+def engine_cache(tmp_path_factory):
+    """Holds the default bundle's engines."""
+    folder = str(tmp_path_factory.mktemp("cache"))
+    command = [sys.executable, "-m", "sfumato.cli", "export", "--tensorrt"]
+    subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True)
+    return folder
 
 
 def pytest_unconfigure(config):

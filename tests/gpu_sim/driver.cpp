@@ -47,7 +47,7 @@ using Ranges = std::map<size_t, size_t>;
 
 // Never destroyed, since libraries still call the driver while the process exits.
 struct State {
-  std::recursive_mutex lock;
+  std::mutex lock;
   Ranges device, pinned;
   std::set<CUstream> streams;
   std::deque<std::function<void()>> queue;
@@ -71,9 +71,14 @@ void fail(CUresult fault, const char* cause) {
   standin.fault = fault;
 }
 
+// Other threads' calls go on meanwhile.
 CUresult drain() {
-  for (; !state.queue.empty(); state.queue.pop_front()) {
-    if (!standin.fault) state.queue.front()();
+  while (!state.queue.empty()) {
+    const auto work = std::move(state.queue.front());
+    state.queue.pop_front();
+    state.lock.unlock();
+    if (!standin.fault) work();
+    state.lock.lock();
   }
   return CUresult(standin.fault);
 }

@@ -51,10 +51,9 @@ def test_cuda_never_settles_for_the_cpu_provider(monkeypatch):
 class TestTheWholeBundle:
     @pytest.fixture(scope="class")
     @staticmethod
-    def gpu(tmp_path_factory):
+    def gpu(engine_cache):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-            machine.build_engines(open_bundle())
+            patch.setenv("XDG_CACHE_HOME", engine_cache)
             with Engine(backend="tensorrt") as opened:
                 yield opened
 

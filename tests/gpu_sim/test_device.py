@@ -7,7 +7,7 @@ import pytest
 from sfumato.benchmarks.gpu.agreement import compare_candidates, compare_pixels
 from sfumato.runtime.backends.gpu import GpuPixels
 from sfumato.runtime.errors import BackendError, ModelError
-from sfumato.runtime.gpu import device
+from sfumato.runtime.gpu import device, frames
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
 from tests.gpu_sim.standin import ILLEGAL_ADDRESS
 from tests.runtime.doubles.machine import failures
@@ -64,6 +64,24 @@ def test_any_thread_may_work_drop_a_buffer_or_close(backend, panel, capfd):
     assert panel.held == held and not capfd.readouterr().err
     with pytest.raises(BackendError, match="closed"):
         echo(0)
+
+
+def test_a_lent_frame_goes_up_in_place_and_is_not_lent_again_until_it_has(backend, monkeypatch):
+    monkeypatch.setattr(frames, "MOST_BYTES", 3 * 1024)
+
+    def decode(value):
+        frame = backend.frame_memory(1023).reshape(11, 31, 3)
+        frame[:] = value
+        return frame
+
+    with ThreadPoolExecutor(1) as decoder, monkeypatch.context() as patch:
+        patch.setattr(backend.device, "_stage", None)
+        buffers = [backend.upload(decoder.submit(decode, value).result()) for value in range(3)]
+    assert backend.frame_memory(1023) is None
+    assert [set(frame.flat) for frame in backend.download_all(buffers)] == [{0}, {1}, {2}]
+    kept = decode(7)
+    backend.close()
+    assert set(kept.flat) == {7} and backend.frame_memory(1023) is None
 
 
 def test_a_full_device_gives_up_idle_blocks_and_then_fails_one_call(backend, panel):

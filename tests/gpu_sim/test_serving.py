@@ -1,7 +1,6 @@
 """The commands that a user runs, on a clip."""
 
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -59,17 +58,15 @@ def distance(picture, other, box):
 
 @pytest.mark.parametrize("backend", ["tensorrt", "cuda"])
 def test_a_server_protects_a_clip_as_the_cpu_does_and_ends_cleanly(
-    backend, clip, on_the_cpu, tmp_path, record_property
+    backend, clip, on_the_cpu, engine_cache, tmp_path, record_property
 ):
-    if backend == "tensorrt":
-        subprocess.run([SFUMATO, "export", "--tensorrt"], check=True)
     # With no PATH there is no nvcc, and no compiler of any kind.
-    environment = {"SFUMATO_SECRET": SECRET, "PATH": ""}
+    environment = {"SFUMATO_SECRET": SECRET, "PATH": "", "XDG_CACHE_HOME": engine_cache}
     with serving(
         tmp_path, f"--backend={backend}", command=(SFUMATO, "serve"), **environment
     ) as server:
         ready = server.ready(600)
-        served = protect(ready["address"], clip[1])
+        served = protect(ready["listen"], clip[1])
         server.popen.send_signal(signal.SIGTERM)
         assert server.popen.wait(60) == 0, server.output
     assert ready["backend"] == backend and "PyCUDA" not in server.output

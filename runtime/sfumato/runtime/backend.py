@@ -25,6 +25,13 @@ class Backend(ABC):
     max_batch: int  # The most rows that `warp` and `run` are given at once.
     max_pixels: int  # The most in one run of the detector, unless one picture has more.
 
+    def frame_memory(self, nbytes: int) -> np.ndarray | None:
+        """Bytes to decode a frame into, from which `upload` need not copy; `None` if any will do.
+
+        Any thread may call this.
+        """
+        return None
+
     @abstractmethod
     def upload(self, array: np.ndarray) -> Buffer:
         """The buffer may share the array's memory; only a `copy` of it is ever written to."""

@@ -50,6 +50,9 @@ class GpuPixels(Backend):
         self.device = device
         self._room = _LEAST_ROOM
 
+    def frame_memory(self, nbytes: int) -> np.ndarray | None:
+        return self.device.frame_memory(nbytes)
+
     def upload(self, array: np.ndarray) -> DeviceArray:
         with self.device.owned("an upload"):
             return self.device.upload(array)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sfumato.kernels.launch import Launch
 from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.runtime.gpu.frames import PinnedFrames
 from sfumato.runtime.gpu.pool import Block, Pool
 
 # Transfers pass through pinned memory, which grows by chunks. Only when all are in use does an
@@ -42,7 +43,7 @@ class DeviceArray(NamedTuple):
 
 
 class Device(ABC):
-    """Every other method is called inside `owned`.
+    """Every other method but `frame_memory` is called inside `owned`.
 
     All work goes through one stream, so memory can be handed out again as soon as it is dropped.
     """
@@ -53,6 +54,8 @@ class Device(ABC):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._pool = Pool(self._allocate)
+        self._frames = PinnedFrames(self._pin)
+        self._leaving: list[np.ndarray] = []
         self._chunks: list[np.ndarray] = []
         self._staged = 0
         self._arriving: list[tuple[np.ndarray, np.ndarray]] = []
@@ -85,10 +88,20 @@ class Device(ABC):
         block = self._pool.take(nbytes)
         return DeviceArray(block, block.address, shape, dtype, nbytes)
 
+    def frame_memory(self, nbytes: int) -> np.ndarray | None:
+        if self._death:
+            return None
+        with self._current():
+            return self._frames.lend(nbytes)
+
     def upload(self, array: np.ndarray, target: DeviceArray | None = None) -> DeviceArray:
-        """Into new memory, or the start of `target`. `array` itself is free again at once."""
+        """Into new memory, or the start of `target`. Only a lent `array` is read later."""
         target = target or self.empty(array.shape, array.dtype)
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        if self._frames.has_lent(content):
+            self._send(content, target, 0)
+            self._leaving.append(content)
+            return target
         for offset, staged in self._stage(content.size):
             staged[:] = content[offset : offset + staged.size]
             self._send(staged, target, offset)
@@ -125,12 +138,14 @@ class Device(ABC):
         for content, staged in self._arriving:
             content[:] = staged
         self._arriving.clear()
+        self._leaving.clear()
         self._staged = 0
 
     def retire(self) -> None:
         """Frees all memory, even that of buffers which are still referred to. Later calls fail."""
         self._death = "the back end is closed"
-        for held in (self._pool.owners, self._arriving, self._chunks):
+        self._frames.clear()
+        for held in (self._pool.owners, self._arriving, self._leaving, self._chunks):
             held.clear()
         self._release()
 
