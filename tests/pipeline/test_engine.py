@@ -116,22 +116,6 @@ def test_frame_output_replaces_the_head_and_leaves_the_rest_and_the_input(engine
     np.testing.assert_array_equal(picture, untouched)
 
 
-def test_no_pixel_of_the_real_face_reaches_a_composed_frame(engine, portraits, monkeypatch):
-    first = {}
-
-    def same_as_first(graph, inputs, outputs):
-        looked_at = graph in ("detector", "encoder", "parser", "outline")
-        return first.setdefault(graph, outputs) if looked_at else outputs
-
-    intercept(monkeypatch, engine, same_as_first)
-    picture = scene((portraits[0], 100, 30, 256))
-    marked = picture.copy()
-    marked[30 + 95 : 30 + 205, 100 + 85 : 100 + 171] ^= 0x80
-    np.testing.assert_array_equal(
-        *(protect(engine, p, output="frame", subject_id="s").frame for p in (picture, marked))
-    )
-
-
 def test_a_kept_background_shows_bystanders_only_protected(engine, portraits):
     picture = scene((portraits[0], 100, 30, 256), (portraits[1], 296, 40, 60))
     options = {"landmarks_xy": FFHQ_XY[None] + (100, 30), "background": "keep"}

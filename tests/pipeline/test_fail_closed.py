@@ -33,9 +33,12 @@ def assert_masked(result, face, reason):
     ],
 )
 def test_nan_in_one_face_masks_that_face_alone(engine, pair, monkeypatch, graph):
+    unspoilt = {graph}
+
     def spoil(name, inputs, outputs):
-        for values in outputs.values() if name == graph else ():
+        for values in outputs.values() if name in unspoilt else ():
             values[0] = np.nan
+        unspoilt.discard(name)
         return outputs
 
     intercept(monkeypatch, engine, spoil)

@@ -57,32 +57,21 @@ def test_a_face_that_is_too_turned_draws_nothing_and_keeps_its_layout(
         assert face.reason is Reason.TOO_TURNED
     assert (runs["parser"], runs["generator"]) == (2, 1)
     yaw[0] = 0
-    (face,) = protect(engine, portraits[0][:, ::-1], stream, nose_at(0)).faces
+    (face,) = protect(engine, np.roll(portraits[0], 3, 0), stream, nose_at(0)).faces
     assert (face.status, face.track, len(layouts)) == (Status.PROTECTED, 1, 1)
 
 
 def test_the_erased_area_follows_the_real_head_while_the_pose_stands(
     engine, portraits, monkeypatch
 ):
-    outlined, erased = [], []
-
-    def watch(graph, inputs, outputs):
-        if graph == "outline":
-            outlined.append(outputs["cover"])
-        if graph == "backdrop":
-            erased.append(inputs["cover"])
-        return outputs
-
-    intercept(monkeypatch, engine, watch)
     runs, stream = count_runs(monkeypatch, engine), Stream()
-    picture = scene((portraits[0], 100, 40, 220))
-    swung = picture.copy()
-    swung[60:200, 290:340] = picture[50:55, 200:205].mean((0, 1))  # Hair, blown to one side.
-    for frame in (picture, swung):
-        protect(engine, frame, stream, output="frame")
+    picture = scene((portraits[4], 100, 60, 200))
+    picture[:, :125] = picture[:, 275:] = picture[:55] = 170
+    swung = cv2.ellipse(picture.copy(), (275, 120), (28, 50), 0, 0, 360, (25, 20, 15), cv2.FILLED)
+    hair = np.s_[110:130, 282:298]
+    frames = [protect(engine, frame, stream, output="frame").frame for frame in (picture, swung)]
     assert runs["generator"] == 1
-    assert np.abs(erased[1] - erased[0]).max() > 0.5
-    np.testing.assert_array_equal(erased, outlined)
+    assert swung[hair].mean() < 30 and frames[1][hair].mean() > 120
 
 
 def test_other_streams_can_be_served_in_a_pause(engine, portraits):

@@ -81,6 +81,7 @@ class Engine:
             tuple(mode for mode, recipe in MODES.items() if recipe.graphs <= graphs),
             manifest.members,
             max_faces,
+            self.backend.on_gpu,
         )
 
     def __enter__(self) -> Self:

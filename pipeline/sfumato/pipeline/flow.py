@@ -19,10 +19,10 @@ def run(kit: Kit, jobs: Sequence[Job]) -> list[Result]:
     with all_or_nothing(job.stream for job in jobs if job.stream):
         moments = follow(kit, jobs)
         outcomes = protect(kit, [face for moment in moments for face in moment.faces])
-        pictures = {m.picture: [outcomes[face] for face in m.faces] for m in moments}
+        pictures = {moment: [outcomes[face] for face in moment.faces] for moment in moments}
         results = compose(kit, pictures)
         return [
-            replace(result, visits=attend(kit, moment, pictures[moment.picture]))
+            replace(result, visits=attend(kit, moment, pictures[moment]))
             if moment.picture.options.visits
             else result
             for moment, result in zip(moments, results, strict=True)

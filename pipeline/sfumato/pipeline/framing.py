@@ -37,7 +37,7 @@ class Framing:
             alignment.crop_size,
             side("encoder", "face"),
             side("parser", "crop"),
-            side("backdrop", "cover"),
+            int(manifest.graphs["outline"].outputs["cover"][-1]),
             np.array(alignment.matcher_template_xy),
         )
 

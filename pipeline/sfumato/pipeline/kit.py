@@ -93,9 +93,4 @@ class Kit:
         return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def download_all(self, buffers: Sequence[Buffer]) -> list[np.ndarray]:
-        return [self.backend.download(buffer) for buffer in buffers]
-
-    def quantise_all(self, batch: Buffer) -> Buffer:
-        backend = self.backend
-        crops = [backend.download(backend.quantise(row)) for row in backend.split(batch)]
-        return backend.upload(np.stack(crops))
+        return self.backend.download_all(buffers)

@@ -9,29 +9,32 @@ import numpy as np
 
 from sfumato.pipeline.compose import heads
 from sfumato.pipeline.compose.masks import mask
+from sfumato.pipeline.compose.plate import observe
 from sfumato.pipeline.compose.retouched import cover_neighbours, retouch_frame
 from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Output
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.protect.faces import Masked, NewHead, Outcome, Retouched
+from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Face, Reason, Result, Status
-from sfumato.pipeline.track import Tracked
+from sfumato.pipeline.track import Moment, Tracked
 from sfumato.runtime.backend import Buffer
 
 
-def compose(kit: Kit, pictures: Mapping[Picture, Sequence[Outcome]]) -> list[Result]:
-    in_scenes = [
-        face
-        for picture, faces in pictures.items()
-        for face in faces
-        if picture.shows_scene and isinstance(face, NewHead)
-    ]
-    fits = zip(in_scenes, kit.each(heads.fit, in_scenes), strict=True)
-    fitted: dict[Outcome, Outcome] = {head: fit or Masked(head.face) for head, fit in fits}
+def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Result]:
+    placings = []
+    for moment, faces in moments.items():
+        picture = moment.picture
+        if picture.shows_scene and MODES[picture.options.mode].new_head:
+            plate = None if picture.still else observe(moment)
+            new = (face for face in faces if isinstance(face, NewHead))
+            placings += [heads.Placing(head, moment.faces, plate) for head in new]
+    fits = zip(placings, kit.each(heads.fit, placings), strict=True)
+    fitted: dict[Outcome, Outcome] = {p.head: fit or Masked(p.head.face) for p, fit in fits}
     results = [
-        _result(kit, picture, [fitted.get(face, face) for face in faces])
-        for picture, faces in pictures.items()
+        _result(kit, moment.picture, [fitted.get(face, face) for face in faces])
+        for moment, faces in moments.items()
     ]
     kit.lap("compose")
     for result in results:
@@ -47,12 +50,12 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     new = [face for face in faces if isinstance(face, heads.Fitted)]
     new.sort(key=lambda head: head.face.detection.box[2:].prod())
     for head in new:
-        heads.erase(kit, canvas, head)
+        head.backdrop.paint(kit, canvas)
     for face in faces:
         if not isinstance(face, heads.Fitted):
             mask(kit, canvas, picture.size, np.eye(2, 3), face.face)
     for head in new:
-        heads.draw(kit, canvas, head)
+        head.head.paint(kit, canvas)
     return canvas
 
 
@@ -69,7 +72,7 @@ def _result(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Result:
         elif isinstance(face, heads.Fitted):
             crop = None if whole else heads.crop_in_scene(kit, canvas, face)
             reports.append(_report(face.face, None, crop))
-        elif isinstance(face, NewHead):
+        elif isinstance(face, NewHead) and not picture.shows_scene:
             reports.append(_report(face.face, None, face.crop))
         else:
             reason = face.reason if isinstance(face, Masked) else Reason.MODEL_FAULT

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.geometry import clip_box, move_box
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mask
@@ -45,7 +46,7 @@ def _oval(width_cells: int, height_cells: int) -> np.ndarray:
     axis = np.arange(_CELLS) - (_CELLS - 1) / 2
     radius = 2 * np.hypot(axis[None] / width_cells, axis[:, None] / height_cells)
     ramp = ((1 - radius) / (1 - _OPAQUE_GROWTH / MASK_GROWTH)).clip(0, 1)
-    return (ramp * ramp * (3 - 2 * ramp)).astype(np.float32)[None, None]
+    return (ramp * ramp * (3 - 2 * ramp)).astype(np.float32)
 
 
 def mask(
@@ -64,6 +65,6 @@ def mask(
     scale = _CELLS / (sides.max() * MASK_GROWTH)
     shift = (_CELLS - 1) / 2 - scale * (box[:2] + box[2:] / 2 - 0.5)
     alpha = _oval(*np.ceil(_CELLS * sides / sides.max()).astype(int).tolist())
-    colour = np.broadcast_to((_shade(face) / 127.5 - 1)[:, None, None], (3, _CELLS, _CELLS))
+    colour = np.full((_CELLS, _CELLS, 3), _shade(face).round(), np.uint8)
     to_patch = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]])
-    kit.backend.compose(canvas, kit.column([colour]), kit.backend.upload(alpha), to_patch)
+    Layer(colour, alpha, to_patch).paint(kit, canvas)

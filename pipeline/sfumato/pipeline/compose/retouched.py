@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from sfumato.pipeline.compose.heads import as_patches
+from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.compose.masks import MASK_GROWTH, mask
 from sfumato.pipeline.geometry import chain, clip_box, invert, move_box
 from sfumato.pipeline.kit import Kit
@@ -29,12 +29,11 @@ def _rounded(side: int, shape: _Shape) -> np.ndarray:
     axis = (np.arange(side) + 0.5) / side
     across, down = np.abs(axis - 0.5) / half_width, np.abs(axis - middle_y) / half_height
     radius = np.cbrt(across[None] ** 3 + down[:, None] ** 3)
-    return ((1 - radius) / edge).clip(0, 1).astype(np.float32)[None, None]
+    return ((1 - radius) / edge).clip(0, 1).astype(np.float32)
 
 
 def _blend(kit: Kit, canvas: Buffer, crop: np.ndarray, shape: _Shape, to_crop: np.ndarray) -> None:
-    alpha = kit.backend.upload(_rounded(kit.framing.mask_px, shape))
-    kit.backend.compose(canvas, as_patches(kit, [crop])[0], alpha, to_crop)
+    Layer(crop, _rounded(kit.framing.mask_px, shape), to_crop).paint(kit, canvas)
 
 
 def _cover(

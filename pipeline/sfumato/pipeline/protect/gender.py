@@ -151,8 +151,8 @@ def _push(
             labels=kit.column([pushes[row].labels for row in group]),
             strength=kit.column([np.full((1, 1, 1), pushes[row].strength) for row in group]),
         )
-        buffers += [kit.quantise_all(outputs["protected"]), outputs["change"]]
-    arrays = iter(kit.download_all(buffers))
+        buffers += [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
+    arrays = iter(kit.backend.download_all(buffers))
     others = [next(arrays) for _ in also]
     crops: list[np.ndarray | None] = [None] * len(pushes)
     for group in rows.values():

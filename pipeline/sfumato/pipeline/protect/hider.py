@@ -18,7 +18,9 @@ from sfumato.runtime.backend import Buffer
 
 def hide(kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
     outputs = write_identity(kit, faces, kit.column([face.subject.embedding for face in faces]))
-    crops, changes = kit.download_all([kit.quantise_all(outputs["protected"]), outputs["change"]])
+    crops, changes = kit.backend.download_all(
+        [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
+    )
     return [
         NewHead(face.subject, crop, face.inputs)
         if has_identity(face.subject, change)

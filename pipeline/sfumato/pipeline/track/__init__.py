@@ -35,6 +35,7 @@ class Moment:
     picture: Picture
     faces: tuple[Tracked, ...]
     stream: Stream
+    memory: Memory
     open_tracks: frozenset[int]
     time_s: float
     clock_s: float
@@ -70,7 +71,9 @@ def track(
         place = Detection(box, np.zeros((5, 2)), score=0.0, quality=0.0)
         tracked.append(Tracked(picture, number, place, Reason.LOST, b"", memories[number]))
     time_s = stream.clock_s if timestamp_s is None else timestamp_s
-    return Moment(picture, tuple(tracked), stream, frozenset(memories), time_s, stream.clock_s)
+    return Moment(
+        picture, tuple(tracked), stream, stream.memory, frozenset(memories), time_s, stream.clock_s
+    )
 
 
 def _still(picture: Picture, has_faces: bool) -> Stream:

@@ -7,8 +7,8 @@ import numpy as np
 
 _CELLS = 8, 6
 _LEAST_CHANGE = 12.0  # Levels, in the median cell.
+_LEAST_PAN_CORRELATION = 0.7
 _OVER_UNREST = 6.0  # A false cut drops the masks of lost faces, so a shaky camera needs far more.
-_MOST_CORRELATION = 0.7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,8 +16,8 @@ class Scene:
     """
     Attributes:
         colours: The means of a few large cells of a frame.
-        unrest: How much they have lately changed from frame to frame.
-        cut: They changed far more than that, and not as they do when a lamp is switched on.
+        unrest: How much they have lately changed from frame to frame, brightness apart.
+        cut: They changed far more than that, and not as they do when the camera starts to turn.
     """
 
     colours: np.ndarray
@@ -30,10 +30,19 @@ class Scene:
         colours = cv2.resize(sample, _CELLS, interpolation=cv2.INTER_AREA).reshape(-1, 3)
         if last is None:
             return cls(colours)
-        changes = sorted(cv2.absdiff(last.colours, colours).max(1).tolist())
-        change = changes[len(changes) // 2]
+        gain = (sum(cv2.sumElems(colours)) + 1) / (sum(cv2.sumElems(last.colours)) + 1)
+        relit = cv2.convertScaleAbs(last.colours, alpha=gain)
+        change = min(_change(last.colours, colours), _change(relit, colours))
         cut = change > _LEAST_CHANGE + _OVER_UNREST * last.unrest
-        if cut:
-            old, new = ((side - side.mean(0)).ravel() for side in (last.colours, colours))
-            cut = bool(old @ new <= _MOST_CORRELATION * np.linalg.norm(old) * np.linalg.norm(new))
+        cut = cut and not _is_pan(relit, colours)
         return cls(colours, last.unrest + 0.15 * (change - last.unrest), cut)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> int:
+    return sorted(cv2.absdiff(before, after).max(1).tolist())[len(before) // 2]
+
+
+def _is_pan(before: np.ndarray, after: np.ndarray) -> bool:
+    old, new = ((side - side.mean(0)).ravel() for side in (before, after))
+    alike = old @ new > _LEAST_PAN_CORRELATION * np.linalg.norm(old) * np.linalg.norm(new)
+    return bool(alike and np.abs(before.mean(0) - after.mean(0)).max() < _LEAST_CHANGE)

@@ -1,4 +1,4 @@
-"""What later stages keep for a track from one frame to the next."""
+"""What later stages keep for a track, or for a scene, from one frame to the next."""
 
 from typing import Any, TypeVar
 
@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 class Memory(dict[type, Any]):
-    """At most one frozen value of each type. The track owns it, and drops it when it is let go."""
+    """At most one frozen value of each type. It is dropped with its track, or at a cut."""
 
     def keep(self, value: T) -> T:
         self[type(value)] = value

@@ -13,6 +13,7 @@ from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.cuts import Scene
 from sfumato.pipeline.track.matching import match, match_crossing, occluders
+from sfumato.pipeline.track.memory import Memory
 from sfumato.pipeline.track.tracks import Track
 from sfumato.pipeline.track.visits import Attendance
 
@@ -31,6 +32,7 @@ class Stream:
         self.stream_id = stream_id or secrets.token_bytes(16)
         self.tracks: tuple[Track, ...] = ()
         self.visits: Mapping[int, Attendance] = {}
+        self.memory = Memory()
         self._count = 0
         self._scene: Scene | None = None
         self.clock_s = -_FRAME_S
@@ -51,7 +53,7 @@ class Stream:
         """End every track, if this frame shows another scene than the last."""
         self._scene = Scene.of(image, self._scene)
         if self._scene.cut:
-            self.tracks = ()
+            self.tracks, self.memory = (), Memory()
 
     def advance(
         self, faces: Sequence[Found], timestamp_s: float | None
@@ -102,7 +104,8 @@ class Stream:
 def all_or_nothing(streams: Iterable[Stream]) -> Iterator[None]:
     """If the block raises, the streams are left as they were, so its frames can be sent again."""
     states = {stream: vars(stream).copy() for stream in streams}
-    memories = [(t.memory, t.memory.copy()) for stream in states for t in stream.tracks]
+    memories = [(o.memory, o.memory.copy()) for s in states for o in s.tracks]
+    memories += [(stream.memory, stream.memory.copy()) for stream in states]
     try:
         yield
     except BaseException:
