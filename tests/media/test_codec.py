@@ -131,6 +131,12 @@ def test_sample_files_look_like_their_plain_twins(shared, name, twin):
     assert difference(a, b) < 6
 
 
+def test_a_jpeg_is_decoded_into_lent_memory():
+    data, lent = encode_image(QUARTERS, "jpeg"), np.zeros(QUARTERS.size + 9, np.uint8)
+    pixels = decode_image(data, memory=lambda size: lent[:size])
+    assert np.shares_memory(pixels, lent) and (pixels == decode_image(data)).all()
+
+
 def test_a_jpeg_with_stray_bytes_is_read_as_viewers_read_it():
     clean = encode_image(QUARTERS, "jpeg")
     stray = clean.replace(b"\xff\xda", b"\0\0\xff\xda", 1)

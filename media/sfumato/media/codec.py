@@ -1,7 +1,7 @@
 """Image files to upright sRGB pixels, and back."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib.util import find_spec
@@ -54,10 +54,15 @@ _DAMAGE = (
 )
 
 
-def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+def decode_image(
+    data: bytes,
+    max_pixels: int = MAX_PIXELS,
+    memory: Callable[[int], np.ndarray | None] | None = None,
+) -> np.ndarray:
     """Returns the file's first picture as H x W x 3 uint8 sRGB, upright. It may be read-only.
 
-    Transparent parts become white.
+    Transparent parts become white. `memory` may lend so many bytes for a plain JPEG to be decoded
+    into, such as a GPU's pinned memory.
 
     Raises:
         LimitError: The header declares more than `max_pixels` or `MAX_SIDE`; nothing was decoded.
@@ -68,7 +73,8 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         if _is_plain_jpeg(image):
             # Camera frames come this way. Pillow, which copies twice, judges any that are flawed.
             with suppress(ValueError):
-                return decode_jpeg(data)
+                size = 3 * image.width * image.height
+                return decode_jpeg(data, memory(size) if memory else None)
         return upright_pixels(image)
 
 
