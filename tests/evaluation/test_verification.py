@@ -80,3 +80,21 @@ def test_pick_rates_equal_playing_every_line_up():
         expected.append(np.mean([scores[probe, mate] > max(c) for c in combinations(others, 7)]))
     assert 0 < np.mean(expected) < 1
     assert pick_rates(scores, people, mates) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("photos", "lowest"), [(100, 0.001), (460, 0.0001)])
+def test_the_lowest_false_accept_rate_is_what_the_pairs_allow(photos, lowest):
+    scores = np.random.default_rng(0).random((photos, photos))
+    summary = Trials(scores, np.arange(photos) // 2, np.arange(photos).reshape(-1, 2)).summary()
+    assert min(map(float, summary["tar"])) == lowest
+    assert summary["threshold"][str(lowest)] == pytest.approx(1 - lowest, abs=lowest)
+
+
+def test_a_search_counts_only_the_right_person_above_what_strangers_reach():
+    people = np.arange(12) // 2  # People 0, 2 and 4 are enrolled, by photos 0, 4 and 8.
+    scores = np.zeros((12, 12))
+    scores[2, 0] = 0.5  # A stranger.
+    scores[1, 0], scores[5, 4], scores[9, 8], scores[9, 0] = 0.9, 0.4, 0.7, 0.8
+    search = Trials(scores, people, np.arange(12).reshape(-1, 2)).open_search()
+    assert (search["gallery"], search["strangers"], search["threshold"]["0.01"]) == (3, 6, 0.5)
+    assert search["found"]["0.01"] == pytest.approx(1 / 3)

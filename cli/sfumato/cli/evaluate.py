@@ -2,12 +2,12 @@
 
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from sfumato.cli.errors import CommandError, require_extra
-from sfumato.pipeline.options import Background, Mode, Options
+from sfumato.pipeline.options import Background, Mode, Options, Output
 
 
 def _show(figures: dict[str, Any]) -> None:
@@ -87,6 +87,13 @@ def evaluate(
     bundle: Annotated[str | None, Option(help="A folder or a Hugging Face repo id.")] = None,
     backend: Annotated[str, Option(help="auto, cpu, cuda, tensorrt or torch.")] = "auto",
     threads: Annotated[int | None, Option(min=1, help="CPU threads for each model.")] = None,
+    output: Annotated[Output, Option(help="Judge crops, or faces cut from frames.")] = Output.CROPS,
+    lighting: Annotated[
+        Literal["as-is", "dim", "grey"], Option(help="Change each photo's light first.")
+    ] = "as-is",
+    visits: Annotated[
+        bool, Option("--visits", help="Compare a visit's crop with a single frame's.")
+    ] = False,
 ) -> None:
     """Measure how well faces are hidden, and how well your matcher still knows them."""
     require_extra("evaluate", "matplotlib", "sklearn")
@@ -96,12 +103,14 @@ def evaluate(
     from rich.progress import track
 
     from sfumato.evaluation import evaluation
+    from sfumato.evaluation.lighting import Lighting
     from sfumato.evaluation.report import write_report
     from sfumato.evaluation.settings import Settings
     from sfumato.pipeline.engine import Engine
 
     options = Options(
         mode=mode,
+        output=output,
         strength=strength,
         background=background,
         key=key,
@@ -124,6 +133,8 @@ def evaluate(
         age_estimator=age_estimator,
         attack_data=attack_data,
         sheet_size=sheet,
+        lighting=Lighting(lighting),
+        visits=visits,
         threads=threads,
     )
     # A folder that cannot be written should not cost a whole run.

@@ -19,9 +19,10 @@ from sfumato.evaluation.protection import protect_photo
 from sfumato.evaluation.readings import Readings
 from sfumato.evaluation.settings import Settings
 from sfumato.evaluation.sheets import Sheets
-from sfumato.evaluation.verification import FARS, share
+from sfumato.evaluation.verification import USUAL_FAR, share
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError, UnsupportedError
+from sfumato.pipeline.options import Output
 
 Progress = Callable[[Sequence[Photo], str], Iterable[Photo]]
 
@@ -54,13 +55,18 @@ def _check(dataset: Dataset, settings: Settings) -> None:
         )
 
 
-def _coverage(dataset: Dataset, readings: Readings, leaks: np.ndarray) -> dict[str, Any]:
+def _coverage(dataset: Dataset, readings: Readings, hiding: Hiding) -> dict[str, Any]:
     protected = np.array(readings.outcomes) == "protected"
 
     def group(mask: np.ndarray) -> dict[str, Any]:
-        known = leaks[mask & np.isfinite(leaks)]
-        leak = float(known.mean()) if len(known) else np.nan
-        return {"photos": int(mask.sum()), "protected": share(protected[mask]), "leak": leak}
+        leaks, skins = (v[mask & np.isfinite(v)] for v in (hiding.leaks, hiding.skins))
+        median, p95 = np.quantile(skins, [0.5, 0.95]).tolist() if len(skins) else (np.nan, np.nan)
+        return {
+            "photos": int(mask.sum()),
+            "protected": share(protected[mask]),
+            "leak": share(leaks),
+            "skin": {"median": median, "p95": p95},
+        }
 
     outcomes = zip(dataset.photos, readings.outcomes, strict=True)
     return {
@@ -79,7 +85,7 @@ def _read_training(
     engine: Engine, panel: Panel, settings: Settings, training: Dataset, progress: Progress
 ) -> Readings:
     options = replace(settings.options, all_members=False)
-    plain = replace(settings, options=options, jpeg=False, controls=False)
+    plain = replace(settings, options=options, jpeg=False, controls=False, visits=False)
     readings = Readings(panel.attack_features)
     for photo in progress(training.photos, "attacker's photos"):
         readings.add(protect_photo(photo.path, engine, panel.detector, plain))
@@ -91,6 +97,7 @@ def _not_run(figures: dict[str, Any], settings: Settings) -> dict[str, str]:
         "matching": (figures["matching"], "needs --matcher and pairs of photos"),
         "JPEG copies": (settings.jpeg, "turned off by --no-jpeg"),
         "mirrored and virtual-only controls": (settings.controls, "needs --controls"),
+        "visits against single frames": (settings.visits, "needs --visits"),
         "line-up proxy": (figures["lineup"], "needs --lineup"),
         "LPIPS": (settings.lpips, "needs --lpips"),
         "gender classifiers": (figures["gender"], "needs --classifier"),
@@ -120,8 +127,8 @@ def _warnings(figures: dict[str, Any]) -> list[str]:
                     "failure proves little. Give it more photos."
                 )
     counts = [results["xdr"]["impostor_trials"] for results in figures["matching"].values()]
-    if counts and min(counts) * min(FARS) < 10:
-        warnings.append(f"{min(counts)} impostor trials are too few to fix FAR {min(FARS)} well.")
+    if counts and min(counts) * USUAL_FAR < 10:
+        warnings.append(f"{min(counts)} impostor trials are too few to fix FAR {USUAL_FAR} well.")
     return warnings
 
 
@@ -140,7 +147,8 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         training = attackers_photos(load_dataset(settings.attack_data), everyone, settings.limit)
     panel = Panel(settings, info.members)
 
-    readings, hiding = Readings(panel.judges), Hiding(dataset, engine, panel.lpips)
+    readings = Readings(panel.judges)
+    hiding = Hiding(dataset, engine, panel.lpips, options.output is Output.FRAME)
     sheets = Sheets(settings.sheet_size, len(dataset.photos))
     for index, photo in enumerate(progress(dataset.photos, "photos")):
         specimen = protect_photo(photo.path, engine, panel.detector, settings)
@@ -154,12 +162,14 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
             "bundle": f"{info.bundle_name} {info.bundle_version}",
             "backend": info.backend,
             "mode": options.mode.value,
+            "output": options.output.value,
+            "lighting": settings.lighting.value,
             "strength": options.strength,
             "background": "keep" if options.keeps_background else "replace",
             "data": settings.data.resolve().name,
             "detector": settings.detector.name if settings.detector else "the bundle's own",
         },
-        "coverage": _coverage(dataset, readings, hiding.leaks),
+        "coverage": _coverage(dataset, readings, hiding),
         "matching": {
             j.name: match(j, readings, dataset) for j in panel.matchers if len(dataset.mates)
         },

@@ -7,6 +7,7 @@ import numpy as np
 
 from sfumato.evaluation.dataset import Dataset
 from sfumato.evaluation.leak import leak
+from sfumato.evaluation.lighting import skin_distance
 from sfumato.evaluation.protection import Specimen
 from sfumato.evaluation.similarity import (
     PictureDistance,
@@ -25,16 +26,19 @@ def _roll_degrees(landmarks_xy: np.ndarray) -> float:
     return float(np.degrees(np.arctan2(across[1], across[0])))
 
 
-def _roll_error(original: View, protected: View) -> float:
+def _roll_error(original: View, protected: View, in_frame: bool) -> float:
     points = original.face.landmarks_xy
-    upright = move_points(points, crop_transform(points))
-    return abs(_roll_degrees(protected.face.landmarks_xy) - _roll_degrees(upright))
+    wanted = points if in_frame else move_points(points, crop_transform(points))
+    return abs(_roll_degrees(protected.face.landmarks_xy) - _roll_degrees(wanted))
 
 
 class Hiding:
     """Collects the picture measures of each photo, for the protected face and the controls."""
 
-    def __init__(self, dataset: Dataset, engine: Engine, lpips: PictureDistance | None) -> None:
+    def __init__(
+        self, dataset: Dataset, engine: Engine, lpips: PictureDistance | None, in_frame: bool
+    ) -> None:
+        self._in_frame = in_frame
         self._dataset, self._engine, self._lpips = dataset, engine, lpips
         self._values: dict[str, dict[str, np.ndarray]] = defaultdict(
             lambda: defaultdict(lambda: np.full(len(dataset.photos), np.nan))
@@ -55,9 +59,10 @@ class Hiding:
         measures: dict[str, dict[str, float]] = {"protected": {}}
         if protected := specimen.views.get("protected"):
             measures["protected"]["leak"] = leak(original.portrait, protected.portrait)
-            measures["protected"]["roll_error"] = _roll_error(original, protected)
+            measures["protected"]["roll_error"] = _roll_error(original, protected, self._in_frame)
         if specimen.before is not None and specimen.after is not None:
             measures["protected"] |= self._pixels(specimen.before, specimen.after)
+            measures["protected"]["skin"] = skin_distance(specimen.before, specimen.after)
             measures["protected"] |= self._layout(specimen.before, specimen.after)
         controls = {name: specimen.views.get(name) for name in ("virtual", "mirrored")}
         for name, view in (controls | {"stranger": self._stranger}).items():
@@ -84,6 +89,11 @@ class Hiding:
         """Each photo's leak, or NaN."""
         return self._values["protected"]["leak"]
 
+    @property
+    def skins(self) -> np.ndarray:
+        """Each photo's distance in skin colour, or NaN."""
+        return self._values["protected"]["skin"]
+
     def summary(self) -> dict[str, Any]:
         draws = np.array(list(resampled_people(self._dataset.people)))
 
@@ -94,6 +104,7 @@ class Hiding:
                 "faces": int(known.sum()),
                 "mean": float(values[known].mean()),
                 "interval": interval(counts @ values[known] / counts.sum(1)),
+                "median": float(np.median(values[known])),
                 "p95": float(np.quantile(values[known], 0.95)),
             }
 

@@ -7,7 +7,7 @@ import numpy as np
 from sfumato.evaluation.dataset import Dataset
 from sfumato.evaluation.judges import Judge
 from sfumato.evaluation.readings import Readings
-from sfumato.evaluation.verification import FARS, Trials, share
+from sfumato.evaluation.verification import USUAL_FAR, Trials, share
 
 # Each scenario's probes and references.
 _SCENARIOS = {
@@ -17,6 +17,8 @@ _SCENARIOS = {
     "xdr_jpeg": ("jpeg", "unprotected"),
     "adr_jpeg": ("jpeg", "jpeg"),
     "xdr_virtual": ("virtual", "unprotected"),
+    "xdr_single_frame": ("single_frame", "unprotected"),
+    "xdr_visit": ("visit", "unprotected"),
 }
 _BY_GROUP = ("unprotected", "xdr", "adr")
 
@@ -33,7 +35,7 @@ def match(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any
         scores = matcher.scores(readings.of(matcher, probes), readings.of(matcher, references))
         trials = Trials(scores, dataset.people, dataset.mates)
         results[name] = result = trials.summary()
-        usual = results["unprotected"]["threshold"][str(min(FARS))]
+        usual = results["unprotected"]["threshold"][str(USUAL_FAR)]
         rates = trials.rates(usual)
         result["at_unprotected_threshold"] = {"tar": rates["tar"], "far": rates["far"]}
         result["listed_pairs_auc"] = trials.listed_auc(dataset.listed_strangers)
@@ -43,6 +45,6 @@ def match(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any
             mean = float(found.mean()) if len(found) else np.nan
             result["same_photo"] = {"mean_score": mean, "passing": share(own > usual)}
         if name in _BY_GROUP:
-            threshold = trials.threshold(min(FARS))
+            threshold = trials.threshold(USUAL_FAR)
             result["groups"] = {g: trials.rates(threshold, m) for g, m in dataset.groups.items()}
     return results

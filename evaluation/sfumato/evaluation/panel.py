@@ -21,6 +21,8 @@ class Panel:
             "protected",
             "jpeg",
             "virtual",
+            "single_frame",
+            "visit",
             *(f"member {n}" for n in range(members)),
         )
         matchers = [judges.open_matcher(spec, threads) for spec in settings.matchers]

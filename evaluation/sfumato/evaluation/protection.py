@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sfumato.evaluation.lighting import under
+from sfumato.evaluation.passing import pass_by
 from sfumato.evaluation.settings import Settings
 from sfumato.evaluation.views import Detect, View, find_subject, off_centre
 from sfumato.media.codec import decode_image, encode_image
@@ -13,7 +15,7 @@ from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode
-from sfumato.pipeline.results import Face
+from sfumato.pipeline.results import Face, Status
 
 JPEG_QUALITY = 75
 _SAME_FACE_OVERLAP = 0.3
@@ -25,9 +27,10 @@ class Specimen:
 
     Attributes:
         outcome: `protected`, `unreadable`, `not_detected`, or the reason for a mask.
-        views: By variant: `unprotected`, `protected`, `jpeg`, `mirrored`, `virtual`, `member N`.
+        views: By variant: `unprotected`, `protected`, `jpeg`, `mirrored`, `virtual`, `member N`,
+            `single_frame`, `visit`.
             `None` where the backend's detector finds no face; equal pictures share one view.
-        before: The photo as the engine aligns it, and `after` the crop that it returned.
+        before: The photo as the engine aligns it, and `after` the same view of what it returned.
     """
 
     outcome: str
@@ -52,13 +55,17 @@ def protect_photo(
     """`detect` is the backend's detector; `None` borrows the engine's."""
     find = detect or engine.detect
     try:
-        image = decode_image(path.read_bytes())
+        image = under(settings.lighting, decode_image(path.read_bytes()))
     except (InputError, OSError):
         return Specimen("unreadable")
     original = find_subject(find, image)
     views = {"unprotected": original}
     if settings.controls:
         views["mirrored"] = find_subject(find, np.ascontiguousarray(image[:, ::-1]))
+
+    if settings.visits and original:
+        for name, crop in pass_by(engine, original, settings.options).items():
+            views[name] = None if crop is None else find_subject(find, crop)
 
     job = Job(image, settings.options)
     [result] = engine.process([job])
@@ -68,20 +75,24 @@ def protect_photo(
     if index is None:
         return Specimen("not_detected", views)
     face = result.faces[index]
-    if face.crop is None:
+    shown = face.crop if result.frame is None else result.frame
+    if face.status is not Status.PROTECTED or shown is None:
         return Specimen(str(face.reason), views)
 
-    views["protected"] = find_subject(find, face.crop)
+    views["protected"] = find_subject(find, shown)
     if settings.jpeg:
-        stored = encode_image(face.crop, "jpeg", JPEG_QUALITY)
+        stored = encode_image(shown, "jpeg", JPEG_QUALITY)
         views["jpeg"] = find_subject(find, decode_image(stored))
     if settings.controls and settings.options.mode is not Mode.GENDER:
         virtual = engine.virtual_faces(job)[index]
         views["virtual"] = None if virtual is None else find_subject(find, virtual)
     for member, crop in enumerate(face.member_crops):
-        chosen = np.array_equal(crop, face.crop)
+        chosen = np.array_equal(crop, shown)
         views[f"member {member}"] = views["protected"] if chosen else find_subject(find, crop)
 
     # Pixel measures need the engine's own framing, which another detector would shift.
     framed = find_subject(engine.detect, image) if detect else original
-    return Specimen("protected", views, framed.portrait if framed else None, face.crop)
+    if framed is None:
+        return Specimen("protected", views, None, face.crop)
+    after = shown if result.frame is None else View(shown, framed.face).portrait
+    return Specimen("protected", views, framed.portrait, after)

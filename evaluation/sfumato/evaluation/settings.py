@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sfumato.evaluation.lighting import Lighting
 from sfumato.pipeline.options import Options
 
 
@@ -26,4 +27,6 @@ class Settings:
     age_estimator: str | None = None
     attack_data: Path | None = None
     sheet_size: int = 12
+    lighting: Lighting = Lighting.AS_IS
+    visits: bool = False
     threads: int | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sfumato.evaluation.protection import JPEG_QUALITY
+from sfumato.evaluation.verification import USUAL_FAR
 
 _TITLES = {
     "xdr": "XDR",
@@ -66,9 +67,15 @@ def _coverage(coverage: dict[str, Any]) -> Iterator[Table]:
         "coverage",
         "Photos by group",
         "Figures for a small group are rough.",
-        ["Group", "Photos", "Protected", "Leak"],
+        ["Group", "Photos", "Protected", "Leak", "Skin colour", "Its 95th percentile"],
         [
-            [name, str(group["photos"]), f"{group['protected']:.1%}", _number(group["leak"])]
+            [
+                name,
+                str(group["photos"]),
+                f"{group['protected']:.1%}",
+                _number(group["leak"]),
+                *(_number(value, digits=1) for value in group["skin"].values()),
+            ]
             for name, group in coverage["groups"].items()
         ],
         detail=True,
@@ -93,12 +100,36 @@ def _matching(name: str, scenarios: dict[str, Any]) -> Iterator[Table]:
             for key, result in scenarios.items()
         ],
     )
-    threshold = scenarios["unprotected"]["threshold"][fars[-1]]
+    yield Table(
+        "matching",
+        f"Thresholds for {name}",
+        "Accept a pair whose score is above the threshold for the false-accept rate that you need.",
+        ["Scenario", *(f"FAR {far}" for far in fars)],
+        [[title(key), *map(_number, r["threshold"].values())] for key, r in scenarios.items()],
+    )
+    searches = {key: result["open_search"] for key, result in scenarios.items()}
+    yield Table(
+        "matching",
+        f"Search with strangers on {name}",
+        f"The share of enrolled people's photos that find their own among "
+        f"{searches['xdr']['gallery']} people, and in brackets the threshold, when a given "
+        f"share of {searches['xdr']['strangers']} strangers' photos match someone. A larger "
+        "gallery needs a higher threshold.",
+        ["Scenario", *(f"{float(rate):.0%} of strangers" for rate in searches["xdr"]["found"])],
+        [
+            [
+                title(key),
+                *(f"{_number(v)} ({_number(r['threshold'][k])})" for k, v in r["found"].items()),
+            ]
+            for key, r in searches.items()
+        ],
+    )
+    threshold = scenarios["unprotected"]["threshold"][str(USUAL_FAR)]
     absent = {"mean_score": math.nan, "passing": math.nan}
     yield Table(
         "matching",
         f"At the unprotected threshold of {name}",
-        f"What passes if the threshold stays at {threshold:.3f}, which gives FAR {fars[-1]} on "
+        f"What passes if the threshold stays at {threshold:.3f}, which gives FAR {USUAL_FAR} on "
         "unprotected photos.",
         ["Scenario", "Same person", "Impostors", "Same photo", "Same-photo score"],
         [
@@ -117,7 +148,7 @@ def _matching(name: str, scenarios: dict[str, Any]) -> Iterator[Table]:
         "matching",
         f"Matching on {name} by group",
         f"AUC / TAR / FAR, with impostors from the same group, at the threshold that gives FAR "
-        f"{fars[-1]} over all photos.",
+        f"{USUAL_FAR} over all photos.",
         ["Group", *map(title, grouped)],
         [
             [
@@ -150,6 +181,15 @@ def _hiding(hiding: dict[str, Any], mode: str) -> Iterator[Table]:
             for variant, measures in sorted(hiding.items(), key=lambda row: row[0] == "stranger")
         ],
     )
+    if skin := protected.get("skin"):
+        yield Table(
+            "hiding",
+            "Skin colour",
+            "The Lab distance between the real and the new face. Only where the scene is shown "
+            "should it be small: a crop with a generated background is not relit.",
+            ["Median", "95th percentile"],
+            [[_number(skin[key], digits=1) for key in ("median", "p95")]],
+        )
     yield Table(
         "hiding",
         "Layout kept",

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-FARS = (0.01, 0.001)
+USUAL_FAR = 0.001
+FALSE_ALARMS = (0.1, 0.01)  # The shares of strangers who are taken for someone in a gallery.
+_FARS = (0.01, USUAL_FAR, 0.0001)
+_LEAST_FALSE_ACCEPTS = 10  # A rate under the usual one needs enough pairs for this many.
 _RESAMPLES = 200
 _AUC_SAMPLE = 20_000
 _CURVE_FARS = np.concatenate([np.geomspace(1e-4, 0.1, 25)[:-1], np.linspace(0.1, 1, 10)])
@@ -42,7 +45,13 @@ def interval(draws: np.ndarray | list[float]) -> list[float]:
 
 
 def share(flags: np.ndarray) -> float:
+    """Their mean, or NaN if there are none."""
     return float(flags.mean()) if flags.size else np.nan
+
+
+def _exceeded_by(rate: float, ascending: np.ndarray) -> float:
+    count = len(ascending)
+    return float(ascending[max(count - 1 - int(rate * count), 0)]) if count else np.inf
 
 
 class Trials:
@@ -56,13 +65,15 @@ class Trials:
         self._scores, self._people = np.where(np.isnan(scores), -np.inf, scores), people
         self._probes, self._mates = np.concatenate([mates, mates[:, ::-1]]).T
         self.genuine = self._scores[self._probes, self._mates]
-        self._is_impostor = (people[:, None] != people) & np.isfinite(self._scores)
+        apart = people[:, None] != people
+        least = min(USUAL_FAR, _LEAST_FALSE_ACCEPTS / max(apart.sum() / 2, 1))
+        self.fars = [far for far in _FARS if far >= least]
+        self._is_impostor = apart & np.isfinite(self._scores)
         self.impostors = np.sort(self._scores[self._is_impostor])
 
     def threshold(self, far: float) -> float:
         """The lowest score that at most `far` of the impostors exceed."""
-        count = len(self.impostors)
-        return float(self.impostors[max(count - 1 - int(far * count), 0)]) if count else np.inf
+        return _exceeded_by(far, self.impostors)
 
     def rates(self, threshold: float, group: np.ndarray | None = None) -> dict[str, float]:
         """AUC, and the accept rates at a threshold, optionally among a mask of photos."""
@@ -89,11 +100,27 @@ class Trials:
         own = scores[np.arange(len(probes)), self._people[probes]]
         return share(np.isfinite(own) & ((scores >= own[:, None]).sum(1) == 1))
 
+    def open_search(self) -> dict[str, Any]:
+        """A search of every second person's first photo, with the other people as strangers."""
+        gallery = np.unique(self._people, return_index=True)[1][::2]
+        probes = np.setdiff1d(np.arange(len(self._people)), gallery)
+        scores, people = self._scores[np.ix_(probes, gallery)], self._people[probes]
+        best, enrolled = scores.max(1), np.isin(people, self._people[gallery])
+        right = self._people[gallery][scores.argmax(1)] == people
+        strangers = np.sort(best[~enrolled & np.isfinite(best)])
+        thresholds = {str(rate): _exceeded_by(rate, strangers) for rate in FALSE_ALARMS}
+        return {
+            "gallery": len(gallery),
+            "strangers": len(strangers),
+            "threshold": thresholds,
+            "found": {key: share((right & (best > t))[enrolled]) for key, t in thresholds.items()},
+        }
+
     def _bootstrap(self) -> np.ndarray:
-        """AUC and the TAR at each of FARS, for each draw of people."""
+        """AUC and the TAR at each FAR, for each draw of people."""
         # Thresholds lie among the highest impostors, and a sample is enough for the AUC's spread.
         flat = self._scores.ravel()
-        floor = self.threshold(max(10 * max(FARS), _AUC_SAMPLE / len(self.impostors)))
+        floor = self.threshold(max(10 * max(self.fars), _AUC_SAMPLE / len(self.impostors)))
         top = np.flatnonzero(self._is_impostor & (self._scores >= floor))
         top = top[np.argsort(-flat[top])]
         sample = np.flatnonzero(self._is_impostor)
@@ -103,7 +130,7 @@ class Trials:
         top_pairs, sample_pairs = (np.divmod(cells, len(self._people)) for cells in (top, sample))
         is_impostor = self._is_impostor.astype(np.float32)
 
-        draws = np.full((_RESAMPLES, 1 + len(FARS)), np.nan)
+        draws = np.full((_RESAMPLES, 1 + len(self.fars)), np.nan)
         for draw, counts in zip(draws, resampled_people(self._people), strict=True):
             weights = counts[self._probes]
             total = counts @ (is_impostor @ counts.astype(np.float32))
@@ -112,7 +139,9 @@ class Trials:
             impostor_weights = counts[sample_pairs[0]] * counts[sample_pairs[1]]
             draw[0] = auc(self.genuine, flat[sample], weights, impostor_weights)
             accepted = np.cumsum(counts[top_pairs[0]] * counts[top_pairs[1]])
-            cuts = np.searchsorted(accepted, np.array(FARS) * total, "right").clip(0, len(top) - 1)
+            cuts = np.searchsorted(accepted, np.array(self.fars) * total, "right").clip(
+                0, len(top) - 1
+            )
             draw[1:] = weights @ (self.genuine[:, None] > flat[top[cuts]]) / weights.sum()
         return draws
 
@@ -120,16 +149,19 @@ class Trials:
         def tar(far: float) -> float:
             return share(self.genuine > self.threshold(far))
 
-        draws = self._bootstrap() if len(self.impostors) else np.full((1, 1 + len(FARS)), np.nan)
+        draws = (
+            self._bootstrap() if len(self.impostors) else np.full((1, 1 + len(self.fars)), np.nan)
+        )
         return {
             "genuine_trials": len(self.genuine),
             "failed_trials": int(np.isinf(self.genuine).sum()),
             "impostor_trials": len(self.impostors),
             "auc": auc(self.genuine, self.impostors),
             "auc_interval": interval(draws[:, 0]),
-            "tar": {str(far): tar(far) for far in FARS},
-            "tar_interval": {str(far): interval(draws[:, i]) for i, far in enumerate(FARS, 1)},
-            "threshold": {str(far): self.threshold(far) for far in FARS},
+            "tar": {str(far): tar(far) for far in self.fars},
+            "tar_interval": {str(far): interval(draws[:, i]) for i, far in enumerate(self.fars, 1)},
+            "threshold": {str(far): self.threshold(far) for far in self.fars},
             "rank_1": self.rank_1(),
+            "open_search": self.open_search(),
             "roc": {"far": _CURVE_FARS.tolist(), "tar": [tar(far) for far in _CURVE_FARS]},
         }
