@@ -99,3 +99,14 @@ def test_a_cut_ends_every_track_and_a_pan_or_a_lamp_does_not(engine, portraits):
     frames = [first // 2, first, np.roll(first, 24, 1), *[first] * 12, room(1, portraits[0])]
     tracks = [[face.track for face in protect(engine, f, stream).faces] for f in frames]
     assert tracks == [[1]] * 15 + [[2]]
+
+
+def test_a_glitch_uncovers_no_face_and_a_cut_to_an_empty_room_clears_its_masks(engine, portraits):
+    stream, first = Stream(), room(0, portraits[0])
+    empty = room(1, np.zeros_like(portraits[0]))
+    frames = [first, empty, empty, first, *[empty] * 4]
+    faces = [
+        [(f.track, f.reason) for f in protect(engine, frame, stream).faces] for frame in frames
+    ]
+    shown, lost = [(1, None)], [(1, Reason.LOST)]
+    assert faces == [shown, lost, lost, shown, lost, lost, lost, []]

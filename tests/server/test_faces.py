@@ -152,6 +152,7 @@ def test_two_people_who_cross_keep_their_looks(client, portraits, y):
         sorted(protected(a.result), key=lambda f: f.box) for a in (answers[0], answers[-1])
     )
     assert [face.track for face in first] == [face.track for face in reversed(last)]
+    assert {face.track for answer in answers for face in protected(answer.result)} == {1, 2}
     left_before, right_after, left_after = (f.crop.to_array() for f in (first[0], last[1], last[0]))
     assert distance(left_before, right_after) < distance(left_before, left_after) / 2
 

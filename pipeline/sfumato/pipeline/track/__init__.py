@@ -51,7 +51,7 @@ def track(
     """Faint faces that continue no track are dropped, and lost ones are added."""
     stream = stream or _still(picture, has_faces=bool(faces))
     if not picture.still:
-        stream.cut_if_new(picture.image)
+        stream.cut_if_new(picture.image, any(isinstance(f.reading, Reading) for f in faces))
     tracks, lost = stream.advance(faces, timestamp_s)
     options, tracked = picture.options, []
     for face, own in zip(faces, tracks, strict=True):

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 _CELLS = 8, 6
-_LEAST_CHANGE = 12.0  # Levels, in the median cell.
+_LEAST_CHANGE = 10.0  # Levels, in two cells of three.
 _LEAST_PAN_CORRELATION = 0.7
 _OVER_UNREST = 6.0  # A false cut drops the masks of lost faces, so a shaky camera needs far more.
 
@@ -39,7 +39,7 @@ class Scene:
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> int:
-    return sorted(cv2.absdiff(before, after).max(1).tolist())[len(before) // 2]
+    return sorted(cv2.absdiff(before, after).max(1).tolist())[len(before) // 3]
 
 
 def _is_pan(before: np.ndarray, after: np.ndarray) -> bool:

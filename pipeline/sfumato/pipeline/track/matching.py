@@ -11,6 +11,7 @@ from sfumato.pipeline.track.tracks import Track
 _SAME_PERSON = 0.45  # Cosine between embeddings.
 _OTHER_PERSON = 0.15
 _MOST_UNLIKE_FRAMES = 30
+_HIDING = 1.5  # Hair and ears hide a face from further than a box does.
 
 
 def match(faces: Sequence[Found], tracks: Sequence[Track], now_s: float) -> dict[int, int]:
@@ -40,11 +41,11 @@ def occluders(missing: Collection[int], tracks: Sequence[Track], now_s: float) -
     if len(held) < 2:
         return {}
     boxes = np.array([tracks[index].expected_box(now_s) for index in held])
-    shared = overlap(boxes, boxes) - np.eye(len(held))
+    distances = _apart(boxes[:, None], boxes) + np.diag([np.inf] * len(held))
     return {
-        index: tracks[held[row.argmax()]].number
-        for index, row in zip(held, shared, strict=True)
-        if index in missing and row.max() > 0.05
+        index: tracks[held[row.argmin()]].number
+        for index, row in zip(held, distances, strict=True)
+        if index in missing and row.min() < _HIDING
     }
 
 
@@ -61,17 +62,23 @@ def match_crossing(
         if track.behind not in fronts or index in pairs.values():
             continue
         for row, face in enumerate(faces):
-            box, front = face.detection.box, fronts[track.behind]
-            # In sizes of the two faces: under 1 they overlap.
-            apart = np.abs(2 * (box[:2] - front[:2]) + box[2:] - front[2:]) / (box[2:] + front[2:])
-            if row in pairs or apart.max() > 1.5 or not 0.6 < box[3] / track.face.box[3] < 1.7:
+            box = face.detection.box
+            hidden = _apart(box, fronts[track.behind]) < _HIDING
+            if row in pairs or not hidden or not 0.6 < box[3] / track.face.box[3] < 1.7:
                 continue
             alike = _cosines([_embedding(face)], [track.likeness]).item() >= _OTHER_PERSON
-            if alike or (apart.max() < 1.1 and track.unlike < _MOST_UNLIKE_FRAMES):
+            if alike or track.unlike < _MOST_UNLIKE_FRAMES:
                 pairs[row] = index
                 unlike |= set() if alike else {row}
                 break
     return unlike
+
+
+def _apart(box: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The distance between two boxes' middles, where 1 means that they just touch."""
+    sizes = box[..., 2:] + other[..., 2:]
+    between = 2 * (box[..., :2] - other[..., :2]) + box[..., 2:] - other[..., 2:]
+    return (np.abs(between) / sizes).max(-1)
 
 
 def _embedding(face: Found) -> np.ndarray | None:

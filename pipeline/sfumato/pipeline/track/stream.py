@@ -14,7 +14,7 @@ from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.cuts import Scene
 from sfumato.pipeline.track.matching import match, match_crossing, occluders
 from sfumato.pipeline.track.memory import Memory
-from sfumato.pipeline.track.tracks import Track
+from sfumato.pipeline.track.tracks import HOLD_FRAMES, Track
 from sfumato.pipeline.track.visits import Attendance
 
 MEMORY_S = 5.0  # Within this time a returning person gets the same track, and so the same look.
@@ -49,10 +49,17 @@ class Stream:
         found = [Found(face, own, False) for face, own in zip(faces, readings, strict=True)]
         return self.advance(found, timestamp_s)
 
-    def cut_if_new(self, image: np.ndarray) -> None:
-        """End every track, if this frame shows another scene than the last."""
-        self._scene = Scene.of(image, self._scene)
-        if self._scene.cut:
+    def cut_if_new(self, image: np.ndarray, has_faces: bool) -> None:
+        """End every track, if this frame shows another scene than the last.
+
+        A frame without faces may be a flash or a glitch that hides them from the detector alone.
+        It counts as a cut only once it has lasted, and until then the masks stay.
+        """
+        scene = Scene.of(image, self._scene)
+        if scene.cut and not has_faces and any(t.missed < HOLD_FRAMES for t in self.tracks):
+            return
+        self._scene = scene
+        if scene.cut:
             self.tracks, self.memory = (), Memory()
 
     def advance(

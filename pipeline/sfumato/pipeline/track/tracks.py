@@ -25,7 +25,7 @@ class Track:
         missed: Frames since it was last seen.
         sure: It has been a clear face at least once.
         masked: Why it was masked when it was last seen, if it was.
-        behind: The number of the track that it overlapped when it went missing, or 0.
+        behind: The number of the track that it was next to when it went missing, or 0.
         unlike: For how many frames on end it has crossed another and not looked like itself.
     """
 
