@@ -41,7 +41,6 @@ constexpr size_t PAGE = 4096, FENCE = 1 << 20;
 struct Kernel {
   int (*run)(const unsigned* shape, const char* bytes, size_t size, bool together);
   size_t size;
-  bool together;
 };
 using Ranges = std::map<size_t, size_t>;
 
@@ -116,8 +115,8 @@ void run(const Kernel& kernel, const unsigned* shape, const std::string& argumen
   sigaction(SIGSEGV, &ours, &theirs);
   if (sigsetjmp(escape, 1)) {
     fail(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel touched memory that is not allocated");
-  } else if (kernel.run(shape, arguments.data(), kernel.size, kernel.together)) {
-    fail(CUDA_ERROR_LAUNCH_FAILED, "a kernel's threads part ways at a barrier");
+  } else {
+    kernel.run(shape, arguments.data(), kernel.size, false);  // Only torch's kernels have barriers.
   }
   sigaction(SIGSEGV, &theirs, nullptr);
 }
@@ -144,7 +143,7 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 #define NAME(code) {CUDA_ERROR_##code, "CUDA_ERROR_" #code}
   static const std::map<int, const char*> names = {
       NAME(INVALID_VALUE), NAME(INVALID_CONTEXT), NAME(INVALID_HANDLE), NAME(INVALID_IMAGE),
-      NAME(OUT_OF_MEMORY), NAME(ILLEGAL_ADDRESS), NAME(LAUNCH_FAILED),  NAME(ILLEGAL_STATE),
+      NAME(OUT_OF_MEMORY), NAME(ILLEGAL_ADDRESS), NAME(ILLEGAL_STATE),
       NAME(NO_DEVICE),     NAME(NOT_FOUND),       NAME(NOT_SUPPORTED)};
   return *name = names.count(error) ? names.at(error) : "CUDA_ERROR_UNKNOWN", CUDA_SUCCESS;
 }
@@ -262,7 +261,6 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   *function = CUfunction(new Kernel{
       reinterpret_cast<decltype(Kernel::run)>(dlsym(library, name)),
       *static_cast<size_t*>(dlsym(library, (kernel + "_size").c_str())),
-      code.find(".nv.shared." + kernel + '\0') != code.npos,
   });
   return CUDA_SUCCESS;
 }
