@@ -3,7 +3,11 @@
 A transform is a 2 x 3 matrix that maps source pixel centres to destination pixel centres.
 Landmarks are 5 x 2 (x, y): the eye, then the other eye, left to right in the picture; the nose
 tip; the mouth corners, left to right.
+
+What runs for every face uses plain numbers, since for five points NumPy is several times slower.
 """
+
+import math
 
 import numpy as np
 
@@ -16,21 +20,24 @@ FFHQ_XY = np.array(
 
 
 def _matrix(factor: complex, shift: complex) -> np.ndarray:
-    return np.array(
-        [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
-    )
+    values = factor.real, -factor.imag, shift.real, factor.imag, factor.real, shift.imag
+    return np.array(values).reshape(2, 3)
 
 
-def _complex(points_xy: np.ndarray) -> np.ndarray:
-    return points_xy[:, 0].astype(np.float64) + 1j * points_xy[:, 1]
+def _complex(points_xy: np.ndarray) -> list[complex]:
+    return [complex(x, y) for x, y in points_xy.tolist()]
 
 
 def fit_similarity(source_xy: np.ndarray, target_xy: np.ndarray) -> np.ndarray:
     """The least-squares rotation, scale and shift from one set of points to another."""
     source, target = _complex(source_xy), _complex(target_xy)
-    centred = source - source.mean()
-    factor = np.vdot(centred, target) / np.vdot(centred, centred)
-    return _matrix(factor, target.mean() - factor * source.mean())
+    middle, product, spread = sum(source) / len(source), 0j, 0j
+    for point, wanted in zip(source, target, strict=True):
+        mirrored = (point - middle).conjugate()
+        product += mirrored * wanted
+        spread += mirrored * (point - middle)
+    factor = product / spread
+    return _matrix(factor, sum(target) / len(target) - factor * middle)
 
 
 def crop_transform(landmarks_xy: np.ndarray, side: int = CROP_SIZE) -> np.ndarray:
@@ -103,7 +110,12 @@ def clip_box(
     box: np.ndarray, size: tuple[int, int], growth: float = 1.0
 ) -> tuple[int, int, int, int]:
     """An (x, y, width, height) box, grown about its middle, in whole pixels inside a picture."""
-    middle, half = box[:2] + box[2:] / 2, box[2:] * growth / 2
-    left, top = np.clip(np.floor(middle - half), 0, size).astype(int).tolist()
-    right, bottom = np.clip(np.ceil(middle + half), 0, size).astype(int).tolist()
+    x, y, width, height = box.tolist()
+    left, right = _span(x + width / 2, width * growth / 2, size[0])
+    top, bottom = _span(y + height / 2, height * growth / 2, size[1])
     return left, top, right - left, bottom - top
+
+
+def _span(middle: float, half: float, limit: int) -> tuple[int, int]:
+    low, high = math.floor(middle - half), math.ceil(middle + half)
+    return min(max(low, 0), limit), min(max(high, 0), limit)

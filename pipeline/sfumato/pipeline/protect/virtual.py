@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfumato.pipeline.geometry import move_points
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Dressed, Masked, Subject, real_crops
 from sfumato.pipeline.results import Reason
@@ -32,7 +31,7 @@ class Sitting:
     """
 
     seed: bytes
-    nose_xy: np.ndarray
+    nose: complex
     inputs: dict[str, Buffer] | Reason
 
 
@@ -58,7 +57,7 @@ def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[D
     for subject in subjects:
         memory = subject.face.memory
         if subject in drawn:
-            memory.keep(Sitting(subject.seed, _nose_xy(subject), drawn[subject]))
+            memory.keep(Sitting(subject.seed, _nose(subject), drawn[subject]))
         inputs = memory[Sitting].inputs
         refused = isinstance(inputs, Reason)
         dressed.append(Masked(subject.face, inputs) if refused else Dressed(subject, inputs))
@@ -66,8 +65,9 @@ def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[D
     return dressed
 
 
-def _nose_xy(subject: Subject) -> np.ndarray:
-    return move_points(subject.face.detection.landmarks_xy[2:3], subject.to_crop)[0]
+def _nose(subject: Subject) -> complex:
+    (a, _, x), (b, _, y) = subject.to_crop.tolist()
+    return complex(a, b) * complex(*subject.face.detection.landmarks_xy[2].tolist()) + complex(x, y)
 
 
 def _due(kit: Kit, subjects: Sequence[Subject]) -> list[Subject]:
@@ -75,14 +75,14 @@ def _due(kit: Kit, subjects: Sequence[Subject]) -> list[Subject]:
     due = []
     planned: dict[int, Sitting] = {}
     for subject in subjects:
-        memory, nose_xy = subject.face.memory, _nose_xy(subject)
+        memory, nose = subject.face.memory, _nose(subject)
         kept = planned.get(id(memory)) or memory.recall(Sitting)
         if (
             kept is None
             or kept.seed != subject.seed
-            or np.hypot(*(nose_xy - kept.nose_xy)) > _REDRAW_SHARE * kit.framing.crop_px
+            or abs(nose - kept.nose) > _REDRAW_SHARE * kit.framing.crop_px
         ):
-            planned[id(memory)] = Sitting(subject.seed, nose_xy, {})
+            planned[id(memory)] = Sitting(subject.seed, nose, {})
             due.append(subject)
     return due
 

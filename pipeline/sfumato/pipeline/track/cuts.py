@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 _CELLS = 8, 6
+_SETTLING = 0.15
 _LEAST_CHANGE = 10.0  # Levels, in two cells of three.
 _LEAST_PAN_CORRELATION = 0.7
 _OVER_UNREST = 6.0  # A false cut drops the masks of lost faces, so a shaky camera needs far more.
@@ -26,20 +27,23 @@ class Scene:
 
     @classmethod
     def of(cls, image: np.ndarray, last: "Scene | None") -> "Scene":
-        sample = cv2.resize(image, (6 * _CELLS[0], 6 * _CELLS[1]), interpolation=cv2.INTER_NEAREST)
+        sample = cv2.resize(image, (4 * _CELLS[0], 4 * _CELLS[1]), interpolation=cv2.INTER_NEAREST)
         colours = cv2.resize(sample, _CELLS, interpolation=cv2.INTER_AREA).reshape(-1, 3)
         if last is None:
             return cls(colours)
+        change = _change(last.colours, colours)
+        if change <= _LEAST_CHANGE:
+            return cls(colours, last.unrest + _SETTLING * (change - last.unrest))
         gain = (sum(cv2.sumElems(colours)) + 1) / (sum(cv2.sumElems(last.colours)) + 1)
         relit = cv2.convertScaleAbs(last.colours, alpha=gain)
-        change = min(_change(last.colours, colours), _change(relit, colours))
+        change = min(change, _change(relit, colours))
         cut = change > _LEAST_CHANGE + _OVER_UNREST * last.unrest
         cut = cut and not _is_pan(relit, colours)
-        return cls(colours, last.unrest + 0.15 * (change - last.unrest), cut)
+        return cls(colours, last.unrest + _SETTLING * (change - last.unrest), cut)
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> int:
-    return sorted(cv2.absdiff(before, after).max(1).tolist())[len(before) // 3]
+    return sorted(map(max, cv2.absdiff(before, after).tolist()))[len(before) // 3]
 
 
 def _is_pan(before: np.ndarray, after: np.ndarray) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from sfumato.pipeline.find.found import Found, Reading
-from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.track.tracks import Track
 
 _SAME_PERSON = 0.45  # Cosine between embeddings.
@@ -19,19 +18,19 @@ def match(faces: Sequence[Found], tracks: Sequence[Track], now_s: float) -> dict
 
     Likeness keeps people apart as they cross.
     """
+    places = [track.expected_box(now_s) if track.held(now_s) else None for track in tracks]
+    options = []
+    for row, face in enumerate(faces):
+        box = face.detection.box.tolist()
+        for column, (track, place) in enumerate(zip(tracks, places, strict=True)):
+            near, likeness = _overlap(box, place) if place else 0, _likeness(face, track)
+            likeness = _OTHER_PERSON if likeness is None else likeness
+            if (near > 0.15 and likeness >= _OTHER_PERSON) or likeness > _SAME_PERSON:
+                options.append((-near - 3 * likeness, row, column))
     pairs: dict[int, int] = {}
-    if not faces or not tracks:
-        return pairs
-    expected = np.array([track.expected_box(now_s) for track in tracks])
-    near = overlap(np.array([face.detection.box for face in faces]), expected)
-    near *= [track.held(now_s) for track in tracks]
-    likeness = _cosines([_embedding(face) for face in faces], [track.likeness for track in tracks])
-    allowed = ((near > 0.15) & ~(likeness < _OTHER_PERSON)) | (likeness > _SAME_PERSON)
-    scores = np.where(allowed, near + 3 * np.nan_to_num(likeness, nan=_OTHER_PERSON), -np.inf)
-    while np.isfinite(scores).any():
-        row, column = divmod(int(scores.argmax()), len(tracks))
-        pairs[row] = column
-        scores[row], scores[:, column] = -np.inf, -np.inf
+    for _, row, column in sorted(options):
+        if row not in pairs and column not in pairs.values():
+            pairs[row] = column
     return pairs
 
 
@@ -63,10 +62,10 @@ def match_crossing(
             continue
         for row, face in enumerate(faces):
             box = face.detection.box
-            hidden = _apart(box, fronts[track.behind]) < _HIDING
+            hidden = _apart(box, np.array(fronts[track.behind])) < _HIDING
             if row in pairs or not hidden or not 0.6 < box[3] / track.face.box[3] < 1.7:
                 continue
-            alike = _cosines([_embedding(face)], [track.likeness]).item() >= _OTHER_PERSON
+            alike = (_likeness(face, track) or 0) >= _OTHER_PERSON
             if alike or track.unlike < _MOST_UNLIKE_FRAMES:
                 pairs[row] = index
                 unlike |= set() if alike else {row}
@@ -81,15 +80,16 @@ def _apart(box: np.ndarray, other: np.ndarray) -> np.ndarray:
     return (np.abs(between) / sizes).max(-1)
 
 
-def _embedding(face: Found) -> np.ndarray | None:
-    return face.reading.embedding if isinstance(face.reading, Reading) else None
+def _overlap(box: Sequence[float], other: Sequence[float]) -> float:
+    """Intersection over union. Most pairs of a crowd are far apart, and leave at the first test."""
+    width = min(box[0] + box[2], other[0] + other[2]) - max(box[0], other[0])
+    if width <= 0:
+        return 0
+    shared = width * max(min(box[1] + box[3], other[1] + other[3]) - max(box[1], other[1]), 0)
+    return shared / (box[2] * box[3] + other[2] * other[3] - shared + 1e-9)
 
 
-def _cosines(rows: Sequence[np.ndarray | None], columns: Sequence[np.ndarray | None]) -> np.ndarray:
-    """NaN where either side has no embedding."""
-    size = max((len(vector) for vector in (*rows, *columns) if vector is not None), default=1)
-    left, right = (
-        np.array([np.full(size, np.nan) if v is None else v for v in side])
-        for side in (rows, columns)
-    )
-    return left @ right.T
+def _likeness(face: Found, track: Track) -> float | None:
+    if isinstance(face.reading, Reading) and track.likeness is not None:
+        return float(face.reading.embedding.dot(track.likeness))
+    return None

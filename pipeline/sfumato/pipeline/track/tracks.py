@@ -1,5 +1,6 @@
 """One face over time."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from sfumato.pipeline.track.memory import Memory
 
 HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
 
+Box = tuple[float, float, float, float]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Track:
@@ -21,7 +24,7 @@ class Track:
         embedding: A quick mean, which is drawn. `None` until the face has been read.
         likeness: A slow mean of embeddings, by which the person is known again.
         labels: A slow mean, so that a SAN's changes do not flicker.
-        velocity: In pixels a second.
+        velocity: In pixels a second, with y as the imaginary part.
         missed: Frames since it was last seen.
         sure: It has been a clear face at least once.
         masked: Why it was masked when it was last seen, if it was.
@@ -35,7 +38,7 @@ class Track:
     embedding: np.ndarray | None = None
     likeness: np.ndarray | None = None
     labels: np.ndarray | None = None
-    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    velocity: complex = 0j
     missed: int = 0
     sure: bool = False
     memory: Memory = field(default_factory=Memory)
@@ -43,10 +46,10 @@ class Track:
     behind: int = 0
     unlike: int = 0
 
-    def expected_box(self, now_s: float) -> np.ndarray:
-        box = self.face.box.copy()
-        box[:2] += self.velocity * min(now_s - self.seen_s, HOLD_S)
-        return box
+    def expected_box(self, now_s: float) -> Box:
+        x, y, width, height = self.face.box.tolist()
+        moved = self.velocity * min(now_s - self.seen_s, HOLD_S)
+        return x + moved.real, y + moved.imag, width, height
 
     def held(self, now_s: float) -> bool:
         return self.missed <= HOLD_FRAMES or (self.sure and now_s - self.seen_s <= HOLD_S)
@@ -68,27 +71,30 @@ class Track:
             reading if isinstance(reading, Reason) else self.masked and doubt(face, found.given)
         )
         last, velocity = self.face, self.velocity
-        shift = face.box[:2] + face.box[2:] / 2 - last.box[:2] - last.box[2:] / 2
+        box = face.box.tolist()
         if now_s > self.seen_s:
+            shift = _middle(box) - _middle(last.box.tolist())
             velocity = (velocity + shift / (now_s - self.seen_s)) / 2 * self.held(now_s)
         # Jitter is smoothed and movement followed at once, so the lag is a few percent of a face.
-        step = face.landmarks_xy - last.landmarks_xy
         if not self.missed and min(face.score, last.score) >= SURE_SCORE:
-            step *= min(max(np.abs(step).max() / (0.06 * face.box[2:].max() + 1e-9), 0.3), 1)
+            step = face.landmarks_xy - last.landmarks_xy
+            share = max(map(abs, step.ravel().tolist())) / (0.06 * max(box[2:]) + 1e-9)
+            if share < 1:
+                face = replace(face, landmarks_xy=last.landmarks_xy + step * max(share, 0.3))
         embedding, likeness, labels = self.embedding, self.likeness, self.labels
         if isinstance(reading, Reading):
             new = reading.embedding
             # A few half-hidden views must not erase who this is.
             likeness = _unit(new if likeness is None else likeness + 0.1 * new)
             # Averaging steadies the drawn features; it never spans what may be two people.
-            same = embedding is not None and embedding @ new > 0.7
+            same = embedding is not None and embedding.dot(new) > 0.7
             embedding = _unit(new + embedding if same else new)
             if reading.labels.size:
                 new = reading.labels
                 labels = new if labels is None else labels + 0.1 * (new - labels)
         return Track(
             self.number,
-            replace(face, landmarks_xy=last.landmarks_xy + step),
+            face,
             now_s,
             embedding,
             likeness,
@@ -102,5 +108,9 @@ class Track:
         )
 
 
+def _middle(box: list[float]) -> complex:
+    return complex(box[0] + box[2] / 2, box[1] + box[3] / 2)
+
+
 def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector)
+    return vector / math.sqrt(vector.dot(vector))
