@@ -20,16 +20,18 @@ _POLL_S, _EXIT_S = 0.02, 30.0
 class ChildServer:
     """Starts on entering a `with` block, and stops on leaving it or when this process dies.
 
+    With `costless`, its networks cost nothing and protect nobody.
+
     Attributes:
         ready: The facts of the server's `ready` log line.
         ready_s: From the start of the process until that line.
     """
 
-    def __init__(self, *flags: str) -> None:
+    def __init__(self, *flags: str, costless: bool = False) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.target = f"127.0.0.1:{probe.getsockname()[1]}"
-        self._command = [sys.executable, "-P", "-m", __name__, "serve", *flags]
-        self._command.append(f"--listen={self.target}")
+        self._command = [sys.executable, "-P", "-m", __name__, *(["costless"] * costless)]
+        self._command += ["serve", *flags, f"--listen={self.target}"]
 
     def __enter__(self) -> Self:
         self.start()
@@ -76,6 +78,20 @@ def _stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _without_cost() -> None:
+    from sfumato.benchmarks.costless import costless_engine
+    from sfumato.server import runner
+    from sfumato.server.workers import process
+
+    runner.Engine = costless_engine  # type: ignore[assignment, misc]
+    process.COMMAND = (sys.executable, "-P", "-m", "sfumato.benchmarks.child", "costless", "worker")
+
+
 if __name__ == "__main__":
+    if sys.argv[1] == "costless":
+        del sys.argv[1]
+        _without_cost()
+    if sys.argv[1] == "worker":
+        runpy.run_module("sfumato.server.workers", run_name="__main__")
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     runpy.run_module("sfumato.cli", run_name="__main__")
