@@ -32,8 +32,15 @@ KEEPALIVE = (
     # Half of the ten seconds that clients are promised, since their timers drift.
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
-# Otherwise a second server shares the port without a word, with another secret.
-_OWN_PORT = ("grpc.so_reuseport", 0)
+_OPTIONS = (
+    # Otherwise a second server shares the port without a word, with another secret.
+    ("grpc.so_reuseport", 0),
+    # Left to size its own windows, gRPC takes in some 50 MB that we have not asked for from each
+    # fast stream. A fixed 2 MiB still carries 160 Mbit/s over a round trip of 100 ms.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2 << 20),
+    ("grpc.http2.max_frame_size", 1 << 20),
+)
 # An image up to this much over the limit gets our own refusal, and leaves its stream open.
 _OVERSIZE_BYTES = 64 << 20
 # For the last replies to leave. A health watch would hold the server for all of it.
@@ -99,7 +106,7 @@ class Server:
     async def _listen(self) -> None:
         settings = self._settings
         largest = ("grpc.max_receive_message_length", settings.max_image_bytes + _OVERSIZE_BYTES)
-        server = self._grpc = grpc.aio.server(options=(*KEEPALIVE, _OWN_PORT, largest))
+        server = self._grpc = grpc.aio.server(options=(*KEEPALIVE, *_OPTIONS, largest))
         handlers = Handlers(self._service, settings.stall_timeout_s)
         handlers.add_to(server)
         self._health = health.aio.HealthServicer()
