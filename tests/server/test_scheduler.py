@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import pytest
 
@@ -121,6 +122,20 @@ def test_at_twice_the_capacity_for_a_minute_age_levels_off_and_the_engine_stays_
     assert len(ages) > 0.9 * 60 / 0.025
     served = Counter(ticket.lane for ticket in world.started)
     assert max(served.values()) - min(served[lane] for lane in lanes) <= 0.1 * len(ages) / cameras
+
+
+def test_a_camera_does_not_wait_for_a_whole_round_of_large_pictures():
+    world, camera = World(0, max_batch=1), Lane(Kind.LIVE, cost=1.5)
+    large = [Lane(Kind.LOSSLESS, cost=8, large=True) for _ in range(40)]
+    for lane in large * 2:
+        world.add(lane)
+    for tick in range(8000):
+        if not tick % 100:
+            world.add(camera)
+        world.step()
+    times = [world.started[ticket] for ticket in world.ran(camera)]
+    assert max(after - before for before, after in pairwise(times)) < 0.3
+    assert all(len(world.ran(lane)) == 2 for lane in large)
 
 
 def test_an_endless_run_of_new_streams_cannot_starve_an_old_one():

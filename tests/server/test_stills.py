@@ -1,6 +1,8 @@
 import io
 import struct
 import zlib
+from dataclasses import replace
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -63,6 +65,19 @@ def test_hints_reach_the_engine(toy):
 def test_bgr_pixels_are_turned_to_rgb(toy):
     toy.protect(raw(np.array([[[1, 2, 3]]], np.uint8), format=pb.PIXEL_FORMAT_BGR))
     assert toy.engine.last_job.image.tolist() == [[[3, 2, 1]]]
+
+
+def test_a_gpus_frames_are_decoded_into_the_memory_that_it_lends():
+    engine, pinned = ToyEngine(), np.zeros(8 * 8 * 3, np.uint8)
+    engine.info = replace(engine.info, on_gpu=True)
+    engine.backend = SimpleNamespace(frame_memory=lambda size: pinned[:size])
+    jpeg = pb.Image(encoded=file_of(picture(1), "JPEG"))
+    with rig(engine) as toy:
+        for tag, image in enumerate(
+            (jpeg, raw(picture(2)), raw(picture(3), format=pb.PIXEL_FORMAT_BGR)), 1
+        ):
+            assert tag_of(toy.protect(image)) == tag == pinned[0]
+            assert np.shares_memory(engine.last_job.image, pinned)
 
 
 def test_replies_come_in_the_encoding_asked_for(toy):

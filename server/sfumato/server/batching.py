@@ -53,7 +53,9 @@ class Batcher:
         on_fatal: Callable[[BackendError], None],
     ) -> None:
         coders = min(max(os.cpu_count() or 2, 2), 8)
-        self._pace = Pace(settings, runner.engine.info.on_gpu)
+        on_gpu = runner.engine.info.on_gpu
+        self._memory = runner.engine.backend.frame_memory if on_gpu else None
+        self._pace = Pace(settings, on_gpu)
         self.scheduler = Scheduler(
             settings.max_batch,
             self._pace.wait_s,
@@ -81,6 +83,8 @@ class Batcher:
         if self._halted is not None:
             work.outcome.set_result(refusal_for(self._halted))
             return work.outcome
+        lane.large = claim.share.is_large(order.working_bytes)
+        lane.cost = max(lane.cost, cost_of(order.size[0] * order.size[1]))
         ticket = Ticket(lane, work, receipt.arrived_at + (within_s or math.inf))
         self._open.add(ticket)
         work.outcome.add_done_callback(partial(self._forget, ticket))
@@ -147,7 +151,8 @@ class Batcher:
         if not self._busy:
             self._dispatch(now)
         for ticket in self.scheduler.stage(now, engine_idle=not self._busy or bool(self._slices)):
-            self._decoders.start(ticket.work.order.decode, partial(self._decoded, ticket))
+            decode = partial(ticket.work.order.decode, self._memory)
+            self._decoders.start(decode, partial(self._decoded, ticket))
         self._metrics.queued.set(len(self.scheduler))
 
     def _dispatch(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """Checks a request and turns it into a job for the pipeline."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,6 +18,9 @@ from sfumato.server.auth import Rights
 from sfumato.server.settings import Settings
 from sfumato.server.wire import Buffer
 from sfumato.v1 import sfumato_pb2 as pb
+
+Memory = Callable[[int], np.ndarray | None]
+"""May lend so many bytes, from which a GPU can read a frame without a further copy."""
 
 # A camera's JPEG header fits into this. Searching further can take long, so it needs a thread.
 _QUICK_HEADER_BYTES = 4096
@@ -51,10 +55,10 @@ class Order:
         copies = 4 if self.wishes.options.output is Output.FRAME else 2
         return copies * 3 * self.size[0] * self.size[1]
 
-    def decode(self) -> Job:
+    def decode(self, memory: Memory | None = None) -> Job:
         """Slow: call it off the event loop."""
         return Job(
-            image=self._pixels(),
+            image=self._pixels(memory),
             options=self.wishes.options,
             stream=self.stream,
             landmarks_xy=self.landmarks_xy,
@@ -62,11 +66,18 @@ class Order:
             timestamp_s=self.timestamp_s,
         )
 
-    def _pixels(self) -> np.ndarray:
+    def _pixels(self, memory: Memory | None) -> np.ndarray:
         if self.form == "file":
-            return decode_image(bytes(self.content), self.max_pixels)
+            return decode_image(bytes(self.content), self.max_pixels, memory)
         pixels = np.frombuffer(self.content, np.uint8).reshape(self.size[1], self.size[0], 3)
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if self.form == "bgr" else pixels
+        lent = memory(pixels.nbytes) if memory else None
+        target = None if lent is None else lent.reshape(pixels.shape)
+        if self.form == "bgr":
+            return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, target)
+        if target is None:
+            return pixels
+        np.copyto(target, pixels)
+        return target
 
 
 def read_wishes(message: pb.Options, rights: Rights) -> Wishes:

@@ -5,7 +5,8 @@ runs. Only about one batch is staged at a time, so few decoded pictures exist, a
 chosen as late as possible: its age does not grow with the number of cameras.
 
 Lanes share the engine by cost, not by frames (self-clocked fair queueing), so a crowd in 4K cannot
-starve a doorbell.
+starve a doorbell. Each large picture is also followed by its cost in small ones, if any wait, or
+the doorbell would wait for a whole round of 4K cameras.
 """
 
 import math
@@ -37,6 +38,7 @@ class Lane:
 
     Attributes:
         cost: That of its last picture.
+        large: Its pictures have many pixels.
         slow: Its last picture had to be run in slices.
         paused: One of its frames is being run in slices, and later ones must wait.
     """
@@ -44,6 +46,7 @@ class Lane:
     kind: Kind
     cost: float = 1.0
     turn: float = 0.0
+    large: bool = False
     slow: bool = False
     paused: bool = False
     waiting: deque["Ticket"] = field(default_factory=deque)
@@ -86,6 +89,7 @@ class Scheduler:
         self._backlog: dict[Lane, None] = {}  # an ordered set, so that ties go to the earliest
         self._staged: list[Ticket] = []
         self._turn = 0.0
+        self._owed_to_small = 0.0
         self._waiting = 0
         self._next_deadline = math.inf
 
@@ -122,11 +126,12 @@ class Scheduler:
         while self._has_room(engine_idle):
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
             lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
-            lanes.sort(key=lambda lane: lane.turn)
+            lanes.sort(key=lambda lane: (lane.large and self._owed_to_small > 0, lane.turn))
             lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
             if lane is None:
                 break
             self._turn = max(self._turn, lane.turn)
+            self._owed_to_small = lane.cost if lane.large else self._owed_to_small - lane.cost
             chosen.append(self._take(lane))
             self._staged.append(chosen[-1])
             if lane.waiting:
