@@ -28,10 +28,10 @@ def _oval(cells: int, view: float, middle: float, width: float, height: float) -
 
 
 def skin_of(layout: np.ndarray) -> np.ndarray:
-    """The parser's skin near the middle of the face, or that middle if it has found too little."""
+    """The parser's skin above where a beard grows, or the face's middle if it finds too little."""
     cells = layout.shape[-1]
-    skin = (layout[SKIN] > 0.5) & (_oval(cells, 1, 0.56, 0.27, 0.33) < 1)
-    return skin if skin.mean() > 0.04 else _oval(cells, 1, 0.6, 0.16, 0.15) < 1
+    skin = (layout[SKIN] > 0.5) & (_oval(cells, 1, 0.52, 0.23, 0.24) < 1)
+    return skin if skin.mean() > 0.025 else _oval(cells, 1, 0.6, 0.16, 0.15) < 1
 
 
 def face_of(layout: np.ndarray) -> np.ndarray:
