@@ -24,9 +24,9 @@ def test_serving_never_builds():
 
 def test_an_engine_is_built_once_and_its_timings_serve_the_next(tmp_path):
     assert machine.build_engines(BUNDLE)[1] == ["building the mapper in fp16"]
-    told = machine.build_engines(machine.only("mapper", "backdrop"))[1]
+    told = machine.build_engines(machine.only("mapper", "matte"))[1]
     (timings,) = tmp_path.rglob("*timings")
-    assert told == ["building the backdrop in fp16"] and timings.read_bytes() == b"tt"
+    assert told == ["building the matte in fp16"] and timings.read_bytes() == b"tt"
 
 
 @pytest.mark.parametrize("change", ["gpu", "version", "graph", "weights"])
