@@ -18,8 +18,9 @@ _FLAGS = ("--std=c++17", "--ptxas-options=-v")
 def _nvrtc() -> ctypes.CDLL:
     """From NVIDIA's Python package, or else from wherever the loader finds CUDA 13's."""
     packaged = (p for root in sys.path for p in Path(root).glob("nvidia/*/lib/libnvrtc.so.*"))
-    path = next(packaged, Path("libnvrtc.so.13"))
     try:
+        if not (path := next(packaged, None)):
+            return ctypes.CDLL("libnvrtc.so.13")
         for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
             ctypes.CDLL(str(builtins))  # NVRTC asks for this by name, and does not look beside it.
         return ctypes.CDLL(str(path))

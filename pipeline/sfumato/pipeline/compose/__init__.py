@@ -32,9 +32,13 @@ def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Resul
             placings += [heads.Placing(head, moment.faces, plate) for head in new]
     fits = zip(placings, kit.each(heads.fit, placings), strict=True)
     fitted: dict[Outcome, Outcome] = {p.head: fit or Masked(p.head.face) for p, fit in fits}
+    pictures = {m.picture: [fitted.get(f, f) for f in faces] for m, faces in moments.items()}
+    whole = [picture for picture in pictures if picture.options.output is Output.FRAME]
+    canvases = [_scene(kit, picture, pictures[picture]) for picture in whole]
+    frames = dict(zip(whole, kit.backend.download_all(canvases), strict=True))
     results = [
-        _result(kit, moment.picture, [fitted.get(face, face) for face in faces])
-        for moment, faces in moments.items()
+        Result(faces=_reports(kit, picture, faces), frame=frames.get(picture))
+        for picture, faces in pictures.items()
     ]
     kit.lap("compose")
     for result in results:
@@ -59,9 +63,9 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     return canvas
 
 
-def _result(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Result:
+def _reports(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> tuple[Face, ...]:
     whole = picture.options.output is Output.FRAME
-    needs_scene = whole or any(isinstance(face, heads.Fitted) for face in faces)
+    needs_scene = not whole and any(isinstance(face, heads.Fitted) for face in faces)
     canvas = _scene(kit, picture, faces) if needs_scene else None
     reports = []
     for face in faces:
@@ -79,7 +83,7 @@ def _result(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Result:
             if reason is Reason.MODEL_FAULT:
                 face.face.memory.clear()  # The fault may lie in what was kept.
             reports.append(_report(face.face, reason))
-    return Result(faces=tuple(reports), frame=kit.backend.download(canvas) if whole else None)
+    return tuple(reports)
 
 
 def _report(

@@ -12,7 +12,14 @@ Canvas = tuple[int, ...]  # Height and width; empty for a graph whose pictures h
 
 BATCHES = (1, 4, 8, 16, 32, 64)
 # By area. 720p and 1080p streams, as the pipeline scales them, fit with no padding.
-CANVASES: tuple[Canvas, ...] = ((256, 256), (544, 960), (960, 544), (832, 1440), (1536, 1536))
+CANVASES: tuple[Canvas, ...] = (
+    (256, 256),
+    (384, 512),
+    (544, 960),
+    (960, 544),
+    (832, 1440),
+    (1536, 1536),
+)
 HALO_PX = 224  # No cell of the detector's maps depends on a pixel further from it than this.
 # A graph that takes any size gets one more input, with a value for each cell of the canvas: 1 on
 # the picture, 0 beyond it. Maps are multiplied by it before each convolution that looks at
