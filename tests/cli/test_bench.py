@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,36 @@ def test_two_runs_are_compared_with_what_else_differs(served):
     assert "change" in bench(served, "--compare=old.json")[1]
 
 
+def test_repeats_are_interleaved_and_a_comparison_tells_noise_from_change(served):
+    run, text = bench(served, "--streams=1,2", "--repeats=2")
+    assert re.findall(r"(\d) streams?, window 1:", text) == ["1", "2", "1", "2"]
+    assert [len(point["rounds"]["frames/s"]) for point in run["points"]] == [2, 2]
+    assert "+-" in text and "too few for a p99" in text
+    run["points"] = run["points"][:1]
+    run["points"][0]["frames_per_s"] += 2 * run["margins"]["frames/s"] + 1
+    Path("fast.json").write_text(json.dumps(run))
+    rows = sfumato("bench", "--compare=run.json", "--compare=fast.json").text.splitlines()
+    assert [row.split()[0] for row in rows if "beyond noise" in row] == ["frames/s"]
+
+
+@pytest.mark.slow
+def test_server_settings_are_swept_and_the_best_is_named(portraits):
+    Image.fromarray(portraits[0]).save("face.png")
+    search = "--rate=5", "--cameras-at-p99=60000", "--serve=max_streams=1,2", "--serve=threads=1"
+    ended = sfumato(
+        "bench", "--input=face.png", "--json=run.json", "--backend=cpu", *QUICK, *search
+    )
+    run = json.loads(Path("run.json").read_text())
+    assert [each["counts"] for each in run["cameras"]["tried"]] == [[1], [2]]
+    assert run["load"]["serve"] == {"max-streams": "2", "threads": "1"}
+    assert re.search(r"--max-streams=2 --threads=1 +2 +best", ended.text)
+
+
+def test_a_bad_server_setting_is_named_before_anything_runs(toy):
+    for flag, cause in (("threads=1,0", "threads"), ("thread=1", "not a setting"), ("x", "NAME=")):
+        assert cause in sfumato("bench", "--input", clip("in.mkv"), f"--serve={flag}").text
+
+
 def test_masked_faces_are_no_result(served, toy):
     toy.faults = {7: Reason.TOO_SMALL, 8: Reason.TOO_SMALL}
     ended = sfumato("bench", "--input", photo("a.png", 7), served, *QUICK)
@@ -83,6 +114,7 @@ def test_masked_faces_are_no_result(served, toy):
         ("--duration=0", "more than 0"),
         ("--resolution=big", "1280x720"),
         ("--faces=500", "do not fit"),
+        ("--serve=threads=1", "leave out --server"),
         ("--poisson", "needs --rate"),
         ("--cameras-at-p99=80", "needs one --rate"),
         ("--compare=in.mkv", "not a file from"),

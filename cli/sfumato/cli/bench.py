@@ -56,6 +56,15 @@ def bench(
     cameras_at_p99: Annotated[
         float | None, _single("Find how many cameras at --rate stay within these milliseconds.", 0)
     ] = None,
+    serve: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=LIST",
+            help="Values for a flag of `serve`, such as threads=1,2. Can be repeated.",
+            rich_help_panel=_LOAD,
+        ),
+    ] = None,
+    repeats: Annotated[int, _single("Rounds of everything, for 95% intervals.", 1)] = 1,
     mode: flags.Mode = Mode.IDENTITY,
     output: flags.Output = Output.FRAME,
     bundle: flags.Bundle = None,
@@ -103,14 +112,18 @@ def bench(
         options = Options(mode=mode, output=output)
 
         def on_server(info: Any, ready_s: float | None) -> None:
-            flags.check_server(info, options, backend, server and bundle)
+            flags.check_server(info, options, backend if server else "auto", server and bundle)
             tables.show_server(info, ready_s)
 
-        plan = Plan(clip, flags.for_client(options), sizes, crowds, loads, cameras_at_p99)
+        if serve and server:
+            raise CommandError("--serve sets up a server of our own, so leave out --server")
+        wishes = flags.for_client(options)
+        plan = Plan(clip, wishes, sizes, crowds, loads, cameras_at_p99, _settings(serve), repeats)
         own = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
         connection = remote.client_arguments() if server else None
         with flags.service_errors():
             run = plan.run(connection, own, trace, on_server, tables.show_point)
+        tables.show_intervals(run)
         tables.show_cameras(run)
         runs.append(("this run", run))
         if json_file:
@@ -131,6 +144,18 @@ def _sweep(flag: str, text: str | None, parse: Callable[[str], T]) -> Sequence[T
         return [None] if text is None else [parse(part.strip()) for part in text.split(",")]
     except ValueError as error:
         raise CommandError(f"cannot read {flag} {text!r}: {error}") from error
+
+
+def _settings(given: Sequence[str] | None) -> dict[str, list[str]]:
+    settings: dict[str, list[str]] = {}
+    for text in given or ():
+        name, _, values = text.partition("=")
+        if not values:
+            raise CommandError(f"--serve needs NAME=LIST, such as threads=1,2, not {text!r}")
+        # The list of devices is itself one value.
+        each = [values] if name == "devices" else [value.strip() for value in values.split(",")]
+        settings.setdefault(name.replace("_", "-"), []).extend(each)
+    return settings
 
 
 def _count(text: str) -> int:

@@ -4,10 +4,12 @@ from rich import box
 from rich.table import Table
 
 from sfumato.benchmarks.speed.comparison import changes, differences
-from sfumato.benchmarks.speed.summary import PERCENTILES, Figures, label
+from sfumato.benchmarks.speed.summary import FRAMES_FOR_P99, PERCENTILES, Figures, headline, label
 from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import counted, plain_console, printable
 from sfumato.clients import ServerInfo
+
+_NOISE = {True: "noise", False: "beyond noise", None: ""}
 
 
 def show_server(info: ServerInfo, ready_s: float | None) -> None:
@@ -22,6 +24,25 @@ def show_cameras(run: Figures) -> None:
             f"{counted(cameras['count'], 'camera')}{capped} at {cameras['rate']:g} frames/s each, "
             f"with a p99 of at most {cameras['p99_ms']:g} ms and at most 1% of frames lost"
         )
+        if len(tried := cameras["tried"]) > 1 or len(tried[0]["counts"]) > 1:
+            table = _table("settings", "cameras in each round", "")
+            for each in tried:
+                settings = " ".join(f"--{name}={value}" for name, value in each["serve"].items())
+                best = "best" if each["serve"] == run["load"]["serve"] else ""
+                table.add_row(printable(settings or "default"), str(each["counts"])[1:-1], best)
+            plain_console().print(table)
+
+
+def show_intervals(run: Figures) -> None:
+    names = ("frames/s", "p50 ms", "p99 ms")
+    table = _table("mean, with its 95% interval", *names)
+    for point in run["points"]:
+        if (margins := point.get("margins")) is not None:
+            means = headline(point)
+            cells = (f"{_number(means[name])} +- {_number(margins.get(name))}" for name in names)
+            table.add_row(printable(label(point)), *cells)
+    if table.rows:
+        plain_console().print(table)
 
 
 def show_point(point: Figures) -> None:
@@ -36,6 +57,9 @@ def show_point(point: Figures) -> None:
     for name, spread in {"latency": point["latency_ms"], **point["stages_ms"]}.items():
         table.add_row(printable(name), *(_number(spread[mark]) for mark in marks))
     console.print(table)
+    if 0 < (frames := point["protected_frames"] + point["unprotected_frames"]) < FRAMES_FOR_P99:
+        few = f"{counted(frames, 'frame')}: too few for a p99, which needs {FRAMES_FOR_P99}"
+        console.print(f"{few}. Lengthen --duration.", style="yellow")
     notes = {
         "overhead_share": "waiting and transport {:.0%} of latency",
         "server_cpu_ms_per_frame": "server CPU {:.1f} ms a frame",
@@ -53,12 +77,14 @@ def show_comparison(old: Figures, new: Figures) -> None:
     for difference in differences(old, new):
         console.print(printable(f"Differs in {difference}"))
     for load, rows in common.items():
-        table = _table("", "old", "new", "change")
-        for name, before, after in rows:
+        table = _table("", "old", "new", "change", "")
+        for name, before, after, noise in rows:
             change = f"{after / before - 1:+.0%}" if before and after is not None else "-"
-            table.add_row(printable(name), _number(before), _number(after), change)
+            table.add_row(printable(name), _number(before), _number(after), change, _NOISE[noise])
         console.print(printable(load), style="bold")
         console.print(table)
+    if all(noise is None for rows in common.values() for *_, noise in rows):
+        console.print("To tell a change from noise, give both runs --repeats 3 or more.")
 
 
 def _table(first: str, *others: str) -> Table:

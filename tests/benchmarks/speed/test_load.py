@@ -4,8 +4,10 @@ from itertools import islice, pairwise
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from sfumato.benchmarks.speed.load import Answer, Load, Sample, drive, planned_times, to_and_fro
+from sfumato.benchmarks.speed.repeats import is_noise, merge
 from sfumato.benchmarks.speed.summary import keeps_up, most_passing, summarise
 from sfumato.benchmarks.speed.trace import write_trace
 
@@ -106,3 +108,14 @@ def test_trace_slices_nest_even_when_frames_overlap(tmp_path):
     for is_frame in (True, False):
         level = [e for e in slices if e["tid"] == 1 and (e["name"] == "frame") == is_frame]
         assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(level))
+
+
+@pytest.mark.parametrize("rounds", [2, 3, 5, 10, 12])
+def test_intervals_are_students(rounds):
+    latencies_s = np.random.default_rng(rounds).uniform(0.01, 0.02, rounds)
+    point = merge([summarise([sample(0, s, protected=1)], Load()) for s in latencies_s])
+    mean, error = 1000 * latencies_s.mean(), 1000 * stats.sem(latencies_s)
+    _, high = stats.t.interval(0.95, rounds - 1, mean, error)
+    assert point["latency_ms"]["p99"] == pytest.approx(mean)
+    assert point["margins"]["p99 ms"] == pytest.approx(high - mean, rel=0.03)
+    assert is_noise(10, 3, 14.9, 4) and not is_noise(10, 3, 15.1, 4)

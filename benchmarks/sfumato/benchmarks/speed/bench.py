@@ -1,4 +1,4 @@
-"""Measuring one server under one load after another."""
+"""Measuring servers under one load after another."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -15,34 +15,39 @@ from sfumato.benchmarks.speed.summary import Figures, keeps_up, label, most_pass
 from sfumato.media.codec import open_image
 
 
+@dataclass(frozen=True)
+class Target:
+    """A server. All but `connection`, the arguments of a `Client`, is known only of our own."""
+
+    connection: Mapping[str, Any]
+    pid: int | None = None
+    ready_s: float | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass
 class Bench:
-    """
-    Attributes:
-        connection: The arguments of a `Client`.
-        pid: The server's process, if it is on this machine.
-        on_point: Is given each point's figures as they are ready.
-    """
+    """`on_point` is given each point's figures as they are ready."""
 
     clip: Path
-    connection: Mapping[str, Any]
     options: clients.Options
-    pid: int | None = None
     on_point: Callable[[Figures], None] = lambda point: None
     points: list[Figures] = field(default_factory=list)
     runs: list[tuple[str, Sequence[Sample]]] = field(default_factory=list)
     _boxes: list[scene.Box | None] = field(default_factory=list)
 
-    def frames(self, size: scene.Size | None, faces: int | None) -> list[bytes]:
+    def frames(self, target: Target, size: scene.Size | None, faces: int | None) -> list[bytes]:
         """`None` leaves the clip's own size, or its own faces."""
         if faces is None:
             return scene.jpeg_frames(self.clip, size)
-        self._boxes = self._boxes or self._find_heads()
+        self._boxes = self._boxes or self._find_heads(target)
         size = size or next(scene.pictures(self.clip)).size
         return scene.crowd_frames(self.clip, self._boxes, faces, size)
 
-    def measure(self, frames: Sequence[bytes], faces: int | None, load: Load) -> Figures:
-        samples, cpu_s = asyncio.run(self._drive(frames, load))
+    def measure(
+        self, target: Target, frames: Sequence[bytes], faces: int | None, load: Load
+    ) -> Figures:
+        samples, cpu_s = asyncio.run(self._drive(target, frames, load))
         figures = summarise(samples, load)
         done = figures["protected_frames"] + figures["unprotected_frames"]
         point = {
@@ -50,10 +55,11 @@ class Bench:
                 **asdict(load),
                 "resolution": "{}x{}".format(*open_image(frames[0]).size),
                 "faces": faces,
+                "serve": target.settings,
             },
             **figures,
             "server_cpu_ms_per_frame": 1000 * cpu_s / done if cpu_s is not None and done else None,
-            "server_peak_memory_mb": machine.peak_memory_mb(self.pid),
+            "server_peak_memory_mb": machine.peak_memory_mb(target.pid),
         }
         self.points.append(point)
         self.runs.append((label(point), samples))
@@ -61,38 +67,44 @@ class Bench:
         return point
 
     def count_cameras(
-        self, frames: Sequence[bytes], faces: int | None, load: Load, p99_ms: float, limit: int
+        self,
+        target: Target,
+        frames: Sequence[bytes],
+        faces: int | None,
+        load: Load,
+        p99_ms: float,
+        limit: int,
     ) -> tuple[int, Figures]:
         """How many streams like `load` fit, and their figures; those of one, if none fits."""
         tried = {}
 
         def passes(streams: int) -> bool:
-            tried[streams] = self.measure(frames, faces, replace(load, streams=streams))
+            tried[streams] = self.measure(target, frames, faces, replace(load, streams=streams))
             return keeps_up(tried[streams], p99_ms)
 
         count = most_passing(passes, limit)
         return count, tried[max(count, 1)]
 
     async def _drive(
-        self, frames: Sequence[bytes], load: Load
+        self, target: Target, frames: Sequence[bytes], load: Load
     ) -> tuple[list[Sample], float | None]:
         before: list[float | None] = []
         async with AsyncExitStack() as stack:
             links = [
                 await stack.enter_async_context(
-                    open_link(self.connection, self.options, load.rate is not None, f"bench-{n}")
+                    open_link(target.connection, self.options, load.rate is not None, f"bench-{n}")
                 )
                 for n in range(load.streams)
             ]
             samples = await drive(
-                links, frames, load, lambda: before.append(machine.cpu_s(self.pid))
+                links, frames, load, lambda: before.append(machine.cpu_s(target.pid))
             )
-            after = machine.cpu_s(self.pid)
+            after = machine.cpu_s(target.pid)
         return samples, None if after is None or before[0] is None else after - before[0]
 
-    def _find_heads(self) -> list[scene.Box | None]:
+    def _find_heads(self, target: Target) -> list[scene.Box | None]:
         """The largest protected face of each frame, by the server's own detector."""
-        with clients.Client(**self.connection) as client:
+        with clients.Client(**target.connection) as client:
             results = [a.result for a in client.stream(scene.jpeg_frames(self.clip))]
         return [
             max(

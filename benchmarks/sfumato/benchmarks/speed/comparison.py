@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
-from sfumato.benchmarks.speed.summary import PERCENTILES, Figures, label
+from sfumato.benchmarks.speed.repeats import is_noise
+from sfumato.benchmarks.speed.summary import Figures, headline, label
 from sfumato.pipeline.errors import InputError
 
-Change = tuple[str, float | None, float | None]
+Change = tuple[str, float | None, float | None, bool | None]
+"""A figure, its old and new values, and whether the difference is noise, if that can be told."""
+
 _SETTING = ("input", "mode", "output", "backend", "bundle", "hardware", "versions")
 
 
@@ -20,13 +23,21 @@ def read_run(path: Path) -> Figures:
 
 
 def changes(old: Figures, new: Figures) -> dict[str, list[Change]]:
-    """For each load that both runs measured: (figure, old value, new value)."""
-    before, after = ({label(p): _headline(p) for p in run["points"]} for run in (old, new))
-    return {
-        load: [(name, before[load].get(name), figures.get(name)) for name in figures | before[load]]
-        for load, figures in after.items()
-        if load in before
-    }
+    """For each load that both runs measured."""
+    before, after = ({label(point): point for point in run["points"]} for run in (old, new))
+    return {load: _compare(before[load], point) for load, point in after.items() if load in before}
+
+
+def _compare(old: Figures, new: Figures) -> list[Change]:
+    before, after, rows = headline(old), headline(new), []
+    for name in after | before:
+        was, now = before.get(name), after.get(name)
+        margins = [point.get("margins", {}).get(name) for point in (old, new)]
+        noise = None
+        if was is not None and now is not None and None not in margins:
+            noise = is_noise(was, margins[0], now, margins[1])
+        rows.append((name, was, now, noise))
+    return rows
 
 
 def differences(old: Figures, new: Figures) -> list[str]:
@@ -37,15 +48,6 @@ def differences(old: Figures, new: Figures) -> list[str]:
         for name in before | after
         if before.get(name) != after.get(name)
     ]
-
-
-def _headline(point: Figures) -> dict[str, float | None]:
-    return {
-        "frames/s": point["frames_per_s"],
-        **{f"{mark} ms": point["latency_ms"][mark] for mark in PERCENTILES},
-        "dropped": point["dropped"],
-        **{f"{stage} mean ms": spread["mean"] for stage, spread in point["stages_ms"].items()},
-    }
 
 
 def _setting(run: Figures) -> dict[str, object]:

@@ -35,18 +35,22 @@ def versions(packages: Iterable[str] = PACKAGES) -> dict[str, str]:
 
 
 def cpu_s(pid: int | None) -> float | None:
-    """The processor time of a process's threads so far. Linux only."""
-    stat = Path(f"/proc/{pid}/stat")
-    if not stat.exists():
-        return None
-    user_ticks, system_ticks = stat.read_text().rpartition(")")[2].split()[11:13]
-    return (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK")
+    """The processor time of a process and its children so far. Linux only."""
+    stats = [(folder / "stat").read_text().rpartition(")")[2].split() for folder in _family(pid)]
+    ticks = sum(int(stat[11]) + int(stat[12]) for stat in stats)
+    return ticks / os.sysconf("SC_CLK_TCK") if stats else None
 
 
 def peak_memory_mb(pid: int | None) -> float | None:
-    """The most that a process has had resident since it began. Linux only."""
-    peak_kb = _field(Path(f"/proc/{pid}/status"), "VmHWM")
-    return round(int(peak_kb.split()[0]) * 1024 / 1e6, 1) if peak_kb else None
+    """The most that a process and each of its children have had resident, summed. Linux only."""
+    peaks = filter(None, (_field(folder / "status", "VmHWM") for folder in _family(pid)))
+    return round(sum(int(peak_kb.split()[0]) for peak_kb in peaks) * 1024 / 1e6, 1) or None
+
+
+def _family(pid: int | None) -> list[Path]:
+    own = Path(f"/proc/{pid}")
+    children = [n for file in own.glob(f"task/{pid}/children") for n in file.read_text().split()]
+    return [folder for folder in (own, *(own.with_name(n) for n in children)) if folder.exists()]
 
 
 def _field(file: Path, name: str) -> str | None:

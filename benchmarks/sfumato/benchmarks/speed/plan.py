@@ -1,8 +1,9 @@
 """What one run of `sfumato bench` measures, and in which order."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
@@ -11,16 +12,24 @@ from typing import Any
 from sfumato import clients
 from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.speed import machine, scene
-from sfumato.benchmarks.speed.bench import Bench
+from sfumato.benchmarks.speed.bench import Bench, Target
 from sfumato.benchmarks.speed.load import Load
-from sfumato.benchmarks.speed.summary import Figures
+from sfumato.benchmarks.speed.repeats import merge
+from sfumato.benchmarks.speed.summary import Figures, label
 from sfumato.benchmarks.speed.trace import write_trace
 from sfumato.pipeline.errors import InputError
+from sfumato.server.settings import check_settings
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Every combination of size, faces and load; or, with `p99_ms`, a search over streams."""
+    """Every combination of server settings, size, faces and load; or a search over streams.
+
+    Attributes:
+        p99_ms: Search for the most streams that stay within this.
+        serve: The values to try for flags of `sfumato serve`, by name.
+        repeats: Each round measures everything once, so that drift falls on all alike.
+    """
 
     clip: Path
     options: clients.Options
@@ -28,6 +37,8 @@ class Plan:
     faces: Sequence[int | None]
     loads: Sequence[Load]
     p99_ms: float | None
+    serve: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         first, *others = product(self.sizes, self.faces, self.loads)
@@ -35,7 +46,14 @@ class Plan:
             raise InputError("--cameras-at-p99 needs one --rate, and no --streams or sweep")
         if first[2].poisson and first[2].rate is None:
             raise InputError("--poisson needs --rate")
+        for settings in self._settings:
+            check_settings({name.replace("-", "_"): value for name, value in settings.items()})
         next(scene.pictures(self.clip))
+
+    @property
+    def _settings(self) -> list[dict[str, str]]:
+        combinations = product(*self.serve.values())
+        return [dict(zip(self.serve, values, strict=True)) for values in combinations]
 
     def run(
         self,
@@ -45,22 +63,27 @@ class Plan:
         on_server: Callable[[clients.ServerInfo, float | None], None],
         on_point: Callable[[Figures], None],
     ) -> Figures:
-        """`remote` holds the arguments of a `Client`. Without it, a server starts with `flags`."""
+        """`remote` holds the arguments of a `Client`. Without it, servers start with `flags`."""
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        with nullcontext() if remote else ChildServer(*flags) as child:
-            connection = {"target": child.target} if child else remote or {}
-            with clients.Client(**connection) as client:
-                info = client.info()
-            pid, ready_s = (child.pid, child.ready_s) if child else (None, None)
-            on_server(info, ready_s)
-            if (most := max(load.streams for load in self.loads)) > info.max_streams:
-                raise InputError(f"the server takes {info.max_streams} streams, not {most}")
-            bench = Bench(self.clip, connection, self.options, pid, on_point)
-            headline = self._measure(bench, info.max_streams)
+        bench = Bench(self.clip, self.options, on_point)
+        searches: dict[int, list[tuple[int, Figures]]] = defaultdict(list)
+        for _, (number, settings) in product(range(self.repeats), enumerate(self._settings)):
+            with _serving(remote, flags, settings) as target:
+                with clients.Client(**target.connection) as client:
+                    info = client.info()
+                on_server(info, target.ready_s)
+                if self.p99_ms is None:
+                    self._sweep(bench, target, info.max_streams)
+                else:
+                    searches[number].append(self._search(bench, target, info.max_streams))
         if trace:
             write_trace(trace, bench.runs)
+        rounds = defaultdict(list)
+        for point in bench.points:
+            rounds[label(point)].append(point)
+        points = list(map(merge, rounds.values()))
         return {
-            **headline,
+            **(self._best(searches, info.max_streams) if searches else points[0]),
             "backend": info.backend,
             "bundle": {"name": info.bundle_name, "version": info.bundle_version},
             "mode": self.options.mode,
@@ -68,22 +91,46 @@ class Plan:
             "input": self.clip.name,
             "server": remote and remote["target"],
             "server_version": info.server_version,
-            "ready_s": ready_s,
+            "ready_s": target.ready_s,
             "started": started,
             "hardware": machine.hardware(),
             "versions": machine.versions(),
-            "points": bench.points,
+            "points": points,
         }
 
-    def _measure(self, bench: Bench, max_streams: int) -> Figures:
-        if self.p99_ms is None:
-            for size, faces in product(self.sizes, self.faces):
-                frames = bench.frames(size, faces)
-                for load in self.loads:
-                    bench.measure(frames, faces, load)
-            return bench.points[0]
+    def _sweep(self, bench: Bench, target: Target, max_streams: int) -> None:
+        if (most := max(load.streams for load in self.loads)) > max_streams:
+            raise InputError(f"the server takes {max_streams} streams, not {most}")
+        for size, faces in product(self.sizes, self.faces):
+            frames = bench.frames(target, size, faces)
+            for load in self.loads:
+                bench.measure(target, frames, faces, load)
+
+    def _search(self, bench: Bench, target: Target, max_streams: int) -> tuple[int, Figures]:
         (size,), (faces,), (load,) = self.sizes, self.faces, self.loads
-        frames = bench.frames(size, faces)
-        cameras, point = bench.count_cameras(frames, faces, load, self.p99_ms, max_streams)
-        found = {"count": cameras, "rate": load.rate, "p99_ms": self.p99_ms}
-        return {**point, "cameras": {**found, "capped": cameras == max_streams}}
+        assert self.p99_ms is not None
+        frames = bench.frames(target, size, faces)
+        return bench.count_cameras(target, frames, faces, load, self.p99_ms, max_streams)
+
+    def _best(self, searches: Mapping[int, list[tuple[int, Figures]]], limit: int) -> Figures:
+        """Settings are judged by their worst round, and a tie goes to the lower p99."""
+        worst = [min(rounds, key=lambda found: found[0]) for rounds in searches.values()]
+        count, point = max(worst, key=lambda x: (x[0], -(x[1]["latency_ms"]["p99"] or 0)))
+        tried = [
+            {"serve": self._settings[number], "counts": [count for count, _ in rounds]}
+            for number, rounds in searches.items()
+        ]
+        asked = {"rate": self.loads[0].rate, "p99_ms": self.p99_ms}
+        cameras = {"count": count, **asked, "capped": count == limit, "tried": tried}
+        return {**point, "cameras": cameras}
+
+
+@contextmanager
+def _serving(
+    remote: Mapping[str, Any] | None, flags: Sequence[str], settings: Mapping[str, str]
+) -> Iterator[Target]:
+    if remote:
+        yield Target(remote)
+        return
+    with ChildServer(*flags, *(f"--{name}={value}" for name, value in settings.items())) as child:
+        yield Target({"target": child.target}, child.pid, child.ready_s, settings)

@@ -12,6 +12,8 @@ Figures = dict[str, Any]
 PERCENTILES = ("p50", "p95", "p99", "max")
 _OVERHEAD = ("send_lag", "queue", "scheduling", "transport")
 _MOST_LOST = 0.01
+# With fewer, more than one run in twenty has no frame at all from the slowest hundredth.
+FRAMES_FOR_P99 = 300
 
 
 def summarise(samples: Sequence[Sample], load: Load) -> Figures:
@@ -84,6 +86,16 @@ def _spread(values: Sequence[float]) -> dict[str, float | None]:
     return {"mean": float(np.mean(values)), **dict(zip(PERCENTILES, marks, strict=True))}
 
 
+def headline(point: Figures) -> dict[str, float | None]:
+    """The figures by which points are compared."""
+    return {
+        "frames/s": point["frames_per_s"],
+        **{f"{mark} ms": point["latency_ms"][mark] for mark in PERCENTILES},
+        "dropped": point["dropped"],
+        **{f"{stage} mean ms": spread["mean"] for stage, spread in point["stages_ms"].items()},
+    }
+
+
 def label(point: Figures) -> str:
     """Names a point's load. Points of two runs with one label can be compared."""
     load = point["load"]
@@ -97,4 +109,5 @@ def label(point: Figures) -> str:
 def scene_name(point: Figures) -> str:
     faces = point["load"]["faces"]
     crowd = "" if faces is None else f", {faces} {'face' if faces == 1 else 'faces'}"
-    return point["load"]["resolution"] + crowd
+    settings = "".join(f", {k} {v}" for k, v in point["load"].get("serve", {}).items())
+    return point["load"]["resolution"] + crowd + settings

@@ -13,7 +13,7 @@ from typing import Any, Self
 from sfumato.server.memory import Claim
 
 _HEADER = struct.Struct("!?Q")  # whether the body is pickled, and its size
-_JOIN_BYTES = 1 << 16
+_JOIN_BYTES = 1 << 20  # up to here, a copy costs less than a second send
 
 
 class Link:
