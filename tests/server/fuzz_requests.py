@@ -68,12 +68,16 @@ def check(data, loop):
 
 
 if __name__ == "__main__":
+    import inspect
     import tempfile
     from pathlib import Path
 
     import atheris
 
-    atheris.instrument_all()
+    for module in ("server.wire", "server.requests", "media.codec"):
+        for _, function in inspect.getmembers(sys.modules[f"sfumato.{module}"], inspect.isfunction):
+            if function.__module__ == f"sfumato.{module}":
+                atheris.instrument_func(function)
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(SEEDS):
             Path(corpus, str(number)).write_bytes(seed)

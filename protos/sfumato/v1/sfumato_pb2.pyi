@@ -217,7 +217,7 @@ class _FrameStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     FRAME_STATUS_REJECTED: _FrameStatus.ValueType  # 4
     """The caller's fault: the same request would be rejected again."""
     FRAME_STATUS_FAILED: _FrameStatus.ValueType  # 5
-    """The server's fault."""
+    """The server's fault, or it had no memory for a live frame."""
     FRAME_STATUS_CLOSING: _FrameStatus.ValueType  # 6
     """Answers no frame: the call's last response, with the visits of the tracks that were still
     open. Only a call that has set Options.visits gets it.
@@ -237,7 +237,7 @@ FRAME_STATUS_EXPIRED: FrameStatus.ValueType  # 3
 FRAME_STATUS_REJECTED: FrameStatus.ValueType  # 4
 """The caller's fault: the same request would be rejected again."""
 FRAME_STATUS_FAILED: FrameStatus.ValueType  # 5
-"""The server's fault."""
+"""The server's fault, or it had no memory for a live frame."""
 FRAME_STATUS_CLOSING: FrameStatus.ValueType  # 6
 """Answers no frame: the call's last response, with the visits of the tracks that were still
 open. Only a call that has set Options.visits gets it.
@@ -263,11 +263,11 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 5
     """UNAUTHENTICATED: the token is missing or wrong."""
     ERROR_REASON_BUSY: _ErrorReason.ValueType  # 6
-    """RESOURCE_EXHAUSTED: too many streams or stills at once. Try again."""
+    """RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for them. Try again."""
     ERROR_REASON_UNAVAILABLE: _ErrorReason.ValueType  # 7
     """UNAVAILABLE: the server is starting or stopping. Try again."""
     ERROR_REASON_STALLED: _ErrorReason.ValueType  # 8
-    """ABORTED: the caller stopped reading responses."""
+    """ABORTED: a request did not arrive in time, or the caller stopped reading responses."""
     ERROR_REASON_EXPIRED: _ErrorReason.ValueType  # 9
     """DEADLINE_EXCEEDED: the deadline passed before work began."""
     ERROR_REASON_SUPERSEDED: _ErrorReason.ValueType  # 10
@@ -291,11 +291,11 @@ ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 4
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 5
 """UNAUTHENTICATED: the token is missing or wrong."""
 ERROR_REASON_BUSY: ErrorReason.ValueType  # 6
-"""RESOURCE_EXHAUSTED: too many streams or stills at once. Try again."""
+"""RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for them. Try again."""
 ERROR_REASON_UNAVAILABLE: ErrorReason.ValueType  # 7
 """UNAVAILABLE: the server is starting or stopping. Try again."""
 ERROR_REASON_STALLED: ErrorReason.ValueType  # 8
-"""ABORTED: the caller stopped reading responses."""
+"""ABORTED: a request did not arrive in time, or the caller stopped reading responses."""
 ERROR_REASON_EXPIRED: ErrorReason.ValueType  # 9
 """DEADLINE_EXCEEDED: the deadline passed before work began."""
 ERROR_REASON_SUPERSEDED: ErrorReason.ValueType  # 10
@@ -836,7 +836,7 @@ class Options(google.protobuf.message.Message):
     mask: global___Mask.ValueType
     """How a face that cannot be protected is covered in frame output. Not set: soft."""
     visits: builtins.bool
-    """Report a Visit for each track. Streams only."""
+    """Report a Visit for each track. A still with this set is refused."""
     def __init__(
         self,
         *,
