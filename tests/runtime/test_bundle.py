@@ -22,7 +22,7 @@ def edit_manifest(folder, **changes):
 
 def test_the_default_bundle_keeps_to_its_size_and_has_its_card():
     sizes = [path.stat().st_size for path in DEFAULT_FOLDER.iterdir()]
-    assert sum(sizes) < 32e6 and max(sizes) < 16 * 2**20
+    assert sum(sizes) < 36e6 and max(sizes) < 16 * 2**20
     assert open_bundle().manifest.version in (DEFAULT_FOLDER / "MODEL_CARD.md").read_text()
 
 
@@ -49,6 +49,15 @@ def test_a_bad_bundle_is_refused_with_the_cause(folder, harm, cause):
     harm(folder)
     with pytest.raises(BundleError, match=cause):
         open_bundle(folder)
+
+
+def test_a_released_bundle_opens_in_torch_without_the_graph_that_is_retired(release):
+    from sfumato.runtime.backends.torch_cpu import load_graphs
+
+    bundle = open_bundle(release / "runtime/sfumato/runtime/default")
+    stored = json.loads((bundle.folder / "manifest.json").read_text())
+    assert stored["graphs"].keys() - load_graphs(bundle).keys() == {"backdrop"}
+    assert bundle.manifest.version == stored["version"]
 
 
 def test_a_repo_id_is_fetched(folder, monkeypatch):

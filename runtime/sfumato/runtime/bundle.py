@@ -10,6 +10,7 @@ from sfumato.runtime.errors import BundleError
 from sfumato.runtime.manifest import FORMAT_VERSION, MANIFEST_NAME, Manifest
 
 DEFAULT_FOLDER = Path(__file__).with_name("default")
+_RETIRED = {"backdrop"}  # Graphs that older bundles hold, and that nothing runs any more.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path} has format {content['format_version']}, and this version of Sfumato "
                 f"reads up to {FORMAT_VERSION}: upgrade Sfumato"
             )
-        return Manifest.model_validate(content)
+        manifest = Manifest.model_validate(content)
+        graphs = {name: graph for name, graph in manifest.graphs.items() if name not in _RETIRED}
+        return manifest.model_copy(update={"graphs": graphs})
     except (ValueError, KeyError, TypeError) as error:
         raise BundleError(f"{path} is not a valid manifest: {error}") from error
 
