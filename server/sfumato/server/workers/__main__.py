@@ -7,7 +7,8 @@ import socket
 import sys
 from contextlib import aclosing, suppress
 
-from sfumato.runtime.errors import BackendError, BundleError, ModelError
+from sfumato.pipeline.engine import EngineInfo
+from sfumato.runtime.errors import BackendError
 from sfumato.server.admission import CallKind
 from sfumato.server.auth import Rights
 from sfumato.server.logs import log_as_json
@@ -54,16 +55,19 @@ class _Host:
         with link, suppress(ConnectionError):
             match await link.receive():
                 case "open":
-                    try:
-                        await link.send(await self._worker.open())
-                    except (BackendError, BundleError, ModelError, ValueError, OSError) as error:
-                        await link.send(error)
+                    await link.send(await self._open())
                 case "drain":
                     self._worker.drain()
                 case "metrics":
                     await link.send(list(self._metrics.own.collect()))
                 case (kind, rights):
                     await self._answer(link, kind, rights)
+
+    async def _open(self) -> EngineInfo | BackendError:
+        try:
+            return await self._worker.open()
+        except Exception as error:
+            return BackendError(str(error))
 
     async def _answer(self, link: Link, kind: CallKind, rights: Rights) -> None:
         call, watch = asyncio.current_task(), None
