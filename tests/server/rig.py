@@ -112,13 +112,13 @@ def hold_engine(toy):
 
 @contextmanager
 def idle_stream(address, request, metadata=None):
-    """Checks that a stream which pings every ten seconds outlasts the block and four pings."""
-    pings = [("grpc.keepalive_time_ms", 10_000), ("grpc.http2.max_pings_without_data", 0)]
+    """Checks that a stream which pings every six seconds outlasts the block and four pings."""
+    pings = [("grpc.keepalive_time_ms", 6_000), ("grpc.http2.max_pings_without_data", 0)]
     with grpc.insecure_channel(address, pings) as channel:
         call = Call(SfumatoServiceStub(channel), None, metadata).send(request)
         next(call.responses)
         since = time.monotonic()
         yield
         # Under gRPC's default policy, the third ping would end the connection.
-        time.sleep(max(0, since + 43 - time.monotonic()))
+        time.sleep(max(0, since + 26 - time.monotonic()))
         assert statuses(call.send(request).finish()) == ["OK"]

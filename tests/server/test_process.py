@@ -78,6 +78,6 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, flag, words):
 
 
 @pytest.mark.slow
-def test_a_client_that_pings_every_ten_seconds_on_an_idle_stream_stays_connected(toy):
+def test_a_client_that_pings_on_an_idle_stream_stays_connected(toy):
     with idle_stream(toy.address, frame(1)):
         pass
