@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from pathlib import Path
 from urllib.parse import unquote
 
 import grpc
@@ -141,8 +141,8 @@ class Handlers:
 def _hang_up(peer: str, own_port: int) -> None:
     """grpc.aio cannot cancel a call or close a connection, so this finds the socket under it."""
     host, port = split_address(unquote(peer).partition(":")[2])
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, 0) as link:
+    for entry in filter(Path.is_socket, Path("/dev/fd").iterdir()):
+        with suppress(OSError), socket.fromfd(int(entry.name), socket.AF_INET6, 0) as link:
             near, far = link.getsockname(), link.getpeername()
             ports_match = (near[1:2], far[1:2]) == ((own_port,), (port,))
             if ports_match and far[0].removeprefix("::ffff:") == host:
