@@ -166,6 +166,7 @@ def test_looks_follow_the_stream_id(client, portraits):
     assert min(distance(look("door"), look("yard")), distance(look(""), look(""))) > 5
 
 
+@pytest.mark.slow
 def test_new_face_counts_and_sizes_build_nothing_after_ready(client, portraits, monkeypatch):
     monkeypatch.delattr(onnxruntime, "InferenceSession")
     for count, width in ((1, 400), (7, 400), (2, 400), (16, 400), (1, 531)):
