@@ -52,15 +52,16 @@ def test_a_camera_is_recorded_without_its_password(served):
 def test_a_signal_ends_the_stream_with_a_playable_recording(served, toy, monkeypatch):
     process = toy.process
 
-    def signal_once(jobs):
+    def signal_once(jobs, pause=None):
         if not toy.batches:
             signal.raise_signal(signal.SIGTERM)
-        return process(jobs)
+        return process(jobs, pause)
 
     monkeypatch.setattr(toy, "process", signal_once)
     with network_camera(clip("camera.ts", [60] * 5).read_bytes()) as url:
-        assert sfumato("stream", url, served, "--output=frame", "--out=out.mp4").code == 0
-    assert timeline("out.mp4")[0]
+        flags = ["--output=frame", "--out=out.mp4", "--duration=30"]
+        assert sfumato("stream", url, served, *flags).code == 0
+    assert timeline("out.mp4")[0][-1] < 25
 
 
 @pytest.mark.parametrize(

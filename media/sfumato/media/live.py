@@ -23,6 +23,14 @@ TIMEOUT_S = 5
 _TIMEOUT_US = str(TIMEOUT_S * 10**6)
 _KEYFRAME_EVERY_S = 2.0
 _PLAYLIST_SEGMENTS = 30
+# The fastest preset, with the three cheap tools that do most for size put back.
+_X264 = {
+    "preset": "ultrafast",
+    "x264-params": "cabac=1:deblock=1:8x8dct=1",
+    "tune": "zerolatency",
+    "crf": "24",
+    "forced-idr": "1",
+}
 
 
 class LiveWriter(VideoWriter):
@@ -55,7 +63,7 @@ class LiveWriter(VideoWriter):
     def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
         stream = super()._add_stream(image_rgb, shown)
         codec = stream.codec_context
-        codec.options |= {"tune": "zerolatency", "crf": "23", "forced-idr": "1"}
+        codec.options |= _X264
         codec.thread_count = 1
         if not self._container.format.name.startswith("matroska"):
             # Players and servers may know only 4:2:0, which needs an even size.

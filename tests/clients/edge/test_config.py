@@ -66,14 +66,15 @@ def test_secrets_come_from_the_environment_or_a_file(monkeypatch):
         (CAMERA + 'out = "a.mp4"', "camera 'lobby': out: one video file"),
         (CAMERA + 'out = "ftp://me:hunter2@host/a"', "out: cannot publish to ftp://host"),
         (CAMERA + 'out = ["a.m3u8", "a.m3u8"]', "out: the same place"),
+        (CAMERA.replace("lobby", "Zoë") + CAMERA.replace("lobby", "Zoe\u0308"), "name: another"),
         (CAMERA + CAMERA, "camera 'lobby': name: another"),
-        (CAMERA.replace("lobby", "../up"), "name: use up to 64 letters"),
+        (CAMERA.replace("lobby", "../up"), "name: must suit a file"),
         (CAMERA.replace("rtsp://", ""), "camera 'lobby': source: not a URL"),
         (CAMERA.replace('name = "lobby"', ""), "camera 1: name: field required"),
     ],
 )
 def test_a_mistake_is_named_with_its_key_and_no_password(text, message):
-    Path("site.toml").write_text(text)
+    Path("site.toml").write_text(text, "utf-8")
     ended = sfumato("edge", "site.toml")
     assert ended.code == 1
     assert message in ended.text

@@ -1,6 +1,8 @@
 """Many cameras in one process, each on threads and a connection of its own."""
 
+import ctypes
 import logging
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -80,7 +82,7 @@ class Agent:
                     _note(session.plan.name, f"{state}; {session.meter.recent()}; {held}")
 
     def _tidy(self) -> None:
-        """Apart from the sessions, so that old segments go even while a camera is down."""
+        """Runs apart from the sessions, so that old segments go even while a camera is down."""
         recordings = {plan.name: plan.recording for plan in self._site.plans if plan.recording}
         every_s = min([_LONGEST_TIDY_S, *(each.segment_s / 2 for each in recordings.values())])
         while True:
@@ -89,6 +91,7 @@ class Agent:
                     remove_old(name, recording)
                 except OSError as error:
                     _note(name, f"cannot remove old segments: {error}")
+            _release_memory()
             if self._stop.wait(every_s):
                 return
 
@@ -117,6 +120,12 @@ def _state(session: Session) -> str:
     # With no frames to send, nothing is known of the server.
     parts["server"] = session.server_up or not session.source.up
     return ", ".join(f"{part} down" for part, up in parts.items() if not up) or "ok"
+
+
+def _release_memory() -> None:
+    """glibc would keep for good the memory that the frames of an outage took."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _join(threads: list[threading.Thread], patience_s: float) -> None:

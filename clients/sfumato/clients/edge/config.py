@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -105,7 +106,14 @@ class _Shared(_Table):
 
 
 class _Camera(_Shared):
-    name: Annotated[str, _matching(r"\w[\w .-]{0,63}", "use up to 64 letters, digits and _ . -")]
+    name: Annotated[
+        str,
+        AfterValidator(lambda text: unicodedata.normalize("NFC", text)),
+        _matching(
+            r'(?!\.)[^\x00-\x1f/\\:*?"<>|]{1,50}',
+            'must suit a file: 1 to 50 characters, no leading dot, and none of / \\ : * ? " < > |',
+        ),
+    ]
     source: Annotated[
         _Secret, BeforeValidator(lambda value: str(value) if type(value) is int else value)
     ]

@@ -47,6 +47,7 @@ class Session:
         self.fault: str | None = None
         self._outage: str | None = None
         self._source_error: Exception | None = None
+        self._connection = 0
         self._latest: Shot | None = None
         retry = Retry(at_start=plan.unattended, on_retry=self._on_outage)
         if endless:  # which outlasts any outage, and must not let its buffer fill while it waits
@@ -113,7 +114,7 @@ class Session:
         self._client.info().check(self.plan.options.mode, self.plan.options.strength)
 
     def _stream(self) -> None:
-        plan, sent = self.plan, dict[int, Shot]()
+        plan, sent, self._connection = self.plan, dict[int, Shot](), 0
 
         def frames() -> Iterator[Frame]:
             for shot, jpeg in iter(self.backlog.take, None):
@@ -135,9 +136,10 @@ class Session:
         self.meter.add(answer)
         self.recorder.keep(answer, shot)
         if answer.result:
-            if self._outage:
-                self._note("the server is back")
-            self.server_up, self._outage = True, None
+            if answer.connection > self._connection:  # and not a late one from before an outage
+                if self._outage:
+                    self._note("the server is back")
+                self.server_up, self._outage, self._connection = True, None, answer.connection
             self.gaps.keep(shot, self.source.recorded)
             return
         self.gaps.lose(self._outage or str(answer.error))
@@ -153,6 +155,6 @@ class Session:
         outage = f"the server is {'busy' if error.reason == 'busy' else 'away'}"
         if error.reason not in ("busy", "unavailable", "expired", "stalled"):
             outage = f"the server refuses the stream ({error.reason})"
-        if outage != self._outage:
+        if outage != self._outage and not self._abandoned:
             self._note(f"{outage}: {error}; retrying")
         self.server_up, self._outage = False, outage
