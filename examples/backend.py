@@ -24,6 +24,8 @@ from sfumato.runtime.sessions import open_session
 
 # Crops are FFHQ-aligned, so the square that ArcFace-style matchers want is always the same one.
 ARCFACE_BOX = (32.1, 30.2, 223.8, 221.9)
+# A false-accept rate of 0.0001 for one matcher, as measured in docs/clients.md. Yours will differ.
+THRESHOLD = 0.55
 
 
 class Matcher:
@@ -81,7 +83,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("person")
     parser.add_argument("photo", type=Path)
     parser.add_argument("--matcher", type=Path, required=True, help="an ArcFace-style ONNX file")
-    parser.add_argument("--threshold", type=float, default=0.4, help="set it for your matcher")
+    parser.add_argument("--threshold", type=float, default=THRESHOLD, help="measure yours")
     parser.add_argument("--gallery", default="gallery.db")
     parser.add_argument("--server", default="127.0.0.1:50051")
     args = parser.parse_args(argv)

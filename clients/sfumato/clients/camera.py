@@ -15,6 +15,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from sfumato.clients.requests import Frame
+from sfumato.media.errors import LimitError
 from sfumato.media.frames import Converter, Presentation, progressive
 from sfumato.media.jpeg import encode_jpeg
 
@@ -189,6 +190,8 @@ def _read_once(
         # FFmpeg's own error repeats the whole URL, so only its cause is kept.
         timed_out = isinstance(error, av.error.ExitError)
         cause = "it does not answer" if timed_out else str(error.strerror)
+    except LimitError as error:
+        cause = str(error)
     raise CameraError(f"cannot {'open' if is_webcam else 'read'} {name}: {cause}")
 
 
