@@ -4,6 +4,7 @@ DATA ?= $(SFUMATO_TEST_DATA)/data
 TEACHERS ?= $(SFUMATO_TEST_DATA)/models
 PHOTOS ?= --data $(DATA)/lfw-train --data $(DATA)/congress
 CRITICS = --teacher $(TEACHERS)/mobilefacenet-zq.onnx --teacher $(TEACHERS)/mobileface-v3.onnx
+SCENES ?= --scenes $(DATA)/wider-train --negatives $(DATA)/things
 TRAIN = $(SFUMATO) train --work $(WORK) $(PHOTOS) $(TRAIN_FLAGS)
 
 .PHONY: wheels sources bundle
@@ -26,7 +27,8 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) generator --minutes 30 --samples 800
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5
-	$(TRAIN) detector --minutes 7
+	$(TRAIN) detector --minutes 35 --mixed-precision $(SCENES)
+	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)
 	$(TRAIN) disennet --minutes 184 --samples 3600 --compile $(CRITICS)
 	$(TRAIN) classifiers --minutes 4
 	$(TRAIN) san --minutes 100 --backbone $(BACKBONE) $(CRITICS)

@@ -1,6 +1,11 @@
 import numpy as np
+import pytest
 
-from sfumato.benchmarks.recall import count
+from sfumato.benchmarks.recall import scoring
+from sfumato.benchmarks.recall.__main__ import measure, table
+from sfumato.benchmarks.recall.cases import Case, Label
+from sfumato.benchmarks.recall.reference import count
+from sfumato.benchmarks.recall.tools import Answer
 from sfumato.media.codec import encode_image
 from sfumato.pipeline import Engine
 from sfumato.pipeline.find.detections import Detection
@@ -25,3 +30,37 @@ def test_a_face_boxed_otherwise_counts_only_when_a_mask_hides_it(portraits, tmp_
         small = [Detection(np.array([*nose - 12, 24, 24]), np.zeros((5, 2)), 1) for nose in noses]
         fates = count(engine, lambda image: small, tmp_path / "pair.png")
     assert fates == {"masked": 1, "missed": 1, "extra": 2}
+
+
+def test_a_face_is_hidden_only_if_the_middle_of_its_rolled_box_changes():
+    before = np.random.default_rng(0).integers(100, 256, (100, 100, 3), np.uint8)
+    label, rim, middle = Label((40, 10, 20, 80), roll_degrees=90), before.copy(), before.copy()
+    rim[:42] = rim[58:] = 0
+    middle[44:56, 26:74] = 0
+    assert scoring.is_hidden(before, middle, label) and not scoring.is_hidden(before, rim, label)
+
+
+def test_only_changes_away_from_faces_count_as_far():
+    case, after = Case(scene(size=(100, 100)), [Label((10, 10, 10, 10))]), scene(size=(100, 100))
+    after[:30, :30] = after[90:, 90:] = 0
+    assert scoring.altered_far_away(case, after) == pytest.approx(0.01)
+
+
+@pytest.mark.slow
+def test_the_table_tells_a_tool_that_does_nothing_from_one_that_blanks_all(portraits, tmp_path):
+    for name, picture in (("faces", scene((portraits[0], 0, 0, 128))), ("empty", scene())):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.png").write_bytes(encode_image(picture, "png"))
+    (tmp_path / "faces/faces.csv").write_text("file,x,y,width,height\na.png,26,24,75,95")
+    tools = {
+        "idle": lambda cases: (Answer(case.image, []) for case in cases),
+        "blank": lambda cases: (Answer(np.zeros_like(case.image)) for case in cases),
+    }
+    lines = list(table(measure(tools, tmp_path / "faces", tmp_path / "empty", 1)))
+    assert {
+        "| Labelled faces hidden, 32 px and more | 1 | 0.0% | 100.0% |",
+        "| Clear faces that get a new face | 1 | 0.0% |  |",
+        "| Photos with no face that get a mark | 1 | 0.0% | 100.0% |",
+        "| Rolled faces that come through: first frames | 6 | 100.0% | 0.0% |",
+        "| Faces of 36 px at 8000 x 6000 that come through | 48 | 100.0% | 0.0% |",
+    } <= set(lines)

@@ -4,10 +4,11 @@ import pytest
 
 from sfumato.export.bundling import NETWORKS, check_parity, export_bundle
 from sfumato.export.weights import write_shards
-from sfumato.models import detector, matting, parser
+from sfumato.kernels import candidates
+from sfumato.models import detector, matting, parser, verifier
 from sfumato.models.graphs import Style
 from sfumato.models.parser import Parser
-from sfumato.pipeline.find import detections
+from sfumato.pipeline.find import views
 from sfumato.runtime import alignment
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BundleError
@@ -16,7 +17,8 @@ from tests.runtime.doubles.machine import only
 
 
 def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
-    assert detector.STRIDES == detections.STRIDES
+    assert detector.STRIDES == candidates.STRIDES
+    assert (verifier.VIEW_SIZE, verifier.FACE_PX) == (views.VIEW_SIZE, views.FACE_PX)
     assert parser.PARSER_SIZE == alignment.PARSER_SIZE
     assert (matting.MASK_SIZE, matting.HEAD_VIEW) == (alignment.MASK_SIZE, alignment.HEAD_VIEW)
 

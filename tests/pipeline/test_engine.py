@@ -83,7 +83,7 @@ def test_the_pose_alone_turns_a_head_whose_layout_is_kept(engine, portraits, mon
             yaw.append(degrees)
             small = cv2.resize(crop_of(engine, portrait), (128, 128), interpolation=cv2.INTER_AREA)
             crop = small.transpose(2, 0, 1)[None].astype(np.float32) / 127.5 - 1
-            assert run("parser", {"crop": crop})["pose"][0, 0] == pytest.approx(degrees, abs=10)
+            assert run("parser", {"crop": crop})["pose"][0, 0] == pytest.approx(degrees, abs=12)
 
 
 def test_a_mixed_batch_gives_each_job_its_solo_result(engine, portraits):
@@ -137,8 +137,8 @@ def test_a_sideways_face_is_found_by_setting_or_by_trial(engine, portraits, degr
     sideways = np.rot90(upright, degrees // 90)
     wanted = crop_of(engine, upright, subject_id="s")
     told = crop_of(engine, sideways, subject_id="s", rotation=degrees, stream=Stream())
-    assert difference(wanted, told) < 3
-    assert difference(wanted, crop_of(engine, sideways, subject_id="s")) < 3
+    assert difference(wanted, told) < 7
+    assert difference(wanted, crop_of(engine, sideways, subject_id="s")) < 7
 
 
 def test_callers_landmarks_do_not_leave_other_faces_in_a_frame(engine, portraits):

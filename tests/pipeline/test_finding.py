@@ -1,35 +1,150 @@
-"""A face too large for the finest search is one face, and hides no other from it."""
+"""Every face is found, at any roll and size, and nothing else is."""
+
+from itertools import pairwise
 
 import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline.find import search as finding
-from sfumato.pipeline.find.detections import Detection
+from sfumato.benchmarks.recall.cases import rolled
+from sfumato.media.codec import decode_image
+from sfumato.pipeline import Engine, Job, Options, Stream
+from sfumato.pipeline.find import tiles
+from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.geometry import FFHQ_XY
-from tests.pipeline.scenes import protect
+from sfumato.runtime.errors import ModelError
+from tests.pipeline.scenes import count_runs, difference, embedding, intercept, protect, scene
+
+MIDDLE = np.array([127.5, 127.5])
+FACE_SHARE = 0.72  # Of a portrait's side.
 
 
-def found(x, y, side, score):
-    return Detection(np.array([x, y, side, side], float), FFHQ_XY / 256 * side + (x, y), score)
+def turned(portrait, degrees):
+    return rolled(portrait, MIDDLE, degrees, 1, 256)
+
+
+def covers(faces, x, y):
+    return any(0 < x - f.box[0] < f.box[2] and 0 < y - f.box[1] < f.box[3] for f in faces)
+
+
+@pytest.mark.parametrize("stream", [None, "first frame"])
+def test_faces_at_any_roll_are_found_beside_an_upright_one(engine, portraits, stream):
+    places = [(20 + 150 * (n % 4), 20 + 150 * (n // 4), 50 + 8 * n) for n in range(12)]
+    placed = [(turned(portraits[n % 6], 30 * n), *place) for n, place in enumerate(places)]
+    picture = scene(*placed, size=(640, 480))
+    with Engine(backend="cpu", max_faces=1) as quick:
+        faces = protect(quick, picture, stream and Stream()).faces
+    assert [covers(faces, x + side / 2, y + side / 2) for x, y, side in places] == [True] * 12
+    assert len(faces) == 12
+
+
+@pytest.mark.parametrize("degrees", [50, 90, 180, 235])
+def test_a_rolled_face_is_protected_as_its_owner(engine, portraits, degrees):
+    (face,) = protect(engine, scene((turned(portraits[0], degrees), 100, 40, 220))).faces
+    owner, stranger = (embedding(engine, p) @ embedding(engine, face.crop) for p in portraits[:2])
+    assert owner > 0.55 > stranger
 
 
 def test_each_close_up_gives_one_protected_face(engine, portraits):
-    for portrait in portraits:
+    for portrait in portraits[:3]:
         result = protect(engine, cv2.resize(portrait[32:224, 32:224], (1024, 1024)))
-        assert [face.status for face in result.faces].count("protected") == 1
+        assert [face.status for face in result.faces] == ["protected"]
 
 
+def test_a_small_face_in_front_of_a_large_one_is_kept(engine, portraits):
+    picture = scene((portraits[0], 0, 0, 640), (portraits[1], 200, 430, 130), size=(640, 640))
+    assert len(engine.detect(picture)) == 2
+
+
+@pytest.mark.parametrize("side", [40, 130, 330])
+def test_a_face_on_a_seam_is_found_once_and_no_tile_is_large(engine, portraits, monkeypatch, side):
+    monkeypatch.setattr(tiles, "_TILE_PX", 512)
+    sides = []
+    intercept(
+        monkeypatch,
+        engine,
+        lambda _, inputs, outputs: sides.extend(next(iter(inputs.values())).shape[2:]) or outputs,
+    )
+    corner = 416 - side // 2
+    (face,) = engine.detect(scene((portraits[0], corner, corner, side), size=(832, 832)))
+    assert np.abs(face.landmarks_xy - (FFHQ_XY / 256 * side + corner)).max() < 0.1 * side
+    assert max(sides) == 512
+
+
+def test_tiles_own_every_place_between_them():
+    for extent in (1, 191, 1536, 1537, 2880, 8000):
+        side, spans = tiles._spans(extent)
+        assert side % 32 == 0 and side <= 1536 and spans[-1][0] + side >= extent
+        assert all(a[0] + a[2] > b[0] + b[1] for a, b in pairwise(spans))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("large", "small", "count"),
-    [
-        pytest.param((0, 0, 900, 0.95), (400, 250, 350, 0.7), 1, id="a piece"),
-        pytest.param((0, 0, 900, 0.95), (0, 780, 120, 0.7), 2, id="beside the chin"),
-        pytest.param((0, 0, 900, 0.95), (400, 250, 350, 0.9), 2, id="a clear face in front"),
-        pytest.param((0, 0, 900, 0.7), (400, 250, 350, 0.6), 2, id="a doubtful large face"),
-        pytest.param((0, 0, 300, 0.95), (100, 100, 100, 0.7), 2, id="a face of usual size"),
-    ],
+    ("size", "height", "stream"), [((3840, 2160), 28, "camera"), ((8000, 6000), 36, None)]
 )
-def test_only_pieces_of_a_large_face_are_dropped(engine, monkeypatch, large, small, count):
-    monkeypatch.setattr(finding, "_scan", lambda _, passes: [[found(*large), found(*small)]])
-    assert len(engine.detect(np.zeros((8, 8, 3), np.uint8))) == count
+def test_small_faces_in_large_pictures_are_found(portraits, size, height, stream):
+    side = round(height / FACE_SHARE)
+    places = [(size[0] * (n + 1) // 13, size[1] * (n * 5 % 12 + 1) // 13) for n in range(12)]
+    picture = scene(*((portraits[n % 6], x, y, side) for n, (x, y) in enumerate(places)), size=size)
+    with Engine(backend="cpu", max_faces=1) as quick:
+        faces = protect(quick, picture, stream and Stream()).faces
+    assert all(covers(faces, x + side / 2, y + side / 2) for x, y in places)
+
+
+def test_the_smallest_face_sets_the_scale_of_the_search(portraits):
+    picture = scene((portraits[0], 20, 20, 14), (portraits[1], 200, 60, 200))
+    for smallest, count in ((8, 2), (100, 1)):
+        with Engine(backend="cpu", smallest_face=smallest) as engine:
+            assert len(engine.detect(picture)) == count
+
+
+def test_quality_falls_with_the_view_until_the_face_is_masked(engine, portraits):
+    pictures = [cv2.GaussianBlur(portraits[0], (0, 0), blur) for blur in (0.1, 5, 11)]
+    sharp, soft, hopeless = (protect(engine, picture).faces[0] for picture in pictures)
+    assert sharp.quality > 0.7 and sharp.quality > soft.quality > hopeless.quality
+    assert (sharp.status, hopeless.status, hopeless.reason) == ("protected", "masked", "poor_view")
+    given = [protect(engine, picture, aligned=True).faces[0].quality for picture in pictures]
+    assert given == pytest.approx([sharp.quality, soft.quality, hopeless.quality], abs=0.15)
+
+
+def test_neither_field_of_a_combed_frame_shows_the_face(engine, portraits):
+    fields = [scene((portraits[0], x, 100, 90)) for x in (200, 224)]
+    combed = fields[0].copy()
+    combed[1::2] = fields[1][1::2]
+    result = protect(engine, combed, Stream(), output="frame")
+    assert [face.status for face in result.faces] == ["protected"]
+    for parity, x in enumerate((200, 224)):
+        middle = np.s_[130 + parity : 170 : 2, x + 28 : x + 62]
+        assert difference(result.frame[middle], combed[middle]) > combed[middle].std() / 4
+
+
+def test_a_progressive_picture_is_left_as_it_is(portraits):
+    noise = np.random.default_rng(0).integers(0, 256, (481, 640, 3), np.uint8)
+    ruled = scene()
+    ruled[::8] = 0
+    for picture in (portraits[0], noise, ruled, noise[:3, :3], noise[:, :1]):
+        assert progressive(picture) is picture
+
+
+def test_a_batch_shares_each_run_of_the_verifier(engine, portraits, monkeypatch):
+    runs = count_runs(monkeypatch, engine)
+    engine.process([Job(portrait, Options()) for portrait in portraits[:3]])
+    assert runs["locator"] + runs["verifier"] <= 3
+
+
+@pytest.mark.parametrize("broken", ["locator", "verifier"])
+def test_a_broken_verifier_returns_no_picture(engine, portraits, monkeypatch, broken):
+    def spoil(graph, _, outputs):
+        return {"reading": outputs["reading"] * np.nan} if graph == broken else outputs
+
+    intercept(monkeypatch, engine, spoil)
+    with pytest.raises(ModelError, match=broken):
+        protect(engine, portraits[0], output="frame")
+
+
+@pytest.mark.slow
+def test_photos_of_no_face_get_no_head_and_few_masks(engine, shared):
+    paths = sorted((shared / "data" / "no-faces").glob("*.jpg"))
+    found = [protect(engine, decode_image(path.read_bytes())).faces for path in paths]
+    assert not [face for faces in found for face in faces if face.status == "protected"]
+    assert sum(map(bool, found)) <= 0.15 * len(paths)

@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
+import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from sfumato.training.settings import TrainSettings
 from sfumato.training.train import restore
@@ -24,3 +27,24 @@ def work(tmp_path):
     """A work folder that holds the default bundle's checkpoints."""
     restore(None, TrainSettings(work=tmp_path / "runs"))
     return tmp_path / "runs"
+
+
+@pytest.fixture
+def resnet(tmp_path):
+    """A narrow, random ResNet-18."""
+    state = {}
+
+    def add(conv, norm, outputs, inputs, kernel):
+        state[f"{conv}.weight"] = torch.randn(outputs, inputs, kernel, kernel) / kernel / 2
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            state[f"{norm}.{name}"] = torch.rand(outputs) + 0.5
+
+    add("conv1", "bn1", 4, 3, 7)
+    for stage in range(1, 5):
+        for block, number in np.ndindex(2, 2):
+            name = f"layer{stage}.{block}"
+            add(f"{name}.conv{number + 1}", f"{name}.bn{number + 1}", 4, 4, 3)
+        if stage > 1:
+            add(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1", 4, 4, 1)
+    save_file(state, tmp_path / "resnet.safetensors")
+    return tmp_path / "resnet.safetensors"

@@ -10,8 +10,6 @@ from safetensors.torch import load_file
 from sfumato.runtime.sessions import open_session
 from sfumato.training.importers.mobile_stylegan import read_mobile_stylegan
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
-from sfumato.training.importers.yunet import read_yunet
-from sfumato.training.photos import main_face
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.train import train
 from sfumato.training.trainers.generator import kept_channels, prune
@@ -50,11 +48,10 @@ def test_trains_with_teachers(network, teachers, work, photos, shared):
 
 
 @needs_wheels
-@pytest.mark.parametrize("network", ["generator", "detector"])
 @pytest.mark.slow
-def test_trains_from_published_weights(network, work, photos):
+def test_the_generator_trains_from_published_weights(work, photos):
     (work / "wheels").symlink_to(WHEELS)
-    assert_trains(network, work, data=(photos,))
+    assert_trains("generator", work, data=(photos,))
 
 
 @needs_wheels
@@ -64,11 +61,6 @@ def test_a_stored_generator_tells_which_channels_it_kept():
     generator, kept = prune(teacher)
     generator.half().float()
     assert torch.equal(kept_channels(generator, teacher), kept)
-
-
-@needs_wheels
-def test_the_published_detector_finds_a_face(portraits):
-    assert main_face(read_yunet(next(WHEELS.glob("yuface*"))), portraits[0]).score > 0.85
 
 
 @pytest.mark.parametrize("name", ["mobilefacenet-zq", "mobileface-v3"])

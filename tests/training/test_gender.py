@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch.utils.flop_counter import FlopCounterMode
 
 from sfumato.models.catalogue import load_network
@@ -124,27 +124,6 @@ def test_the_papers_network_has_its_published_size_and_ours_under_a_fifth_of_the
     assert round(work / 1e9, 1) == 3.8
     ours = load_network(*open_bundle().weight_paths("san"))
     assert multiply_adds(ours, torch.zeros(1, 3, 256, 256), torch.ones(1, 1), 0) < work / 5
-
-
-@pytest.fixture
-def resnet(tmp_path):
-    """A narrow, random ResNet-18."""
-    state = {}
-
-    def add(conv, norm, outputs, inputs, kernel):
-        state[f"{conv}.weight"] = torch.randn(outputs, inputs, kernel, kernel) / kernel / 2
-        for name in ("weight", "bias", "running_mean", "running_var"):
-            state[f"{norm}.{name}"] = torch.rand(outputs) + 0.5
-
-    add("conv1", "bn1", 4, 3, 7)
-    for stage in range(1, 5):
-        for block, number in np.ndindex(2, 2):
-            name = f"layer{stage}.{block}"
-            add(f"{name}.conv{number + 1}", f"{name}.bn{number + 1}", 4, 4, 3)
-        if stage > 1:
-            add(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1", 4, 4, 1)
-    save_file(state, tmp_path / "resnet.safetensors")
-    return tmp_path / "resnet.safetensors"
 
 
 def test_a_backbone_is_read_or_refused(resnet, work):

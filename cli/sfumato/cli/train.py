@@ -12,7 +12,8 @@ def train(
     network: Annotated[
         str,
         typer.Argument(
-            help="detector, encoder, generator, parser, mapper, disennet, classifiers or san."
+            help="detector, verifier, encoder, generator, parser, mapper, disennet, classifiers "
+            "or san."
         ),
     ],
     work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(
@@ -21,6 +22,22 @@ def train(
     data: Annotated[
         list[Path] | None,
         typer.Option(exists=True, file_okay=False, help="Folder of face photos. Repeatable."),
+    ] = None,
+    scenes: Annotated[
+        list[Path] | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="Folder of photos with a faces.csv, for detector and verifier. Repeatable.",
+        ),
+    ] = None,
+    negatives: Annotated[
+        list[Path] | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="Folder of photos with no face, for detector and verifier. Repeatable.",
+        ),
     ] = None,
     teacher: Annotated[
         list[Path] | None,
@@ -33,7 +50,11 @@ def train(
     ] = None,
     backbone: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, help="ImageNet ResNet-18 safetensors, for san."),
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="ImageNet ResNet-18 safetensors, for verifier and san.",
+        ),
     ] = None,
     scheme: Annotated[str, typer.Option(help="E1, E2 or E3: how classifiers differ.")] = "E2",
     profile: Annotated[
@@ -46,7 +67,7 @@ def train(
         ),
     ] = None,
     minutes: Annotated[
-        float, typer.Option(min=0.001, help="Training time, counting earlier runs.")
+        float, typer.Option(min=0.001, help="Training time, counting earlier runs in --work.")
     ] = 10,
     steps: Annotated[
         int | None,
@@ -69,7 +90,9 @@ def train(
     ] = None,
     device: Annotated[str, typer.Option(help="A torch device, such as cuda.")] = "cpu",
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads.")] = None,
-    mixed_precision: Annotated[bool, typer.Option(help="Compute in bfloat16, for paper.")] = False,
+    mixed_precision: Annotated[
+        bool, typer.Option(help="Compute in bfloat16, for detector, verifier and paper.")
+    ] = False,
     compile: Annotated[
         bool, typer.Option(help="Use torch.compile for disennet and san. Needs a C++ compiler.")
     ] = False,
@@ -87,6 +110,8 @@ def train(
     settings = TrainSettings(
         work=work,
         data=tuple(data or ()),
+        scenes=tuple(scenes or ()),
+        negatives=tuple(negatives or ()),
         teachers=tuple(teacher or ()),
         labeller=labeller,
         backbone=backbone,

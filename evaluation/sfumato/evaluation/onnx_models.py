@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from sfumato.evaluation.views import MIN_SCORE, View
+from sfumato.kernels.candidates import STRIDES
 from sfumato.kernels.warp import resample
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.find.detections import STRIDES, Detection, decode
+from sfumato.pipeline.find.detections import Detection, decode
 from sfumato.pipeline.geometry import (
     chain,
     crop_transform,

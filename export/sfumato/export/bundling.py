@@ -23,19 +23,25 @@ from sfumato.runtime.errors import BundleError
 from sfumato.runtime.parity import Reference, in_order, worst
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
+_OPTIONAL = ("verifier", "san")
 _TOLERANCE = 2e-3
 _INT8 = "encoder-int8.onnx"
 _CARD = "MODEL_CARD.md"
-_DETECTOR_TERMS = "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause"
+_FINDER_TERMS = {
+    "detector": "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause; "
+    "the terms of the photos apply",
+    "verifier": "Fine-tuned from YuNet and from timm's ResNet-18, Apache-2.0; "
+    "the terms of ImageNet and of the photos apply",
+}
 _LICENCES = {
     "compact": {
-        "detector": _DETECTOR_TERMS,
+        **_FINDER_TERMS,
         "generator": "Pruned from MobileStyleGAN (Sergei Belousov), Apache-2.0; "
         "FFHQ and its StyleGAN2 teacher are non-commercial",
         "others": "Trained from random weights; the terms of the photos and teachers apply",
     },
     "paper": {
-        "detector": _DETECTOR_TERMS,
+        **_FINDER_TERMS,
         "others": "The terms of the imported checkpoints and of the photos apply",
     },
 }
@@ -61,6 +67,16 @@ def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, flo
     return errors
 
 
+def _trained_options(work: Path) -> list[str]:
+    """A detector for any roll needs a verifier, and an upright one has no use for it."""
+    trained = [name for name in _OPTIONAL if (work / f"{name}.safetensors").is_file()]
+    if not load_network(work / "detector.safetensors").config["any_roll"]:
+        return [name for name in trained if name != "verifier"]
+    if "verifier" not in trained:
+        raise BundleError(f"no verifier in {work}: run `sfumato train verifier` first")
+    return trained
+
+
 def _files_to_replace(out: Path) -> list[Path]:
     """The files of the bundle already in `out`. Anything else, such as a model card, stays."""
     described = out / manifest.MANIFEST_NAME
@@ -77,7 +93,7 @@ def _files_to_replace(out: Path) -> list[Path]:
 def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
     locations: dict[str, Location] = {}
     networks, weights = {}, {}
-    for key in (*NETWORKS, *["san"] * (work / "san.safetensors").is_file()):
+    for key in (*NETWORKS, *_trained_options(work)):
         checkpoint = work / f"{key}.safetensors"
         notes = read_notes(checkpoint)
         placed = write_shards(key, load_network(checkpoint), folder, notes)

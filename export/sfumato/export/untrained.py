@@ -20,7 +20,7 @@ from sfumato.runtime.bundle import open_bundle
 def untrained_networks(profile: str) -> dict[str, Network]:
     """The default bundle's networks, with random ones wherever `profile` has its own.
 
-    The detector and the parser stay trained, so faces are found and every stage runs.
+    The detector, its verifier and the parser stay trained, so faces are found and every stage runs.
     """
     bundle = open_bundle()
     networks = {name: load_network(*bundle.weight_paths(name)) for name in bundle.manifest.networks}

@@ -16,10 +16,11 @@ from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.models.parser import Parser
 from sfumato.models.san import San
+from sfumato.models.verifier import Verifier
 
 _COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser, Classifiers, San)
 _PAPER = (ArcFace, FullDisenNet, PaperSan, ResNetMapper, StyleGan2)
-_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER)
+_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier)
 
 
 def load_network(*shards: Path) -> Network:

@@ -20,6 +20,7 @@ from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
 from sfumato.models.network import Network
 from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
 from sfumato.models.san import Ensemble
+from sfumato.models.verifier import VIEW_SIZE, Verifier
 
 Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
 _CROP = (3, 256, 256)
@@ -52,7 +53,16 @@ class Detect(Graph):
         super().__init__({"image": (3, "height", "width")}, outputs, detector=detector)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.detector(image))
+        return tuple(map(self.detector.as_published, self.detector(image)))
+
+
+class Verify(Graph):
+    def __init__(self, verifier: Verifier, judged: bool) -> None:
+        super().__init__({"view": (3, VIEW_SIZE, VIEW_SIZE)}, ("reading",), verifier=verifier)
+        self.judged = judged
+
+    def forward(self, view: Tensor) -> tuple[Tensor, ...]:
+        return (self.verifier(view, self.judged),)
 
 
 class Encode(Graph):
@@ -194,16 +204,6 @@ class Outline(Graph):
         return (matting.feather(torch.maximum(person, matting.grow(face, 1))),)
 
 
-class Backdrop(Graph):
-    """The background, continued behind the real head."""
-
-    def __init__(self) -> None:
-        super().__init__({"thumbnail": (3, MASK_SIZE, MASK_SIZE), "cover": _MASK}, ("backdrop",))
-
-    def forward(self, thumbnail: Tensor, cover: Tensor) -> tuple[Tensor, ...]:
-        return (matting.inpaint(thumbnail, (cover < 0.5).to(cover.dtype)),)
-
-
 class Estimate(Graph):
     def __init__(self, san: Ensemble, encoder: Encoder) -> None:
         super().__init__({"face": (3, 112, 112)}, ("labels",), san=san, encoder=encoder)
@@ -241,7 +241,7 @@ class Perturb(Graph):
 
 
 def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
-    """Every graph of a bundle, from its networks by name. The SAN is optional."""
+    """Every graph of a bundle, from its networks by name. The verifier and SAN are optional."""
     encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
     graphs = {
         "detector": Detect(networks["detector"]),
@@ -255,8 +255,9 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         "disennet": Hide(disennet),
         "matte": Matte(parser),
         "outline": Outline(parser),
-        "backdrop": Backdrop(),
     }
+    if verifier := networks.get("verifier"):
+        graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
     if san := networks.get("san"):
         graphs |= {"labels": Estimate(san, encoder), "neutral": Neutralise(san)}
         graphs |= {f"san{member}": Perturb(san, member) for member in range(san.members)}

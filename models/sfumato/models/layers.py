@@ -1,6 +1,14 @@
 """Convolution blocks that several networks share."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+
+def imagenet_input(picture: Tensor) -> Tensor:
+    """RGB in [-1, 1], scaled as networks that were trained on ImageNet expect."""
+    mean = picture.new_tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1)
+    spread = picture.new_tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
+    return ((picture + 1) / 2 - mean) / spread
 
 
 def conv_bn(
@@ -17,3 +25,17 @@ def conv_leaky(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> n
     conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
     nn.init.kaiming_normal_(conv.weight, a=0.2)
     return nn.Sequential(conv, nn.LeakyReLU(0.2, inplace=True))
+
+
+class Residual(nn.Module):
+    """The basic block of a ResNet-18."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            conv_bn(inputs, outputs, 3, stride), conv_bn(outputs, outputs, relu=False)
+        )
+        self.skip = conv_bn(inputs, outputs, 1, stride, relu=False) if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.body(x) + self.skip(x))

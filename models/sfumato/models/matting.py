@@ -1,4 +1,4 @@
-"""The masks and the inpainting of the paper's Algorithm 1, as tensor operations.
+"""The masks of the paper's Algorithm 1, as tensor operations.
 
 Masks are N x 1 x 64 x 64. Shapes are given in the pixels of the 256 px aligned crop.
 """
@@ -39,16 +39,3 @@ def grow(mask: Tensor, cells: int) -> Tensor:
 
 def feather(mask: Tensor) -> Tensor:
     return F.avg_pool2d(mask, 3, 1, 1)
-
-
-def inpaint(picture: Tensor, known: Tensor) -> Tensor:
-    """Fill what is not `known` from ever coarser means of what is. Other pixels have no effect."""
-    levels = [(picture * known, known)]
-    while levels[-1][1].shape[-1] > 1:
-        levels.append((F.avg_pool2d(levels[-1][0], 2), F.avg_pool2d(levels[-1][1], 2)))
-    total, weight = levels.pop()
-    filled = total / weight.clamp_min(1e-3)
-    for total, weight in reversed(levels):
-        coarse = F.interpolate(filled, scale_factor=2, mode="bilinear")
-        filled = coarse + (3 * weight).clamp_max(1) * (total / weight.clamp_min(1e-3) - coarse)
-    return filled

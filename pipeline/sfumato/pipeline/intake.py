@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfumato.pipeline.errors import InputError, UnsupportedError
+from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.triage import from_landmarks
 from sfumato.pipeline.geometry import invert, move_points
@@ -36,9 +37,10 @@ def check(job: Job, modes: Sequence[Mode], members: int) -> None:
 def take_in(kit: Kit, job: Job) -> Search:
     options, recipe = job.options, MODES[job.options.mode]
     shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
+    image = progressive(job.image)
     picture = Picture(
-        job.image,
-        kit.backend.upload(job.image),
+        image,
+        kit.backend.upload(image),
         options,
         still=job.stream is None,
         aligned=job.aligned,

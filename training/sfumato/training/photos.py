@@ -1,6 +1,7 @@
 """The real training photos, each with the landmarks of its main face."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,14 +11,17 @@ import torch
 from PIL import Image, ImageOps
 from rich.progress import track
 
-from sfumato.models.detector import Detector
-from sfumato.pipeline.find.detections import Detection, decode
-from sfumato.training.importers.yunet import read_yunet
-from sfumato.training.pictures import to_batch
+from sfumato.pipeline import Engine
 from sfumato.training.settings import TrainingError, TrainSettings
 
 MASK_FOLDER = "CelebAMask-HQ-mask-anno"
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp"}
+
+
+def pictures_under(folders: Sequence[Path]) -> list[Path]:
+    found = [path for folder in folders for path in sorted(folder.rglob("*"))]
+    found = [path for path in found if MASK_FOLDER not in path.parts]
+    return [path.resolve() for path in found if path.suffix.lower() in _SUFFIXES]
 
 
 @lru_cache(maxsize=8192)
@@ -29,45 +33,33 @@ def read_photo(path: Path) -> np.ndarray:
     return np.asarray(photo)
 
 
-@torch.no_grad()
-def main_face(detector: Detector, photo: np.ndarray) -> Detection | None:
-    """The face nearest to the middle of a portrait."""
-    height, width = photo.shape[:2]
-    padded = np.pad(photo, ((0, -height % 32), (0, -width % 32), (0, 0)))
-    maps = detector(to_batch([padded], str(next(detector.parameters()).device)))
-    faces = decode([level[0].cpu().numpy() for level in maps], 0.6)
-    middle = np.array([width, height]) / 2
-    return min(faces, key=lambda f: np.hypot(*(f.landmarks_xy[2] - middle)), default=None)
-
-
-def starting_detector(settings: TrainSettings) -> Detector:
-    if settings.checkpoint("detector").exists():
-        return Detector.load(settings.checkpoint("detector"))
-    return read_yunet(settings.wheel("yuface"))
+def main_landmarks(portraits: Iterable[np.ndarray]) -> list[np.ndarray | None]:
+    """Of the face nearest to the middle of each portrait, as the default bundle finds it."""
+    found = []
+    with Engine(backend="cpu", threads=torch.get_num_threads()) as engine:
+        for portrait in portraits:
+            faces = [face.landmarks_xy for face in engine.detect(portrait) if face.score >= 0.6]
+            middle = np.array(portrait.shape[1::-1]) / 2
+            offsets = [np.hypot(*(points[2] - middle)) for points in faces]
+            found.append(faces[np.argmin(offsets)] if faces else None)
+    return found
 
 
 class Photos:
     """Every picture under the `--data` folders in which a face is found."""
 
     def __init__(self, settings: TrainSettings) -> None:
-        found = [path for folder in settings.data for path in sorted(folder.rglob("*"))]
-        found = [path for path in found if MASK_FOLDER not in path.parts]
-        paths = [path.resolve() for path in found if path.suffix.lower() in _SUFFIXES]
+        paths = pictures_under(settings.data)
         if not paths:
             raise TrainingError("no photos: pass --data with a folder of face pictures")
         self.digest = hashlib.sha256(repr([str(path) for path in paths]).encode()).hexdigest()[:12]
         index = settings.cache(f"photos-{self.digest}.npz")
         if not index.exists():
-            detector = starting_detector(settings)
-            faces = [
-                main_face(detector, read_photo(path)) for path in track(paths, "finding faces")
-            ]
-            kept = {number: face for number, face in enumerate(faces) if face}
+            found = main_landmarks(map(read_photo, track(paths, "finding faces")))
+            kept = {number: points for number, points in enumerate(found) if points is not None}
             if not kept:
                 raise TrainingError("no face was found in any photo under --data")
-            np.savez(
-                index, kept=list(kept), landmarks=[face.landmarks_xy for face in kept.values()]
-            )
+            np.savez(index, kept=list(kept), landmarks=list(kept.values()))
         with np.load(index) as stored:
             self.paths: list[Path] = [paths[number] for number in stored["kept"]]
             self.landmarks_xy: np.ndarray = stored["landmarks"]

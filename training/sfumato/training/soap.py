@@ -39,6 +39,14 @@ class Soap(torch.optim.Optimizer):
                     weight.sub_(change.view(weight.shape), alpha=group["lr"])
 
 
+def in_proportion(module: torch.nn.Module, rate: float) -> list[dict[str, Any]]:
+    """Groups whose rates follow their weights' sizes, which folded batch norms spread widely."""
+    return [
+        {"params": [weight], "lr": rate * float(weight.detach().square().mean().sqrt())}
+        for weight in module.parameters()
+    ]
+
+
 def _direction(state: dict[str, Any], gradient: Tensor, beta1: float, beta2: float) -> Tensor:
     if not state:
         rotated = [min(gradient.shape) > 1 and size <= _WIDEST for size in gradient.shape]

@@ -10,6 +10,8 @@ from sfumato.models.catalogue import load_network
 from sfumato.models.network import Network, read_notes
 from sfumato.runtime.bundle import open_bundle
 from sfumato.training import ranks
+from sfumato.training.finding.detector import DetectorTrainer
+from sfumato.training.finding.verifier import VerifierTrainer
 from sfumato.training.gender.classifiers import ClassifiersTrainer
 from sfumato.training.gender.san import SanTrainer
 from sfumato.training.importers.checkpoints import read_arcface, read_stylegan2
@@ -18,7 +20,6 @@ from sfumato.training.paper.disennet import PaperDisenNetTrainer
 from sfumato.training.paper.mapper import PaperMapperTrainer
 from sfumato.training.paper.san import PaperSanTrainer
 from sfumato.training.settings import TrainingError, TrainSettings
-from sfumato.training.trainers.detector import DetectorTrainer
 from sfumato.training.trainers.disennet import DisenNetTrainer
 from sfumato.training.trainers.encoder import EncoderTrainer
 from sfumato.training.trainers.generator import GeneratorTrainer
@@ -26,8 +27,8 @@ from sfumato.training.trainers.mapper import MapperTrainer
 from sfumato.training.trainers.parser import ParserTrainer
 
 _Make = Callable[[TrainSettings], Trainer]
-_BOTH: dict[str, _Make] = {
-    "detector": DetectorTrainer,
+_FINDERS: dict[str, _Make] = {"detector": DetectorTrainer, "verifier": VerifierTrainer}
+_BOTH: dict[str, _Make] = _FINDERS | {
     "parser": ParserTrainer,
     "classifiers": ClassifiersTrainer,
 }
@@ -67,8 +68,10 @@ def train(network: str, settings: TrainSettings) -> Path:
         return settings.checkpoint(network)
     if settings.weights is not None:
         raise TrainingError("--weights is only for the paper profile's encoder and generator")
-    if settings.mixed_precision and settings.profile != "paper":
-        raise TrainingError("--mixed-precision is only for the paper profile")
+    if settings.mixed_precision and settings.profile != "paper" and network not in _FINDERS:
+        raise TrainingError(
+            "--mixed-precision is only for the detector, the verifier and the paper profile"
+        )
     torch.manual_seed(settings.seed)
     torch.set_flush_denormal(True)
     with ranks.joined(settings.device) as device:
@@ -82,10 +85,9 @@ def restore(source: str | None, settings: TrainSettings) -> None:
     """Fill the work folder's missing checkpoints from a bundle, so that training can go on."""
     bundle = open_bundle(source)
     settings.work.mkdir(parents=True, exist_ok=True)
-    # Only the detector is the same network in both profiles.
     same = bundle.manifest.profile == settings.profile
-    for name in bundle.manifest.networks if same else ["detector"]:
-        if not settings.checkpoint(name).exists():
+    for name in bundle.manifest.networks:
+        if (same or name in _FINDERS) and not settings.checkpoint(name).exists():
             shards = bundle.weight_paths(name)
             notes = read_notes(shards[0])
             settings.inherited(name).write_text(notes.get("position", "{}"))

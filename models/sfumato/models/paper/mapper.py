@@ -4,23 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from sfumato.models.generator import LATENT_SIZE, StyleGenerator
-from sfumato.models.layers import conv_bn
+from sfumato.models.layers import Residual, conv_bn
 from sfumato.models.mapper import TRUNCATION, LatentMapper
 from sfumato.models.parser import POSE_UNIT_DEGREES
 
 MAPPED_STYLES = 5  # The paper mixes in random styles from the sixth on.
-
-
-class _Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.body = nn.Sequential(
-            conv_bn(inputs, outputs, 3, stride), conv_bn(outputs, outputs, relu=False)
-        )
-        self.skip = conv_bn(inputs, outputs, 1, stride, relu=False) if stride > 1 else nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.relu(self.body(x) + self.skip(x))
 
 
 class ResNetMapper(LatentMapper):
@@ -34,7 +22,7 @@ class ResNetMapper(LatentMapper):
         for stage in range(4):
             outputs = width << stage
             self.body.extend(
-                [_Residual(inputs, outputs, 2 if stage else 1), _Residual(outputs, outputs, 1)]
+                [Residual(inputs, outputs, 2 if stage else 1), Residual(outputs, outputs, 1)]
             )
             inputs = outputs
         self.to_latents = nn.Linear(inputs + 2, style_count * LATENT_SIZE)

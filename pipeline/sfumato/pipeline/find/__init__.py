@@ -7,7 +7,7 @@ import numpy as np
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Search
 from sfumato.pipeline.find.reading import read
-from sfumato.pipeline.find.search import find_faces
+from sfumato.pipeline.find.search import find_faces, rate
 from sfumato.pipeline.find.triage import objection
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.kit import Kit
@@ -17,8 +17,9 @@ from sfumato.pipeline.results import Reason
 def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     """Each picture's faces: the caller's first, and then ours from the largest down."""
     ours = iter(find_faces(kit, [search.picture for search in searches if search.whole]))
+    rated = iter(rate(kit, [(s.picture, face) for s in searches for face in s.given]))
     judged = [
-        _judge(kit, search, _join(search.given, next(ours) if search.whole else []))
+        _judge(kit, [next(rated) for _ in search.given], next(ours) if search.whole else [])
         for search in searches
     ]
     kit.lap("detect")
@@ -31,7 +32,10 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     readings = (reading or Reason.MODEL_FAULT for reading in kit.each(read, fit))
     kit.lap("embed")
     return [
-        [Found(face, reason or next(readings), face in search.given) for face, reason in faces]
+        [
+            Found(face, reason or next(readings), row < len(search.given))
+            for row, (face, reason) in enumerate(faces)
+        ]
         for search, faces in zip(searches, judged, strict=True)
     ]
 
@@ -44,9 +48,10 @@ def _join(given: Sequence[Detection], ours: Sequence[Detection]) -> list[Detecti
 
 
 def _judge(
-    kit: Kit, search: Search, faces: Sequence[Detection]
+    kit: Kit, given: Sequence[Detection], ours: Sequence[Detection]
 ) -> list[tuple[Detection, Reason | None]]:
-    reasons = [objection(face, face in search.given) for face in faces]
+    faces = _join(given, ours)
+    reasons = [objection(face, face in given) for face in faces]
     for index in [n for n, reason in enumerate(reasons) if reason is None][kit.setup.max_faces :]:
         reasons[index] = Reason.OVER_CAP
     return list(zip(faces, reasons, strict=True))

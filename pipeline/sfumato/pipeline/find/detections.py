@@ -1,4 +1,4 @@
-"""Turns the detector's maps into faces."""
+"""A face that was found, and how an upright detector's maps turn into such faces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from sfumato.kernels import candidates
 from sfumato.pipeline.geometry import move_points
 
-STRIDES = (8, 16, 32)
+FAINT_SCORE = 0.2  # Enough to continue a track, but not to start one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +33,17 @@ class Detection:
 
 def decode(maps: Sequence[np.ndarray], threshold: float) -> list[Detection]:
     """The faces in one picture's 16 x H x W maps, best first."""
-    candidates = []
-    for stride, level in zip(STRIDES, maps, strict=True):
-        scores = np.exp(-0.5 * np.logaddexp(0, -level[:2]).sum(0))
-        for row, column in zip(*np.nonzero(scores >= threshold), strict=True):
-            values = level[:, row, column].astype(np.float64)
-            cell = np.array([column, row])
-            size = np.exp(values[4:6]) * stride
-            box = np.concatenate([(cell + values[2:4]) * stride - size / 2, size])
-            points = (cell + values[6:].reshape(5, 2)) * stride
-            candidates.append(Detection(box, points, float(scores[row, column])))
-    return suppress(candidates)
+    return faces_of(candidates.decode([level[None] for level in maps], threshold), 0)
 
 
-def suppress(candidates: Sequence[Detection]) -> list[Detection]:
+def faces_of(cells: candidates.Candidates, row: int) -> list[Detection]:
+    """The faces in one picture of a run of the detector, best first."""
+    _, scores, boxes, landmarks_xy = (column[cells.rows == row] for column in cells)
+    return suppress(list(map(Detection, boxes, landmarks_xy, scores.tolist())))
+
+
+def suppress(faces: Sequence[Detection]) -> list[Detection]:
     """Keep the best of each group of overlapping detections."""
-    boxes = [face.box.tolist() for face in candidates]
-    kept = cv2.dnn.NMSBoxes(boxes, [face.score for face in candidates], 0, 0.3)
-    return [candidates[index] for index in kept]
+    boxes = [face.box.tolist() for face in faces]
+    kept = cv2.dnn.NMSBoxes(boxes, [face.score for face in faces], 0, 0.3)
+    return [faces[index] for index in kept]

@@ -1,5 +1,6 @@
 """Reads who a face is. The readings never leave the pipeline."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,11 +22,11 @@ def read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading |
     outputs = [kit.run("encoder", face=crops)["embedding"]]
     if any(picture.needs_labels for picture, _ in faces):
         outputs.append(kit.run("labels", face=crops)["labels"])
-    embeddings, *estimates = kit.download_all(outputs)
+    embeddings, *estimates = kit.backend.download_all(outputs)
+    lengths = np.linalg.norm(embeddings, axis=1)
     readings: list[Reading | None] = []
-    for row, (picture, _) in enumerate(faces):
-        length = np.linalg.norm(embeddings[row])
+    for row, ((picture, _), length) in enumerate(zip(faces, lengths.tolist(), strict=True)):
         labels = estimates[0][row] if picture.needs_labels else _NO_LABELS
-        sound = 0 < length < np.inf and np.isfinite(labels).all()
+        sound = 0 < length < math.inf and math.isfinite(sum(labels.tolist()))
         readings.append(Reading(embeddings[row] / length, labels) if sound else None)
     return readings

@@ -1,4 +1,4 @@
-"""A published ImageNet ResNet-18 or ResNet-34, frozen, as a source of general features."""
+"""A published ImageNet ResNet-18 or ResNet-34, as a source of general features."""
 
 from pathlib import Path
 
@@ -8,21 +8,43 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
+from sfumato.models.layers import imagenet_input
+from sfumato.models.verifier import Judge
 from sfumato.training.settings import TrainingError
 
-_MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+def _read(path: Path, device: str) -> dict[str, Tensor]:
+    """Safetensors weights under the usual names: conv1, bn1, layer1.0.conv1 and so on."""
+    try:
+        stored = load_file(path, device)
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(f"{path} is not a safetensors file: {error}") from None
+    if "layer4.1.conv2.weight" not in stored or "layer1.0.conv3.weight" in stored:
+        raise TrainingError(f"{path} is not a ResNet-18 or ResNet-34")
+    return stored
+
+
+def start_judge(judge: Judge, path: Path) -> None:
+    """Give the verifier's judge the first blocks of a published ResNet."""
+    stored = _read(path, "cpu")
+    names = {"stem.0": "conv1", "stem.1": "bn1"}
+    for index in range(len(judge.blocks)):
+        ours, theirs = f"blocks.{index}", f"layer{index // 2 + 1}.{index % 2}"
+        for step in (0, 1):
+            names[f"{ours}.body.{step}.0"] = f"{theirs}.conv{step + 1}"
+            names[f"{ours}.body.{step}.1"] = f"{theirs}.bn{step + 1}"
+            names[f"{ours}.skip.{step}"] = f"{theirs}.downsample.{step}"
+    for key, value in judge.state_dict().items():
+        module, _, part = key.rpartition(".")
+        if module in names and value.is_floating_point():
+            if value.shape != (published := stored[f"{names[module]}.{part}"]).shape:
+                raise TrainingError(f"{path} does not have the widths of a ResNet-18")
+            value.copy_(published)
 
 
 class ResNet:
-    """Reads safetensors weights under the usual names: conv1, bn1, layer1.0.conv1 and so on."""
-
     def __init__(self, path: Path, device: str) -> None:
-        try:
-            stored = load_file(path, device)
-        except (OSError, SafetensorError) as error:
-            raise TrainingError(f"{path} is not a safetensors file: {error}") from None
-        if "layer4.1.conv2.weight" not in stored or "layer1.0.conv3.weight" in stored:
-            raise TrainingError(f"{path} is not a ResNet-18 or ResNet-34")
+        stored = _read(path, device)
         self._convs: dict[str, tuple[Tensor, Tensor]] = {}
         for key in (key for key in stored if key.endswith(".running_var")):
             norm = key.removesuffix(".running_var")
@@ -40,8 +62,7 @@ class ResNet:
 
     def stages(self, picture: Tensor) -> list[Tensor]:
         """The outputs of the four stages, for RGB in [-1, 1]."""
-        mean, spread = (picture.new_tensor(values).view(1, 3, 1, 1) for values in (_MEAN, _SPREAD))
-        x = F.relu(self._conv("conv1", ((picture + 1) / 2 - mean) / spread, 2))
+        x = F.relu(self._conv("conv1", imagenet_input(picture), 2))
         x, stages = F.max_pool2d(x, 3, 2, 1), []
         for stage in range(1, 5):
             block = 0

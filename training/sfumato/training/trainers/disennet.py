@@ -23,7 +23,7 @@ from sfumato.training.critics import Critic, backend_view
 from sfumato.training.generated import cached, fingerprint
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.loop import Trainer
-from sfumato.training.photos import Photos, main_face, starting_detector
+from sfumato.training.photos import Photos, main_landmarks
 from sfumato.training.pictures import to_batch
 from sfumato.training.settings import TrainSettings
 from sfumato.training.soap import Soap
@@ -116,9 +116,8 @@ class DisenNetTrainer(Trainer):
         """The landmarks and the embedding of each virtual face."""
 
         def landmarks() -> np.ndarray:
-            detector = starting_detector(self.settings)
-            found = (main_face(detector, face) for face in track(self.faces, "finding landmarks"))
-            return np.stack([face.landmarks_xy if face else FFHQ_XY for face in found])
+            found = main_landmarks(track(self.faces, "finding landmarks"))
+            return np.stack([FFHQ_XY if points is None else points for points in found])
 
         def views(indices: np.ndarray) -> Tensor:
             return matcher_view(to_batch(self.faces[indices], self.settings.device))

@@ -1,14 +1,10 @@
-"""How many of a reference detector's faces the pipeline covers, in clips and photos.
-
-python -m sfumato.benchmarks.recall --reference yunet.onnx CLIP_OR_PHOTO...
-"""
+"""How many of a reference detector's faces are covered, in footage that has no labels."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-import typer
 
 from sfumato.evaluation.onnx_models import YuNet
 from sfumato.media.codec import decode_image
@@ -58,20 +54,11 @@ def count(engine: Engine, reference: YuNet, path: Path) -> Counter[str]:
     return fates
 
 
-def main(
-    inputs: list[Path],
-    reference: Annotated[Path, typer.Option(help="A YuNet ONNX file.")],
-    threads: int | None = None,
-) -> None:
-    detector, total = YuNet(reference, threads, side=16384), Counter[str]()
-    with Engine(threads=threads) as engine:
-        for path in inputs:
-            fates = count(engine, detector, path)
-            total += fates
-            print(path.name, *(f"{fate} {number}" for fate, number in sorted(fates.items())))
+def compare(engine: Engine, reference: YuNet, inputs: Sequence[Path]) -> Iterator[str]:
+    total = Counter[str]()
+    for path in inputs:
+        fates = count(engine, reference, path)
+        total += fates
+        yield " ".join([path.name, *(f"{fate} {n}" for fate, n in sorted(fates.items()))])
     covered = total["protected"] + total["masked"]
-    print(f"covered {covered} of {covered + total['missed']}")
-
-
-if __name__ == "__main__":
-    typer.run(main)
+    yield f"covered {covered} of {covered + total['missed']}"

@@ -1,0 +1,1 @@
+"""Which faces are hidden, and what else is altered."""

@@ -1,0 +1,86 @@
+"""Judges what a tool did to pictures by their pixels, and not by what it reports."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from sfumato.benchmarks.recall.cases import Case, Label, rolled
+from sfumato.benchmarks.recall.tools import Answer
+from sfumato.pipeline.geometry import clip_box, overlap
+
+Verdicts = Iterator[tuple[str, bool]]  # The row of the table, and whether this one counts in it.
+_MIDDLE = 0.6
+_ALTERED_GREYS = 8
+_NEAR = 3.0  # A labelled box grown this much holds the head and its mask.
+_FAR_SHARE = 0.005
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def is_hidden(before: np.ndarray, after: np.ndarray, label: Label) -> bool:
+    """The middle of the box has changed by more than a quarter of its standard deviation."""
+    width, height = (max(1, round(side * _MIDDLE)) for side in label.box[2:])
+    side = max(width, height)
+    real, new = (
+        _grey(rolled(image, label.centre - 0.5, -label.roll_degrees, 1, side)).astype(float)[
+            (side - height) // 2 : (side + height) // 2, (side - width) // 2 : (side + width) // 2
+        ]
+        for image in (before, after)
+    )
+    return bool(abs(new - real).mean() > real.std() / 4)
+
+
+def altered_far_away(case: Case, after: np.ndarray) -> float:
+    """The share of the picture that has changed although no face is near."""
+    altered = cv2.absdiff(_grey(case.image), _grey(after)) > _ALTERED_GREYS
+    for label in case.labels:
+        x, y, width, height = clip_box(np.array(label.box), altered.shape[::-1], _NEAR)
+        altered[y : y + height, x : x + width] = False
+    return float(altered.mean())
+
+
+def of_photo(case: Case, answer: Answer) -> Verdicts:
+    for label in case.labels:
+        if label.valid and label.box[3] >= 16:
+            band = "32 px and more" if label.box[3] >= 32 else "16 to 31 px"
+            yield f"Labelled faces hidden, {band}", is_hidden(case.image, answer.frame, label)
+        if label.clear and answer.heads is not None:
+            shares = overlap(np.array([label.box]), np.reshape(answer.heads, (-1, 4)))
+            yield "Clear faces that get a new face", bool((shares > 0.3).any())
+    yield "Photos altered far from any face", altered_far_away(case, answer.frame) > _FAR_SHARE
+
+
+def of_empty(case: Case, answer: Answer) -> Verdicts:
+    yield "Photos with no face that get a mark", altered_far_away(case, answer.frame) > 0
+    if answer.heads is not None:
+        yield "Photos with no face that get a head", bool(answer.heads)
+
+
+def of_rolled(case: Case, answer: Answer) -> Verdicts:
+    for label in case.labels:
+        through = not is_hidden(case.image, answer.frame, label)
+        start = 60 * min(2, int(abs(label.roll_degrees) // 60))
+        for group in (
+            "first frames" if case.streamed else "stills",
+            "size 36 to 59 px" if label.box[3] < 60 else "size 60 to 110 px",
+            f"roll {start:3} to {start + 60} degrees",
+        ):
+            yield f"Rolled faces that come through: {group}", through
+
+
+def of_small(case: Case, answer: Answer) -> Verdicts:
+    height, width = case.image.shape[:2]
+    for label in case.labels:
+        row = f"Faces of {label.box[3]:.0f} px at {width} x {height} that come through"
+        yield row, not is_hidden(case.image, answer.frame, label)
+
+
+def tally(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Sequence[bool]]:
+    rows = defaultdict(list)
+    for row, verdict in verdicts:
+        rows[row].append(verdict)
+    return dict(sorted(rows.items()))

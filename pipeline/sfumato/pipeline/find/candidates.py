@@ -1,0 +1,85 @@
+"""The generous first pass: every place where a face may be, at any roll.
+
+Candidates are rows of one array for a whole batch. Points and directions are complex, x + iy.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.tiles import Run, scan
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.picture import Picture
+
+CANDIDATE = np.dtype(
+    [
+        ("picture", int),
+        ("centre", complex),
+        ("width", float),  # Of the face itself, however it is rolled.
+        ("height", float),
+        ("across", complex),  # From the left eye to the right: of length 1, or less in doubt.
+        ("first", float),  # The logits of the detector, and then of the locator.
+        ("upright", float),
+        ("landmarks", complex, 5),
+        ("quality", float),
+        ("score", float),
+    ]
+)
+_FAINTEST_SCORE = 0.08
+_LARGEST_FACE_PX = 190
+_COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
+
+
+def _placed(runs: Sequence[Run]) -> np.ndarray:
+    """The detector's cells in their pictures' pixels."""
+    firsts = np.cumsum([0, *(len(run.tiles) for run in runs)])
+    rows, scores, boxes, points = map(np.concatenate, zip(*(r.cells for r in runs), strict=True))
+    rows += firsts[:-1].repeat([len(run.cells.rows) for run in runs])
+    _, *columns = zip(*(tile for run in runs for tile in run.tiles), strict=True)
+    transform, own, coarse = (np.array(column)[rows] for column in columns)
+    factor, _, shift = (transform[:, 0] + 1j * transform[:, 1]).T
+    centres = boxes[:, :2] + boxes[:, 2:] / 2
+    origin, roll, unit = (points[:, :3] @ (1, 1j)).T  # As `Detector.as_published` lays them out.
+    found = np.zeros(len(rows), CANDIDATE)
+    found["picture"] = np.concatenate([run.numbers for run in runs])[rows]
+    found["first"] = np.log(scores / (1 + 1e-6 - scores))
+    found["centre"] = (centres @ (1, 1j) - shift) / factor
+    found["width"], found["height"] = boxes[:, 2:].T / abs(factor)
+    found["across"] = (roll - origin) / (unit - origin) * abs(factor) / factor
+    inside = ((own[:, :2] <= centres) & (centres < own[:, 2:])).all(1)
+    return found[inside & (boxes[:, 3] > np.where(coarse, _COARSE_FACE_PX, 6))]
+
+
+def direction(landmarks: np.ndarray) -> np.ndarray:
+    """The unit direction from the left eye to the right, steadied by that from eyes to mouth."""
+    left_eye, right_eye, _, left_mouth, right_mouth = landmarks.T
+    down = (left_mouth + right_mouth - left_eye - right_eye) / 2
+    return np.exp(1j * np.angle(right_eye - left_eye - 1j * down))
+
+
+def around(faces: Sequence[Detection]) -> np.ndarray:
+    """A candidate on each face, numbered as if each had a picture of its own."""
+    boxes = np.array([face.box for face in faces])
+    found = np.zeros(len(faces), CANDIDATE)
+    found["picture"] = range(len(faces))
+    found["centre"] = (boxes[:, :2] + boxes[:, 2:] / 2) @ (1, 1j)
+    found["height"] = boxes[:, 2:].max(1).clip(1)
+    found["across"] = direction(np.array([face.landmarks_xy for face in faces]) @ (1, 1j))
+    return found
+
+
+def distinct(candidates: np.ndarray, merits: np.ndarray, most_overlap: float) -> np.ndarray:
+    """The best of each group that overlaps in one picture, best first."""
+    side, centre = np.sqrt(candidates["width"] * candidates["height"]), candidates["centre"]
+    boxes = np.stack([centre.real - side / 2, centre.imag - side / 2, side, side], 1)
+    scores, pictures = np.exp(merits / 10).tolist(), candidates["picture"].tolist()
+    kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores, pictures, 0, most_overlap)
+    return candidates[np.array(kept, int)]
+
+
+def propose(kit: Kit, pictures: Sequence[Picture]) -> np.ndarray:
+    passes = [(picture, picture.options.rotation) for picture in pictures]
+    cells = _placed(scan(kit, passes, _LARGEST_FACE_PX, _FAINTEST_SCORE))
+    return distinct(cells, cells["first"], 0.35)

@@ -1,0 +1,103 @@
+"""Runs the detector over pictures of any size, at a few scales, a bounded tile at a time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from sfumato.kernels.candidates import STRIDES, Candidates
+from sfumato.pipeline.geometry import quarter_turn
+from sfumato.pipeline.kit import Kit, chunks
+from sfumato.pipeline.picture import Picture
+
+_SEEN_PX = 16  # The height of the smallest face that the detector finds reliably.
+_STREAM_FACE_PX = 24
+_LEVEL_STEP = 4
+_TILE_PX = 1536
+# A face that reaches further than this over a tile's edge is large enough for the next level.
+_MARGIN_PX = 96
+
+
+class Tile(NamedTuple):
+    """
+    Attributes:
+        size: Its width and height.
+        transform: From the picture to the tile.
+        own: Left, top, right and bottom. A face whose centre is beyond is another tile's.
+        coarse: A finer level has searched the same place.
+    """
+
+    size: tuple[int, int]
+    transform: np.ndarray
+    own: tuple[float, float, float, float]
+    coarse: bool
+
+
+class Run(NamedTuple):
+    """One run of the detector: for each of its rows the number of the pass, and the tile."""
+
+    numbers: Sequence[int]
+    tiles: Sequence[Tile]
+    cells: Candidates
+
+
+def _spans(extent: int) -> tuple[int, list[tuple[int, float, float]]]:
+    """Along one axis: the tiles' side, and for each its start and the ends of its own part."""
+    inner = extent - 2 * _MARGIN_PX
+    count = max(1, math.ceil(inner / (_TILE_PX - 2 * _MARGIN_PX)))
+    side = math.ceil((inner / count + 2 * _MARGIN_PX) / STRIDES[-1]) * STRIDES[-1]
+    # Own parts overlap, since two tiles may each place a face on the other's side of a line.
+    rim = _MARGIN_PX - STRIDES[1]
+    return side, [
+        (
+            index * (side - 2 * _MARGIN_PX),
+            rim if index else -math.inf,
+            side - rim if index < count - 1 else math.inf,
+        )
+        for index in range(count)
+    ]
+
+
+@lru_cache(maxsize=256)
+def _tiles(size: tuple[int, int], degrees: int, smallest_px: int, largest_px: int) -> list[Tile]:
+    scales, tiles = [_SEEN_PX / smallest_px], []
+    while min(size) * scales[-1] > largest_px:
+        scales.append(scales[-1] / _LEVEL_STEP)
+    for level, scale in enumerate(scales):
+        transform, extent = quarter_turn(size, degrees, scale)
+        (width, columns), (height, rows) = map(_spans, extent)
+        for (y, top, bottom), (x, left, right) in product(rows, columns):
+            shifted = transform - [[0, 0, x], [0, 0, y]]
+            tiles.append(Tile((width, height), shifted, (left, top, right, bottom), level > 0))
+    return tiles
+
+
+def scan(
+    kit: Kit, passes: Sequence[tuple[Picture, int]], largest_px: int, least_score: float
+) -> list[Run]:
+    """A pass is a picture and the degrees to turn it by.
+
+    `largest_px` is the largest face that the detector sees whole.
+    """
+    by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
+    for number, (picture, degrees) in enumerate(passes):
+        reduced = not picture.still and min(picture.size) >= 480
+        smallest_px = kit.setup.smallest_face_px or (_STREAM_FACE_PX if reduced else _SEEN_PX)
+        for tile in _tiles(picture.size, degrees, smallest_px, largest_px):
+            by_size[tile.size].append((number, tile))
+    backend, batches, maps = kit.backend, [], []
+    for size, own in by_size.items():
+        rows = min(backend.max_batch, max(1, backend.max_pixels // math.prod(size)))
+        for batch in chunks(own, rows):
+            numbers, tiles = zip(*batch, strict=True)
+            frames = [passes[number][0].frame for number in numbers]
+            image = backend.warp(frames, [tile.transform for tile in tiles], size, True)
+            outputs = kit.run("detector", image=image)
+            batches.append((numbers, tiles))
+            maps.append([outputs[f"map{stride}"] for stride in STRIDES])
+    found = backend.candidates(maps, least_score)
+    return [Run(*batch, cells) for batch, cells in zip(batches, found, strict=True)]

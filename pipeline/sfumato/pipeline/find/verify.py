@@ -1,0 +1,99 @@
+"""Decides which candidates are faces, and gives each its landmarks and quality.
+
+The cheap locator reads every candidate, at other turns if need be. The costly judge then sees it
+upright, unless it is plainly nothing or, in a stream, plainly a face.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sfumato.pipeline.find.candidates import distinct
+from sfumato.pipeline.find.detections import FAINT_SCORE, Detection
+from sfumato.pipeline.find.views import look
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.picture import Picture
+
+# A score's logit is a weighted sum. docs/training.md says how the weights were set.
+_FIRST, _JUDGE, _BIAS = 0.115, 0.195, -0.88
+_COMPANY = 0.2  # For the logarithm of how many clear faces of its size share its picture.
+_CLEAR_SCORE = 0.75
+_HOPELESS_LOGIT = -4.0  # Of the detector's and the locator's together.
+_PLAIN_LOGIT = 2.5  # Of each of them.
+_PLAIN_BONUS = 5.0  # Added to the locator's logit, it stands in for the judge's.
+_SURE_ROLL = 0.8
+_SETTLED_RADIANS = 0.35
+
+
+def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
+    located, logits = look(kit, "locator", pictures, candidates)
+    located["upright"] = logits
+    # A likely face that does not look like one may just be the wrong way up.
+    doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 1.5, 0)
+    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > 0))
+    if len(again):
+        turned = candidates[again].repeat(3)
+        turned["across"] *= np.tile([1j, -1, -1j], len(again))
+        turned, logits = look(kit, "locator", pictures, turned)
+        turned["upright"] = logits
+        tried = np.column_stack([located[again], turned.reshape(-1, 3)])
+        # The detector's own guess has a head start.
+        best = (tried["upright"] + (0.5, 0, 0, 0)).argmax(1)
+        located[again] = tried[np.arange(len(again)), best]
+    return located
+
+
+def _scores(faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
+    """`judged` holds the judge's logits."""
+    logits = _FIRST * faces["first"] + _JUDGE * judged + _BIAS
+    clear = logits > np.log(_CLEAR_SCORE / (1 - _CLEAR_SCORE))
+    # Sizes count in half octaves, and a face's company is in its own and the two next to it.
+    sizes = 32 * faces["picture"] + (2 * np.log2(faces["height"])).clip(1, 30).astype(int)
+    counts = np.bincount(sizes, clear, sizes.max(initial=0) + 2)
+    company = counts[sizes - 1] + counts[sizes] + counts[sizes + 1] - clear
+    return np.exp(-np.logaddexp(0, -logits - _COMPANY * np.log1p(company)))
+
+
+def _without_parts(faces: np.ndarray) -> np.ndarray:
+    """Drops the doubtful pieces of a clear face: what hides that face hides them too."""
+    clear = faces["score"] >= _CLEAR_SCORE
+    whole, part = np.nonzero(faces["picture"][clear, None] == faces["picture"][~clear])
+    wholes, rows = (
+        faces[["centre", "across", "width", "height"]][clear],
+        np.flatnonzero(~clear)[part],
+    )
+    offsets = (faces["centre"][rows] - wholes["centre"][whole]) / wholes["across"][whole]
+    widths, heights = wholes["width"][whole], wholes["height"][whole]
+    reach = np.hypot(offsets.real / widths, offsets.imag / heights)
+    return np.delete(faces, rows[reach + 0.3 * faces["height"][rows] / heights < 0.5])
+
+
+def _detections(faces: np.ndarray) -> list[Detection]:
+    """Each with the upright box around its rolled oval."""
+    across = np.exp(1j * np.angle(faces["across"]))
+    along = np.stack([across.real, across.imag], 1)
+    sizes = np.hypot(faces["width"][:, None] * along, faces["height"][:, None] * along[:, ::-1])
+    centres = np.stack([faces["centre"].real, faces["centre"].imag], 1)
+    boxes = np.hstack([centres - sizes / 2, sizes])
+    points = np.stack([faces["landmarks"].real, faces["landmarks"].imag], 2)
+    return list(map(Detection, boxes, points, faces["score"].tolist(), faces["quality"].tolist()))
+
+
+def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> list[list[Detection]]:
+    faces = _located(kit, pictures, candidates)
+    # Landmarks are exact only if they were read from a view that was nearly upright.
+    plain = abs(np.angle(faces["across"] * candidates["across"].conj())) < _SETTLED_RADIANS
+    plain &= np.minimum(faces["first"], faces["upright"]) > _PLAIN_LOGIT
+    plain &= np.array([not picture.still for picture in pictures])[faces["picture"]]
+    doubted = ~plain & (faces["first"] + faces["upright"] > _HOPELESS_LOGIT)
+    judged = faces["upright"] + _PLAIN_BONUS
+    if doubted.any():
+        faces[doubted], judged[doubted] = look(kit, "verifier", pictures, faces[doubted])
+    faces["score"] = _scores(faces, judged)
+    faces = faces[(plain | doubted) & (faces["score"] >= FAINT_SCORE)]
+    if len(set(faces["picture"].tolist())) < len(faces):
+        faces = _without_parts(distinct(faces, faces["score"], 0.4))
+    found: list[list[Detection]] = [[] for _ in pictures]
+    for number, face in zip(faces["picture"].tolist(), _detections(faces), strict=True):
+        found[number].append(face)
+    return found
