@@ -1,11 +1,14 @@
+from itertools import product
+
 import cv2
 import numpy as np
 import pytest
 
 from sfumato.kernels.candidates import STRIDES
+from sfumato.pipeline.find.tiles import _tiles
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.errors import ModelError
-from sfumato.runtime.gpu.buckets import BATCHES, pieces
+from sfumato.runtime.gpu.buckets import BATCHES, CANVASES, canvas_for, pieces
 from sfumato.runtime.gpu.networks import Runner
 from tests.runtime.doubles import machine
 from tests.runtime.doubles.host import open_host
@@ -26,7 +29,7 @@ def test_pieces_cover_any_batch_in_the_fewest_runs():
 def detect(request, monkeypatch, engine):
     """The detector's maps on a double, in fp32, and on the CPU."""
     pose_as_gpu(monkeypatch)
-    machine.small_buckets(monkeypatch, ((256, 256), (544, 576)))
+    machine.small_buckets(monkeypatch, ((256, 256), (288, 320)))
     monkeypatch.setattr(Runner, "precisions", lambda *_: ["fp32"])
     bundle = machine.only("detector")
     gpu = open_host(bundle) if request.param == "onnx" else open_backend("torch", bundle)
@@ -39,14 +42,22 @@ def detect(request, monkeypatch, engine):
     return lambda pictures: zip(maps(gpu, pictures), maps(engine.backend, pictures), strict=True)
 
 
-def test_padded_and_tiled_pictures_give_the_maps_of_the_picture_itself(detect, portraits):
+def test_padded_pictures_give_the_maps_of_the_picture_itself(detect, portraits):
     crowd = np.vstack([np.hstack(portraits[:3]), np.hstack(portraits[3:6])])
     for pictures in (
         [cv2.resize(portrait, (192, 160)) for portrait in portraits[:3]],
-        [cv2.resize(crowd, (672, 640))],
-        [cv2.resize(crowd, (608, 96))],
+        [cv2.resize(crowd, (320, 96))],
     ):
         for found, wanted in detect(pictures):
             np.testing.assert_allclose(found, wanted, atol=5e-4)
     with pytest.raises(ModelError, match="not multiples of 32"):
         detect([np.zeros((100, 96, 3), np.uint8)])
+    with pytest.raises(ModelError, match="no canvas holds 352 x 96"):
+        detect([np.zeros((96, 352, 3), np.uint8)])
+
+
+@pytest.mark.parametrize("size", [(640, 480), (1920, 1080), (3840, 2160), (8000, 6000), (40, 9000)])
+def test_every_tile_of_the_search_has_a_canvas(size):
+    for degrees, smallest_px in product((0, 90), (8, 15, 20)):
+        for tile in _tiles(size, degrees, smallest_px, 190):
+            assert canvas_for(*tile.size[::-1]) in CANVASES

@@ -43,23 +43,21 @@ KERNEL(copy_rows, CopyRows) {
   if (a.guard == MARK && spoilt) a.marks[row] = a.stamp;
 }
 
-struct Window {
-  float* planes;
-  int height, width, top, left;
+struct Planes {
+  float* values;
+  int height, width;
 
+  INLINE bool has(int y, int x) const { return y < height && x < width; }
   INLINE float& at(int y, int x) const {
-    return planes[(size_t(blockIdx.z) * height + top + y) * width + left + x];
+    return values[(size_t(blockIdx.z) * height + y) * width + x];
   }
 };
 
 struct Paste {
-  Window from, to;
-  int height, width;
+  Planes from, to;
 };
 
 KERNEL(paste, Paste) {
   const int x = thread_x(), y = thread_y();
-  if (x >= a.width || y >= a.height) return;
-  const bool inside = a.from.left + x < a.from.width && a.from.top + y < a.from.height;
-  a.to.at(y, x) = inside ? a.from.at(y, x) : 0;
+  if (a.to.has(y, x)) a.to.at(y, x) = a.from.has(y, x) ? a.from.at(y, x) : 0;
 }

@@ -42,19 +42,8 @@ def copy_rows(
         yield Launch("rows", "copy_rows", (width, rows, len(some)), (THREADS, 1, 1), header + table)
 
 
-def paste(
-    source: Memory,
-    source_yx: Sequence[int],
-    target: Memory,
-    target_yx: Sequence[int],
-    extent_yx: Sequence[int],
-) -> Iterator[Launch]:
-    """Copy a window of every plane. What it takes in beyond the source's edge is zero."""
-    arguments = pack(
-        "P4iP4i2i",
-        *(source.address, *source.shape[2:], *source_yx),
-        *(target.address, *target.shape[2:], *target_yx),
-        *extent_yx,
-    )
-    grid = tiles(extent_yx[1], extent_yx[0], source.shape[0] * source.shape[1])
-    yield Launch("rows", "paste", grid, TILE, arguments)
+def paste(source: Memory, target: Memory) -> Iterator[Launch]:
+    """Fill each plane of `target` from the top left of `source`'s, and with zeros beyond it."""
+    rows, channels, height, width = target.shape
+    arguments = pack("P2iP2i", source.address, *source.shape[2:], target.address, height, width)
+    yield Launch("rows", "paste", tiles(width, height, rows * channels), TILE, arguments)

@@ -20,7 +20,6 @@ CANVASES: tuple[Canvas, ...] = (
     (832, 1440),
     (1536, 1536),
 )
-HALO_PX = 224  # No cell of the detector's maps depends on a pixel further from it than this.
 # A graph that takes any size gets one more input, with a value for each cell of the canvas: 1 on
 # the picture, 0 beyond it. Maps are multiplied by it before each convolution that looks at
 # neighbours, which then meets zeros at the picture's edge, as it would with no canvas. Black
@@ -61,20 +60,8 @@ def pieces(count: int, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
 
 
 def canvas_for(height: int, width: int) -> Canvas:
-    """The smallest that holds the picture, or else the largest, over which it is tiled."""
-    return next((c for c in CANVASES if height <= c[0] and width <= c[1]), CANVASES[-1])
-
-
-def tiles(extent: int, side: int) -> Iterator[tuple[int, int, int]]:
-    """Along one axis: where each tile starts, and from where to where its answer is kept.
-
-    What is kept lies a halo away from any cut, and so equals the answer for the whole picture.
-    """
-    if extent > side <= 2 * HALO_PX:
-        raise ValueError(f"a tile of {side} px is all halo")
-    kept = 0
-    while kept < extent:
-        start = max(0, min(kept - HALO_PX, extent - side))
-        end = extent if start + side >= extent else start + side - HALO_PX
-        yield start, kept, end
-        kept = end
+    """The smallest that holds the picture. The pipeline cuts larger pictures into tiles."""
+    for canvas in CANVASES:
+        if height <= canvas[0] and width <= canvas[1]:
+            return canvas
+    raise ValueError(f"no canvas holds {width} x {height} pixels")

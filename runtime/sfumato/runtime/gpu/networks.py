@@ -4,7 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -147,9 +146,21 @@ class Networks:
             raise ValueError(f"the sides {sides} are not multiples of {CELL_PX}")
         canvas = buckets.canvas_for(*sides)
         inside = self._device.upload(_inside(image.shape[0], sides, canvas))
+        if canvas != sides:
+            image = self._resized(image, canvas)
+        maps = self._run_batch(graph, {name: image, INSIDE: inside}, canvas)
         if canvas == sides:
-            return self._run_batch(graph, {name: image, INSIDE: inside}, canvas)
-        return self._run_tiles(graph, name, image, inside, canvas)
+            return maps
+        return {
+            key: self._resized(level, [side * level.shape[2] // canvas[0] for side in sides])
+            for key, level in maps.items()
+        }
+
+    def _resized(self, planes: DeviceArray, sides: Sequence[int]) -> DeviceArray:
+        """Cut off, or padded with zeros, to the right and below."""
+        out = self._device.empty((*planes.shape[:2], *sides))
+        self._device.launch(paste(planes, out))
+        return out
 
     def _run_batch(self, graph: str, inputs: Mapping[str, DeviceArray], canvas: Canvas) -> Arrays:
         device, plans = self._device, self._plans[graph, canvas]
@@ -175,24 +186,4 @@ class Networks:
                 (a.address, outputs[n].row_address(first), a.row_words) for n, a in results.items()
             ]
             device.launch(copy_rows(spans, rows, rows, Guard.POISON, *marks))
-        return outputs
-
-    def _run_tiles(
-        self, graph: str, name: str, image: DeviceArray, inside: DeviceArray, canvas: Canvas
-    ) -> Arrays:
-        device, sides = self._device, image.shape[2:]
-        maps = self._plans[graph, canvas][1][0].outputs
-        strides = {key: canvas[0] // array.shape[2] for key, array in maps.items()}
-        outputs = {
-            key: device.empty((image.shape[0], maps[key].shape[1], *(s // stride for s in sides)))
-            for key, stride in strides.items()
-        }
-        tile = device.empty((*image.shape[:2], *canvas))
-        for axes in product(*map(buckets.tiles, sides, canvas)):
-            start, kept, end = np.array(axes).T
-            device.launch(paste(image, start.tolist(), tile, (0, 0), canvas))
-            for key, part in self._run_batch(graph, {name: tile, INSIDE: inside}, canvas).items():
-                cells = np.array([kept - start, kept, end - kept]) // strides[key]
-                source_yx, target_yx, extent_yx = cells.tolist()
-                device.launch(paste(part, source_yx, outputs[key], target_yx, extent_yx))
         return outputs
