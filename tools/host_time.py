@@ -12,6 +12,7 @@ import pstats
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import count
 from statistics import median
 from typing import Any
@@ -19,7 +20,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sfumato.pipeline import Engine, Job, Options, Result, Stream
+from sfumato.pipeline import Engine, Job, Result, Stream
 from sfumato.pipeline.samples import generated_faces
 from sfumato.runtime.gpu import buckets
 from tests.kernels import host
@@ -60,12 +61,14 @@ class Recorder(HostDevice):
             self.replaying_s += time.process_time() - start_s
 
 
-def _decoded(engine: Engine, frame: np.ndarray, lent: bool) -> np.ndarray:
-    """In the memory that the server would decode a JPEG into."""
-    memory = engine.backend.frame_memory(frame.nbytes) if lent else None
-    image = np.empty_like(frame) if memory is None else memory.reshape(frame.shape)
-    image[:] = frame
-    return image
+def _job(engine: Engine, frame: np.ndarray, served: bool) -> Job:
+    """The server's decoding threads give jobs in lent memory, and have looked for interlacing."""
+    if not served or not hasattr(engine.backend, "frame_memory"):
+        return Job(frame.copy())
+    memory = engine.backend.frame_memory(frame.nbytes)
+    assert memory is not None
+    memory[:] = frame.ravel()
+    return Job(memory.reshape(frame.shape), progressive=True)
 
 
 def _frames() -> list[np.ndarray]:
@@ -76,11 +79,11 @@ def _frames() -> list[np.ndarray]:
     return [cv2.warpAffine(portrait, s, (1280, 720), borderValue=(128,) * 3) for s in shifts]
 
 
-def _tracked(engine: Engine, frames: list[list[np.ndarray]]) -> Iterator[Callable[[], None]]:
+def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], None]]:
     """A call for each batch whose faces have tracks already. Make them in order."""
-    streams = [Stream("camera") for _ in frames[0]]
-    for number, images in enumerate(frames):
-        jobs = [Job(image, Options(), own) for image, own in zip(images, streams, strict=True)]
+    streams = [Stream("camera") for _ in batches[0]]
+    for number, batch in enumerate(batches):
+        jobs = [replace(job, stream=own) for job, own in zip(batch, streams, strict=True)]
 
         def process(jobs: list[Job] = jobs) -> None:
             for result in engine.process(jobs):
@@ -93,30 +96,29 @@ def _tracked(engine: Engine, frames: list[list[np.ndarray]]) -> Iterator[Callabl
             yield process
 
 
-def measure(streams: int, lent: bool, profile: cProfile.Profile) -> dict[str, float]:
+def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, float]:
     # The start-up check would spend minutes on canvases that 720p never meets.
-    buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 736))
+    buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 544))
     # The others serve only torch, and the release's need the toolkit's headers.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
     device, counts = Recorder(), Counter[str]()
     engine = identity_engine(device)
-    lent = lent and hasattr(engine.backend, "frame_memory")
-    frames = [[_decoded(engine, frame, lent) for _ in range(streams)] for frame in _frames()]
+    batches = [[_job(engine, frame, served) for _ in range(streams)] for frame in _frames()]
     device.tape.clear()
-    for process in _tracked(engine, frames):
+    for process in _tracked(engine, batches):
         device.counts.clear()
         process()
         counts += device.counts
     laps = []
     for _ in range(_REPLAYS):
         device.replay = iter(device.tape)
-        for process in _tracked(engine, frames):
+        for process in _tracked(engine, batches):
             device.replaying_s, device.uploading_s, start_s = 0, 0, time.process_time()
             process()
             spent_s = time.process_time() - start_s - device.replaying_s
             laps.append((spent_s, device.uploading_s))
     device.replay = iter(device.tape)
-    for process in _tracked(engine, frames):
+    for process in _tracked(engine, batches):
         profile.runcall(process)
     return {
         "us a face": round(1e6 * median(spent for spent, _ in laps) / streams),
@@ -129,7 +131,7 @@ def measure(streams: int, lent: bool, profile: cProfile.Profile) -> dict[str, fl
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--arrays", action="store_true", help="Frames lie in ordinary memory.")
+    parser.add_argument("--arrays", action="store_true", help="Plain arrays, as the library gets.")
     parser.add_argument("--profile", help="A file for cProfile's figures.")
     given, profile = parser.parse_args(), cProfile.Profile()
     print(json.dumps(measure(given.batch, not given.arrays, profile)))

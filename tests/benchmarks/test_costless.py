@@ -8,7 +8,7 @@ def test_one_face_is_protected_in_any_picture_and_no_network_runs_twice():
     with costless_engine(None, "cpu") as engine:
         engine.warm_up()
         engine.backend._sessions.clear()
-        for shape in ((720, 1280, 3), (480, 640, 3)):
+        for shape in ((240, 320, 3), (480, 640, 3), (720, 1280, 3), (1080, 1920, 3)):
             jobs = [Job(np.zeros(shape, np.uint8), Options(), Stream()) for _ in range(2)]
             for result in engine.process(jobs):
                 assert [face.status for face in result.faces] == ["protected"]

@@ -12,7 +12,9 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.samples import generated_faces
 
 Tensors = dict[str, np.ndarray]
-_LANDMARKS = np.array([[-0.22, -0.11], [0.22, -0.11], [0, 0.1], [-0.18, 0.28], [0.18, 0.28]])
+_COARSE_PX = 192  # The search looks again at a large picture reduced to this, or to less.
+# With the nose on the right eye, these also read as a roll of zero.
+_LANDMARKS = np.array([[-0.22, -0.11], [0.22, -0.11], [0.22, -0.11], [-0.18, 0.28], [0.18, 0.28]])
 
 
 @cache
@@ -22,6 +24,8 @@ def _one_face(height: int, width: int) -> Tensors:
         f"map{stride}": np.full((1, 16, height // stride, width // stride), -20, np.float32)
         for stride in STRIDES
     }
+    if min(height, width) <= _COARSE_PX:
+        return maps
     cells = min(height, width) / 4 / STRIDES[0]
     face = [9, 9, 0, 0, *np.log([cells, 1.2 * cells]), *(cells * _LANDMARKS).flat]
     maps[f"map{STRIDES[0]}"][0, :, height // 2 // STRIDES[0], width // 2 // STRIDES[0]] = face
@@ -29,7 +33,7 @@ def _one_face(height: int, width: int) -> Tensors:
 
 
 def costless_engine(*arguments: Any, **options: Any) -> Engine:
-    """Takes what `Engine` takes, but runs on the CPU. It finds one face in any picture.
+    """Takes what `Engine` takes, on the CPU. It finds one face in pictures from QVGA to 1080p.
 
     Each network runs once, on a generated face if it can, and then repeats that answer.
     """

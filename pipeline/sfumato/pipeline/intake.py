@@ -37,7 +37,7 @@ def check(job: Job, modes: Sequence[Mode], members: int) -> None:
 def take_in(kit: Kit, job: Job) -> Search:
     options, recipe = job.options, MODES[job.options.mode]
     shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
-    image = progressive(job.image)
+    image = job.image if job.progressive else progressive(job.image)
     picture = Picture(
         image,
         kit.backend.upload(image),

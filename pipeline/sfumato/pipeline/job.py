@@ -19,6 +19,7 @@ class Job:
         aligned: The image is one square crop, aligned as FFHQ is. With this or with landmarks,
             our detector still looks for other faces whenever the background is returned.
         timestamp_s: Capture time within the stream. Without it, 30 frames/s is assumed.
+        progressive: The image is known not to be interlaced, so the engine need not look.
     """
 
     image: np.ndarray = field(repr=False)
@@ -27,6 +28,7 @@ class Job:
     landmarks_xy: np.ndarray | None = field(default=None, repr=False)
     aligned: bool = False
     timestamp_s: float | None = None
+    progressive: bool = False
 
     def check(self) -> None:
         image = self.image
