@@ -20,8 +20,12 @@ def _coarser(transform: Sequence[float], step: float) -> tuple[float, ...]:
 
 
 def _blocks(transform: np.ndarray, height: int, width: int) -> tuple[float, ...]:
-    side = min(block_size(transform), height, width)
-    back = cv2.invertAffineTransform(transform).ravel().tolist()
+    """In plain numbers, since it runs for every view of every face."""
+    (a, b, x), (c, d, y) = rows = transform.tolist()
+    side = min(block_size(rows), height, width)
+    scale = 1 / (a * d - b * c)
+    a, b, c, d = d * scale, -b * scale, -c * scale, a * scale
+    back = a, b, -a * x - b * y, c, d, -c * x - d * y
     return side, width // side, height // side, *_coarser(back, side)
 
 

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 
-def block_size(transform: np.ndarray) -> int:
+def block_size(transform: np.ndarray | list[list[float]]) -> int:
     """The side of the blocks that are averaged before sampling, so that shrinking cannot alias."""
-    return max(1, int(1 / math.hypot(transform[0, 0], transform[1, 0]) + 1e-6))
+    return max(1, int(1 / math.hypot(transform[0][0], transform[1][0]) + 1e-6))
 
 
 def reach(

@@ -43,7 +43,8 @@ class Scene:
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> int:
-    return sorted(map(max, cv2.absdiff(before, after).tolist()))[len(before) // 3]
+    changes = cv2.reduce(cv2.absdiff(before, after), 1, cv2.REDUCE_MAX)
+    return sorted(changes.ravel().tolist())[len(before) // 3]
 
 
 def _is_pan(before: np.ndarray, after: np.ndarray) -> bool:
