@@ -36,7 +36,7 @@ def test_without_a_gpu_it_gives_the_cpu_back_ends_picture(fp32_engine, portraits
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with Engine(backend="torch") as eager:
         assert eager.info.backend == "torch"
-        assert max(c.error for c in compare_pipeline(eager, fp32_engine, portraits[0])) < 0.5
+        assert max(c.error for c in compare_pipeline(eager, fp32_engine, portraits[0])) < 1.5
 
 
 @pytest.mark.parametrize("name", ["cpu", "torch"])

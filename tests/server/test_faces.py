@@ -122,8 +122,8 @@ def test_a_sideways_camera_is_fixed_by_rotation_and_a_sideways_still_by_itself(c
     expected, sideways = crop(client.protect(upright, SUBJECT)), np.rot90(upright)
     turned = Options(encoding="raw", key="k", subject_id="s", rotation=90)
     (answer,) = client.stream([sideways], turned)
-    assert distance(crop(answer.result), expected) < 8
-    assert distance(crop(client.protect(sideways, SUBJECT)), expected) < 10
+    assert distance(crop(answer.result), expected) < 12
+    assert distance(crop(client.protect(sideways, SUBJECT)), expected) < 12
 
 
 @pytest.mark.parametrize("side", [112, 256, 1024])

@@ -15,7 +15,7 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
 # A score's logit is a weighted sum. docs/training.md says how the weights were set.
-_FIRST, _JUDGE, _BIAS = 0.115, 0.195, -0.88
+_FIRST, _JUDGE, _BIAS = 0.115, 0.195, -0.96
 _COMPANY = 0.2  # For the logarithm of how many clear faces of its size share its picture.
 _CLEAR_SCORE = 0.75
 _HOPELESS_LOGIT = -4.0  # Of the detector's and the locator's together.
