@@ -70,7 +70,7 @@ class Paster:
     """Pastes the clear, lone faces of labelled photos onto pictures that have none."""
 
     def __init__(self, cases: Sequence[Case], grounds: Sequence[Case]) -> None:
-        self._rng, self._grounds = np.random.default_rng(0), grounds
+        self._rng, self._grounds = np.random.default_rng(0), list(grounds)
         self._faces = [
             (case.image, label)
             for case in cases

@@ -22,7 +22,7 @@ def is_combed(image: np.ndarray) -> bool:
         cv2.subtract(middle, cv2.max(above, below)),
         cv2.subtract(cv2.min(above, below), middle),
     ):
-        runs += np.count_nonzero(cv2.erode(teeth, patch, borderValue=(0,)) > _CONTRAST)
+        runs += int(np.count_nonzero(cv2.erode(teeth, patch, borderValue=(0,)) > _CONTRAST))
     return runs >= _LEAST_RUNS
 
 

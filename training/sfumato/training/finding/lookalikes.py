@@ -57,7 +57,8 @@ def _false_finds(detector: Detector, scenes: Scenes, picture: int, view: View) -
     finds["width"], finds["height"] = np.exp(cells[3:5]) * strides / abs(view.factor)
     finds["across"] = np.exp(1j * np.angle((cells[5] + 1j * cells[6]) / view.factor))
     finds = finds[(finds["clarity"] > _FAINT_SCORE) & (finds["height"] > 10)]
-    finds, kept = np.sort(finds, order="clarity")[::-1], []
+    finds = np.sort(finds, order="clarity")[::-1]
+    kept: list[np.ndarray] = []
     for face in scenes.faces[picture]:
         finds = finds[~_overlap(finds, face, 0.6)]
     while len(finds) and len(kept) < _MOST_IN_A_CUT:

@@ -36,8 +36,8 @@ def openness(faces: np.ndarray) -> np.ndarray:
 def _worsen(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
     """The face from further away, and perhaps out of focus, dim, noisy or partly covered."""
     if rng.random() < 0.15:
-        corner = rng.integers(0.1 * _SIDE, 0.7 * _SIDE, 2)
-        far = corner + rng.integers(0.2 * _SIDE, 0.6 * _SIDE, 2)
+        corner = rng.integers(_SIDE // 10, 7 * _SIDE // 10, 2)
+        far = corner + rng.integers(_SIDE // 5, 3 * _SIDE // 5, 2)
         colour = picture[tuple(rng.integers(_SIDE, size=2))]
         picture = cv2.rectangle(picture.copy(), corner.tolist(), far.tolist(), colour.tolist(), -1)
     if rng.random() < 0.2:

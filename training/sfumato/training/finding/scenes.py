@@ -94,7 +94,7 @@ class Scenes:
         numbers = {path: index for index, path in enumerate(self.paths)}
         rows = [row for folder in settings.scenes for row in _listed(folder, numbers)]
         for index in track(np.flatnonzero(self.kinds == "portrait"), "finding faces"):
-            rows += _found(teacher, self.paths[index], index)
+            rows += _found(teacher, self.paths[index], int(index))
         faces = np.array([(*row, 1, np.zeros(5), 0) for row in rows], FACE)
         marked = np.flatnonzero(faces["sure"] & (faces["height"] >= _SMALLEST_MARKED_PX))
         for start in track(range(0, len(marked), 16), "marking faces"):

@@ -107,7 +107,7 @@ class VerifierTrainer(Trainer):
         cut = spoil(rng, cv2.resize(cut, (side, side), interpolation=cv2.INTER_AREA), 0.08)
         cut = cv2.resize(cut, (VIEW_SIZE, VIEW_SIZE))
         if rng.random() < 0.1:  # The picture's edge.
-            np.rot90(cut, rng.integers(4))[: rng.integers(5, 0.4 * VIEW_SIZE)] = 0
+            np.rot90(cut, int(rng.integers(4)))[: rng.integers(5, 2 * VIEW_SIZE // 5)] = 0
         return cut, view
 
     def _draw(self, rng: np.random.Generator) -> np.ndarray:

@@ -76,6 +76,8 @@ def spoil(rng: np.random.Generator, picture: np.ndarray, share: float) -> np.nda
         noise = rng.integers(-128, 128, picture.shape, np.int8)
         picture = cv2.addWeighted(picture, 1, noise, rng.uniform(0, 0.12), 0, dtype=cv2.CV_8U)
     if rng.random() < share:
-        coded = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, rng.integers(15, 70)])[1]
+        coded = cv2.imencode(
+            ".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(15, 70))]
+        )[1]
         picture = np.asarray(cv2.imdecode(coded, cv2.IMREAD_COLOR))
     return picture
