@@ -91,6 +91,3 @@ class Kit:
     def rows(self, batch: Mapping[str, Buffer]) -> list[dict[str, Buffer]]:
         columns = [self.backend.split(buffer) for buffer in batch.values()]
         return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    def download_all(self, buffers: Sequence[Buffer]) -> list[np.ndarray]:
-        return self.backend.download_all(buffers)
