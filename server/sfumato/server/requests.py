@@ -12,6 +12,7 @@ import numpy as np
 from sfumato.media.codec import check_size, decode_image, open_image
 from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError, LimitError
+from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.server.auth import Rights
@@ -58,7 +59,8 @@ class Order:
     def decode(self, memory: Memory | None = None) -> Job:
         """Slow: call it off the event loop."""
         return Job(
-            image=self._pixels(memory),
+            image=progressive(self._pixels(memory)),
+            progressive=True,
             options=self.wishes.options,
             stream=self.stream,
             landmarks_xy=self.landmarks_xy,
