@@ -13,6 +13,7 @@ _PACKAGES = {
     "opencv": "cv2",
     "pillow": "PIL.Image",
     "pillow-heif": "pillow_heif",
+    "simplejpeg": "simplejpeg",
     "av": "av",
     "grpcio": "grpc",
     "protobuf": "google.protobuf",
