@@ -42,7 +42,7 @@ class Scene:
         return cls(colours, last.unrest + _SETTLING * (change - last.unrest), cut)
 
 
-def _change(before: np.ndarray, after: np.ndarray) -> int:
+def _change(before: np.ndarray, after: np.ndarray) -> float:
     changes = cv2.reduce(cv2.absdiff(before, after), 1, cv2.REDUCE_MAX)
     return sorted(changes.ravel().tolist())[len(before) // 3]
 
