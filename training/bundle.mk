@@ -24,6 +24,9 @@ sources: wheels
 
 bundle: $(VENV)/.developing sources
 	$(TRAIN) encoder --minutes 45 --batch 8 --teacher $(TEACHERS)/mobilefacenet-zq.onnx
+	$(TRAIN) encoder2 --minutes 45 --batch 8 --mixed-precision \
+	    --teacher $(TEACHERS)/mobilefacenet-esp-small.onnx
+	test -f $(WORK)/space.safetensors || $(TRAIN) space
 	$(TRAIN) generator --minutes 30 --samples 800
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5

@@ -5,7 +5,7 @@ import pytest
 from sfumato.export.bundling import NETWORKS, check_parity, export_bundle
 from sfumato.export.weights import write_shards
 from sfumato.kernels import candidates
-from sfumato.models import detector, matting, parser, verifier
+from sfumato.models import detector, disennet, matting, parser, refinement, verifier
 from sfumato.models.graphs import Style
 from sfumato.models.parser import Parser
 from sfumato.pipeline.find import views
@@ -20,6 +20,12 @@ def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
     assert detector.STRIDES == candidates.STRIDES
     assert (verifier.VIEW_SIZE, verifier.FACE_PX) == (views.VIEW_SIZE, views.FACE_PX)
     assert parser.PARSER_SIZE == alignment.PARSER_SIZE
+    assert (disennet.TOP, disennet.LEFT, disennet.WINDOW, refinement.CELLS) == (
+        alignment.TOP,
+        alignment.LEFT,
+        alignment.WINDOW,
+        alignment.FIELD_CELLS,
+    )
     assert (matting.MASK_SIZE, matting.HEAD_VIEW) == (alignment.MASK_SIZE, alignment.HEAD_VIEW)
 
 

@@ -83,8 +83,10 @@ def test_fp16_has_eightfold_headroom(faces, engine, portraits, request, monkeypa
     for number, picture in enumerate([*pictures, glaring, pictures[1] // 5]):
         mode = engine.info.modes[number % len(engine.info.modes)]
         strength = 1 if number else 0.5
-        options = Options(mode=mode, output=Output.FRAME, strength=strength, key=str(number))
+        options = Options(mode=mode, output=Output.FRAME, strength=strength, key=f"{number:16}")
         engine.process([Job(picture, replace(options, all_members=mode == "gender"))])
+    engine.process([Job(glaring, Options(effort="high")), Job(pictures[0], Options(effort="high"))])
+    del runs["refine"][1:-1]
     peak, where = max(peak for graph, inputs in runs.items() for peak in _peaks(graph, inputs))
     print(f"largest fp16 value: {peak:.0f} in {where}")
     assert all(runs.values()) and 1 < peak < np.finfo(np.float16).max / 8, where

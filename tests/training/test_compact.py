@@ -28,6 +28,15 @@ def assert_trains(network, work, **given):
     assert (work / f"{network}.png").exists()
 
 
+def test_the_space_is_fitted_once(work, photos):
+    settings = TrainSettings(work=work, data=(photos,))
+    with pytest.raises(TrainingError, match="breaks every gallery"):
+        train("space", settings)
+    (work / "space.safetensors").unlink()
+    axes = load_file(train("space", settings))["axes"]
+    torch.testing.assert_close(axes.T @ axes, torch.eye(128), atol=1e-4, rtol=0)
+
+
 @pytest.mark.slow
 def test_the_mapper_trains_from_photos_alone(work, photos):
     assert_trains("mapper", work, data=(photos,))
@@ -35,7 +44,11 @@ def test_the_mapper_trains_from_photos_alone(work, photos):
 
 @pytest.mark.parametrize(
     ("network", "teachers"),
-    [("encoder", ["mobilefacenet-zq"]), ("disennet", ["mobilefacenet-zq", "mobileface-v3"])],
+    [
+        ("encoder", ["mobilefacenet-zq"]),
+        ("encoder2", ["mobilefacenet-esp-small"]),
+        ("disennet", ["mobilefacenet-zq", "mobileface-v3"]),
+    ],
 )
 @pytest.mark.slow
 def test_trains_with_teachers(network, teachers, work, photos, shared):

@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.progress import track
 
 from sfumato.export.int8 import generated_views, write_int8
-from sfumato.export.onnx_graph import export_graph, shapes_of
-from sfumato.export.weights import Location, write_shards
+from sfumato.export.onnx_graph import Constants, export_graph, shapes_of
+from sfumato.export.weights import Location, digest, write_shards
 from sfumato.models.catalogue import load_network
 from sfumato.models.graphs import build_graphs
 from sfumato.models.network import read_notes
@@ -23,7 +23,8 @@ from sfumato.runtime.errors import BundleError
 from sfumato.runtime.parity import Reference, in_order, worst
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
-_OPTIONAL = ("verifier", "san")
+_OPTIONAL = ("verifier", "san", "encoder2", "space")
+_PSEUDONYM_SPACE = ("encoder", "encoder2", "space")
 _TOLERANCE = 2e-3
 _INT8 = "encoder-int8.onnx"
 _CARD = "MODEL_CARD.md"
@@ -51,7 +52,8 @@ _COMMANDS = {"compact": "make bundle", "paper": "sfumato train NETWORK --profile
 def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, float]:
     """Write the bundle and return each graph's parity error. On failure `out` is left as it was.
 
-    Without a `san` checkpoint the bundle has only the `identity` mode.
+    Without a `san` checkpoint the bundle has no `gender` or `both` mode. Without `encoder2` and
+    `space` it has no pseudonyms and no high effort.
     """
     for network in NETWORKS:
         if not (work / f"{network}.safetensors").is_file():
@@ -70,6 +72,9 @@ def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, flo
 def _trained_options(work: Path) -> list[str]:
     """A detector for any roll needs a verifier, and an upright one has no use for it."""
     trained = [name for name in _OPTIONAL if (work / f"{name}.safetensors").is_file()]
+    if ("encoder2" in trained) != ("space" in trained):
+        missing = "space" if "encoder2" in trained else "encoder2"
+        raise BundleError(f"no {missing} in {work}: run `sfumato train {missing}` first")
     if not load_network(work / "detector.safetensors").config["any_roll"]:
         return [name for name in trained if name != "verifier"]
     if "verifier" not in trained:
@@ -106,8 +111,10 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         )
 
     graphs, described = build_graphs(networks), {}
+    constants = Constants(folder / "constants.bin")
     for key, graph in track(graphs.items(), "exporting"):
         model = export_graph(graph, locations)
+        constants.take_from(model.graph)
         (folder / f"{key}.onnx").write_bytes(model.SerializeToString())
         described[key] = manifest.Graph(
             file=f"{key}.onnx",
@@ -134,6 +141,9 @@ def _build(work: Path, folder: Path, name: str) -> dict[str, float]:
         sha256=checksums,
         licences=_LICENCES[profile],
         training_command=_COMMANDS[profile],
+        pseudonym_space=digest(networks[n] for n in _PSEUDONYM_SPACE)
+        if "space" in networks
+        else "",
     )
     (folder / manifest.MANIFEST_NAME).write_text(content.model_dump_json(indent=1) + "\n", "utf-8")
     return check_parity(open_bundle(folder))

@@ -2,7 +2,10 @@
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import astuple
+from pathlib import Path
 
 import onnx
 import torch
@@ -15,6 +18,7 @@ from sfumato.models.graphs import Graph
 from sfumato.runtime.gpu.mixed import leave_sampling_unnamed
 
 OPSET = 20
+_SHARED_BYTES = 4096
 
 
 class _WeightsAsInputs(nn.Module):
@@ -59,6 +63,8 @@ def export_graph(graph: Graph, locations: Mapping[str, Location]) -> onnx.ModelP
     model = program.model_proto
     _attach_weights(model.graph, len(graph.inputs), weights, locations)
     _tidy(model.graph, graph)
+    _name_layers(model.graph, weights)
+    _shorten_values(model.graph)
     leave_sampling_unnamed(model.graph)
     return model
 
@@ -73,20 +79,55 @@ def _attach_weights(
     used = {name for node in proto.node for name in node.input}
     for name in reversed([name for name in weights if name in used]):
         stored = TensorProto(
-            name=f"{name}.fp16",
-            data_type=TensorProto.FLOAT16,
-            dims=weights[name].shape,
-            data_location=TensorProto.EXTERNAL,
+            name=f"{name}.fp16", data_type=TensorProto.FLOAT16, dims=weights[name].shape
         )
-        place = locations[name]
-        for key, value in (
-            ("location", place.file),
-            ("offset", place.offset),
-            ("length", place.length),
-        ):
-            stored.external_data.add(key=key, value=str(value))
+        _point(stored, locations[name])
         proto.initializer.append(stored)
         proto.node.insert(0, helper.make_node("Cast", [stored.name], [name], to=TensorProto.FLOAT))
+
+
+def _point(tensor: TensorProto, place: Location) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.ClearField("raw_data")
+    for key, value in zip(("location", "offset", "length"), astuple(place), strict=True):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+class Constants:
+    """One file for the grids and masks that are no weights, and that several graphs hold."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._places: dict[bytes, Location] = {}
+
+    def take_from(self, proto: onnx.GraphProto) -> None:
+        for tensor in proto.initializer:
+            if len(data := tensor.raw_data) > _SHARED_BYTES:
+                if data not in self._places:
+                    with self._path.open("ab") as file:
+                        self._places[data] = Location(self._path.name, file.tell(), len(data))
+                        file.write(data)
+                _point(tensor, self._places[data])
+
+
+def _name_layers(proto: onnx.GraphProto, weights: Mapping[str, Tensor]) -> None:
+    """A profiler then shows a layer by its place in the network. Other nodes need no name."""
+    uses: Counter[str] = Counter()
+    for node in proto.node:
+        layer = next((name for name in node.input[1:] if name in weights), "")
+        node.ClearField("name")
+        if layer and node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+            uses[layer] += 1
+            node.name = layer.removesuffix(".weight") + "'" * (uses[layer] - 1)
+
+
+def _shorten_values(proto: onnx.GraphProto) -> None:
+    """Numbers the inner values. Their names would take up a third of a graph's file."""
+    short = {value.name: value.name for value in (*proto.input, *proto.output)} | {"": ""}
+    for tensor in proto.initializer:
+        tensor.name = short.setdefault(tensor.name, f"{len(short):X}")
+    for names in (names for node in proto.node for names in (node.input, node.output)):
+        names[:] = [short.setdefault(name, f"{len(short):X}") for name in names]
 
 
 def _tidy(proto: onnx.GraphProto, graph: Graph) -> None:

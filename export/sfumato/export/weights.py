@@ -1,7 +1,9 @@
 """Stores each weight once, as fp16 safetensors that ONNX graphs can point into."""
 
+import hashlib
 import json
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +48,14 @@ def write_shards(
             begin, end = header[key]["data_offsets"]
             locations[f"{name}.{key}"] = Location(path.name, start + begin, end - begin)
     return locations
+
+
+def digest(networks: Iterable[Network]) -> str:
+    """Of the weights alone, so that exporting them again gives the same."""
+    values = (
+        v for net in networks for _, v in sorted(net.state_dict().items()) if v.is_floating_point()
+    )
+    return hashlib.sha256(b"".join(v.half().numpy().tobytes() for v in values)).hexdigest()[:12]
 
 
 def _settle_header(path: Path) -> tuple[dict, int]:

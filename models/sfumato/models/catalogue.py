@@ -16,11 +16,12 @@ from sfumato.models.paper.san import PaperSan
 from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.models.parser import Parser
 from sfumato.models.san import San
+from sfumato.models.space import IdentitySpace
 from sfumato.models.verifier import Verifier
 
 _COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser, Classifiers, San)
 _PAPER = (ArcFace, FullDisenNet, PaperSan, ResNetMapper, StyleGan2)
-_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier)
+_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier, IdentitySpace)
 
 
 def load_network(*shards: Path) -> Network:

@@ -10,6 +10,8 @@ STRIDES = (8, 16, 32)
 HEADS = {"cls": 1, "obj": 1, "bbox": 4, "kps": 10}
 WIDTH = 64
 _ANY_ROLL_CHANNELS = 7
+# These put a logit for any roll on the published scale, a little lower for an equally clear face.
+_ANY_ROLL_GAIN, _ANY_ROLL_BIAS = 0.4, -0.8
 
 
 def _unit(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:
@@ -23,6 +25,8 @@ class Detector(Network):
     """Takes N x 3 x H x W RGB in [-1, 1], with H and W multiples of 32.
 
     It is the published design, for upright faces; or with `any_roll`, a verifier's first pass.
+    That keeps an untouched `upright` one beside it: the published weights learnt from thirteen
+    times our scenes, and know dark, blurred and half-hidden faces that fine-tuning forgets.
     """
 
     def __init__(self, any_roll: bool = False) -> None:
@@ -35,6 +39,7 @@ class Detector(Network):
         self.heads = nn.ModuleList(
             nn.ModuleList(_unit(WIDTH, width, relu=False) for width in heads) for _ in STRIDES
         )
+        self.upright = Detector().requires_grad_(False) if any_roll else None
 
     def features(self, image: Tensor) -> list[Tensor]:
         """`WIDTH` features for each stride."""
@@ -67,13 +72,23 @@ class Detector(Network):
     def forward(self, image: Tensor) -> list[Tensor]:
         return self.predict(self.features(image))
 
-    def as_published(self, level: Tensor) -> Tensor:
-        """A map in the published design's 16 channels, which is what back ends decode.
+    def search(self, image: Tensor) -> list[Tensor]:
+        """Maps in the published design's 16 channels, which is what back ends decode.
 
         With `any_roll`, the first three landmarks are (0, 0), the roll and (1, 0).
         """
-        if not self.config["any_roll"]:
-            return level
-        zero = 0 * level[:, :1]
-        parts = [level[:, :1], level[:, :5], zero, zero, level[:, 5:], zero + 1, *[zero] * 5]
-        return torch.cat(parts, 1)
+        if self.upright is None:
+            return self(image)
+        return list(map(_stronger, self(image), self.upright(image)))
+
+
+def _stronger(rolled: Tensor, upright: Tensor) -> Tensor:
+    """In each cell, the score and the box of whichever network is surer."""
+    chance = (upright[:, :1].sigmoid() * upright[:, 1:2].sigmoid()).sqrt().clamp(0.03, 0.999)
+    theirs, ours = (chance / (1 - chance)).log(), _ANY_ROLL_GAIN * rolled[:, :1] + _ANY_ROLL_BIAS
+    logit = torch.maximum(theirs, ours)
+    box = rolled[:, 1:5] + (4 * (theirs - ours)).sigmoid() * (upright[:, 2:6] - rolled[:, 1:5])
+    # Where only the upright network sees a face, it is taken to be upright, but in doubt.
+    seen, zero = (rolled[:, :1] + 2).sigmoid(), 0 * logit
+    roll = [seen * rolled[:, 5:6] + 0.7 * (1 - seen), seen * rolled[:, 6:]]
+    return torch.cat([logit, logit, box, zero, zero, *roll, zero + 1, *[zero] * 5], 1)

@@ -134,7 +134,7 @@ def _fade(size: int) -> Tensor:
     return ((1 - (axis[None] + axis[:, None]) ** 0.25) * 6).clamp(0, 1)[None, None]
 
 
-def _detail(face: Tensor) -> Tensor:
+def detail(face: Tensor) -> Tensor:
     """Features up to a brow's width. Scaling them fades or deepens what is there, with no ghost."""
     coarse = F.avg_pool2d(F.avg_pool2d(face, 4), 3, 1, 1, count_include_pad=False)
     return face - F.interpolate(coarse, WINDOW, mode="bilinear")
@@ -152,7 +152,8 @@ class Disentangler(Network):
 
 class DisenNet(Disentangler):
     mean_embedding: Tensor
-    grid: Tensor
+    columns: Tensor
+    rows: Tensor
     flow_fade: Tensor
     shade_fade: Tensor
     tint: Tensor
@@ -176,9 +177,10 @@ class DisenNet(Disentangler):
         self.generator = AadGenerator(embedding_size, attribute_widths, widths, depths, fine)
         self.register_buffer("mean_embedding", torch.zeros(embedding_size))
         axis = (torch.arange(WINDOW) * 2 + 1) / WINDOW - 1
-        grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))[None]
+        x, y = torch.eye(2)[:, None, :, None, None] * axis  # Apart, they keep the graphs small.
         self.register_buffer("tint", torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("grid", grid, persistent=False)
+        self.register_buffer("columns", x, persistent=False)
+        self.register_buffer("rows", y.mT.contiguous(), persistent=False)
         self.register_buffer("flow_fade", _fade(WINDOW // (4 if fine else 8)), persistent=False)
         self.register_buffer("shade_fade", _fade(WINDOW // 2), persistent=False)
 
@@ -198,7 +200,7 @@ class DisenNet(Disentangler):
     def move(self, face: Tensor, flow: Tensor) -> Tensor:
         """The window `face`, with each pixel fetched from where the flow points."""
         flow = F.interpolate(flow * (2 * FLOW_PX / WINDOW), WINDOW, mode="bilinear")
-        grid = (self.grid + flow).permute(0, 2, 3, 1)
+        grid = (flow + self.columns + self.rows).permute(0, 2, 3, 1)
         return F.grid_sample(face, grid, padding_mode="border", align_corners=False)
 
     def paint(self, crop: Tensor, flow: Tensor, shade: Tensor) -> Tensor:
@@ -207,7 +209,7 @@ class DisenNet(Disentangler):
         moved = self.move(face, flow)
         shade = F.interpolate(shade, WINDOW, mode="bilinear")
         if self.config["fine"]:
-            moved = moved + torch.tanh(4 * shade[:, 4:]) * _detail(moved)
+            moved = moved + torch.tanh(4 * shade[:, 4:]) * detail(moved)
         change = moved + (moved + 1) * self.tint * shade[:, :1] + 0.3 * shade[:, 1:4] - face
         return crop + F.pad(change, (LEFT, 256 - LEFT - WINDOW, TOP, 256 - TOP - WINDOW))
 

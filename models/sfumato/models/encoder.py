@@ -1,5 +1,7 @@
 """The identity encoder: a MobileFaceNet-like student with plain ReLUs."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -39,20 +41,25 @@ class Encoder(Network):
 
 
 class IdentityEncoder(Encoder):
-    def __init__(self, embedding_size: int = 128) -> None:
-        super().__init__(embedding_size=embedding_size)
+    """`hidden` has the inner widths of each run of blocks, and last that of the head."""
+
+    def __init__(
+        self, embedding_size: int = 128, hidden: Sequence[int] = (160, 320, 384, 640, 384, 768)
+    ) -> None:
+        super().__init__(embedding_size=embedding_size, hidden=hidden)
+        *runs, head = hidden
         self.blocks = nn.Sequential(
             nn.Sequential(conv_bn(3, 32, 5, 2), conv_bn(32, 96, 3, 2), nn.Conv2d(96, 64, 1)),
-            *(Bottleneck(64, 160, 64) for _ in range(4)),
-            Bottleneck(64, 320, 128, stride=2),
-            *(Bottleneck(128, 384, 128) for _ in range(6)),
-            Bottleneck(128, 640, 128, stride=2),
-            *(Bottleneck(128, 384, 128) for _ in range(2)),
+            *(Bottleneck(64, runs[0], 64) for _ in range(4)),
+            Bottleneck(64, runs[1], 128, stride=2),
+            *(Bottleneck(128, runs[2], 128) for _ in range(6)),
+            Bottleneck(128, runs[3], 128, stride=2),
+            *(Bottleneck(128, runs[4], 128) for _ in range(2)),
             nn.Sequential(
-                conv_bn(128, 768, 1),
-                nn.Conv2d(768, 768, 7, groups=768),
+                conv_bn(128, head, 1),
+                nn.Conv2d(head, head, 7, groups=head),
                 nn.Flatten(),
-                nn.Linear(768, embedding_size),
+                nn.Linear(head, embedding_size),
             ),
         )
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sfumato.models import matting
+from sfumato.models import matting, refinement
 from sfumato.models.detector import STRIDES, Detector
-from sfumato.models.disennet import Disentangler, matcher_view
+from sfumato.models.disennet import DisenNet, Disentangler, matcher_view
 from sfumato.models.encoder import Encoder
 from sfumato.models.generator import LATENT_SIZE, StyleGenerator
 from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
@@ -20,6 +20,7 @@ from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
 from sfumato.models.network import Network
 from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
 from sfumato.models.san import Ensemble
+from sfumato.models.space import BAND, IdentitySpace
 from sfumato.models.verifier import VIEW_SIZE, Verifier
 
 Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
@@ -53,7 +54,7 @@ class Detect(Graph):
         super().__init__({"image": (3, "height", "width")}, outputs, detector=detector)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(self.detector.as_published, self.detector(image)))
+        return tuple(self.detector.search(image))
 
 
 class Verify(Graph):
@@ -71,6 +72,15 @@ class Encode(Graph):
 
     def forward(self, face: Tensor) -> tuple[Tensor, ...]:
         return (self.encoder(face),)
+
+
+class EncodeSecond(Graph):
+    def __init__(self, encoder2: Encoder) -> None:
+        super().__init__({"face": (3, 112, 112)}, ("second",), encoder2=encoder2)
+
+    def forward(self, face: Tensor) -> tuple[Tensor, ...]:
+        second = self.encoder2(face)
+        return (second / second.norm(dim=1, keepdim=True),)
 
 
 class Parse(Graph):
@@ -164,12 +174,68 @@ class Hide(Graph):
         self, embedding: Tensor, crop: Tensor, own_embedding: Tensor, *levels: Tensor
     ) -> tuple[Tensor, ...]:
         protected = self.disennet(embedding, crop, own_embedding, levels)
-        change = (protected - crop).abs().mean((1, 2, 3))
-        # A runtime's ReLU may turn NaN into 0, so the inputs are checked apart.
-        for part in (embedding, own_embedding, *levels):
-            mean = part.flatten(1).mean(1)
-            change = change + (mean - mean)
-        return protected, change
+        return protected, _change(protected, crop, embedding, own_embedding, *levels)
+
+
+def _change(protected: Tensor, crop: Tensor, *inputs: Tensor) -> Tensor:
+    change = (protected - crop).abs().mean((1, 2, 3))
+    # A runtime's ReLU may turn NaN into 0, so the inputs are checked apart.
+    for part in inputs:
+        mean = part.flatten(1).mean(1)
+        change = change + (mean - mean)
+    return change
+
+
+class Refine(Graph):
+    """DisenNet with `more` added to its fields, and the `slope` along which that should grow.
+
+    Each encoder judges the result through its own one of `views`.
+    """
+
+    def __init__(
+        self, disennet: DisenNet, encoder: Encoder, encoder2: Encoder, space: IdentitySpace
+    ) -> None:
+        inputs: Shapes = {
+            "embedding": (space.config["first"],),
+            "second": (space.config["second"],),
+            "more": (4, refinement.CELLS, refinement.CELLS),
+            "views": (2, 2, 2, 3),
+            "crop": _CROP,
+        }
+        parts = {"disennet": disennet, "encoder": encoder, "encoder2": encoder2, "space": space}
+        outputs = "protected", "change", "slope"
+        super().__init__(inputs | _attribute_shapes(disennet), outputs, **parts)
+
+    def forward(
+        self,
+        embedding: Tensor,
+        second: Tensor,
+        more: Tensor,
+        views: Tensor,
+        crop: Tensor,
+        own_embedding: Tensor,
+        *levels: Tensor,
+    ) -> tuple[Tensor, ...]:
+        disennet, (mean, mean2) = self.disennet, self.space.apart(self.space.mean)
+        flow, shade = disennet.fields(embedding, own_embedding, levels)
+        protected = disennet.paint(crop, *refinement.added(disennet, flow, shade, more))
+        slope = refinement.pixel_slope(self.encoder, mean, embedding, protected, views[:, 0])
+        slope = slope + refinement.pixel_slope(self.encoder2, mean2, second, protected, views[:, 1])
+        change = _change(protected, crop, embedding, second, more, own_embedding, *levels)
+        return protected, change, refinement.field_slope(disennet, protected, slope)
+
+
+class Turn(Graph):
+    def __init__(self, space: IdentitySpace) -> None:
+        inputs: Shapes = {
+            "embedding": (space.config["first"],),
+            "second": (space.config["second"],),
+            "turn": (space.config["bands"], BAND, BAND),
+        }
+        super().__init__(inputs, ("turned", "turned_second"), space=space)
+
+    def forward(self, embedding: Tensor, second: Tensor, turn: Tensor) -> tuple[Tensor, ...]:
+        return self.space(embedding, second, turn)
 
 
 class Matte(Graph):
@@ -241,7 +307,7 @@ class Perturb(Graph):
 
 
 def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
-    """Every graph of a bundle, from its networks by name. The verifier and SAN are optional."""
+    """Every graph of a bundle, from its networks by name. Those that it asks for are optional."""
     encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
     graphs = {
         "detector": Detect(networks["detector"]),
@@ -258,6 +324,10 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
     }
     if verifier := networks.get("verifier"):
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
+    if space := networks.get("space"):
+        encoder2 = networks["encoder2"]
+        graphs |= {"encoder2": EncodeSecond(encoder2), "pseudonym": Turn(space)}
+        graphs["refine"] = Refine(disennet, encoder, encoder2, space)
     if san := networks.get("san"):
         graphs |= {"labels": Estimate(san, encoder), "neutral": Neutralise(san)}
         graphs |= {f"san{member}": Perturb(san, member) for member in range(san.members)}

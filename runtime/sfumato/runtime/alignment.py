@@ -6,6 +6,8 @@ CROP_SIZE = 256
 MATCHER_SIZE = 112
 PARSER_SIZE = 128
 MASK_SIZE = 64
+TOP, LEFT, WINDOW = 72, 48, 160  # The part of a crop that the compact DisenNet can change.
+FIELD_CELLS = 40  # Refinement adds to its flow's x and y, its gain and its contrast on this grid.
 HEAD_VIEW = 1.6  # A crop this much wider than the aligned one holds the hair too.
 ARCFACE_XY = np.array(
     [

@@ -89,7 +89,7 @@ def _locate(source: str | Path) -> Path:
             snapshot_download(
                 source,
                 local_dir=folder,
-                allow_patterns=["*.json", "*.onnx", "*.safetensors", "*.md"],
+                allow_patterns=["*.json", "*.onnx", "*.safetensors", "*.bin", "*.md"],
             )
         )
     except Exception as error:

@@ -46,7 +46,10 @@ class Alignment(_Frozen):
 
 
 class Manifest(_Frozen):
-    """`version` is a digest of the weights and the graphs, so it changes whenever outputs can."""
+    """`version` is a digest of the weights and the graphs, so it changes whenever outputs can.
+
+    `pseudonym_space` is a digest of only those weights on which a pseudonym depends.
+    """
 
     format_version: int
     name: str
@@ -58,6 +61,7 @@ class Manifest(_Frozen):
     sha256: dict[FileName, str]
     licences: dict[str, str]
     training_command: str
+    pseudonym_space: str = ""
 
     @property
     def members(self) -> int:

@@ -89,6 +89,12 @@ class Reference:
     def _invent(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name == "look":
             return self._noise.standard_normal(shape, np.float32)
+        if name == "views":  # Each nearly the whole of what it is taken from.
+            return (np.eye(2, 3) * self._noise.uniform(0.7, 0.9, shape)).astype(np.float32)
+        if name == "more":
+            return self._noise.uniform(-0.02, 0.02, shape).astype(np.float32)
+        if name == "turn":
+            return np.linalg.qr(self._noise.standard_normal(shape)).Q.astype(np.float32)
         if self._faces is None or len(shape) != 4 or shape[1] > 3 or shape[2] == 1:
             return self._noise.uniform(0.5, 1, shape).astype(np.float32)
         # Only a crop keeps the order, so that a real and a virtual face are two people.

@@ -44,6 +44,7 @@ def in_proportion(module: torch.nn.Module, rate: float) -> list[dict[str, Any]]:
     return [
         {"params": [weight], "lr": rate * float(weight.detach().square().mean().sqrt())}
         for weight in module.parameters()
+        if weight.requires_grad
     ]
 
 

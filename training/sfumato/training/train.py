@@ -21,13 +21,15 @@ from sfumato.training.paper.mapper import PaperMapperTrainer
 from sfumato.training.paper.san import PaperSanTrainer
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.trainers.disennet import DisenNetTrainer
-from sfumato.training.trainers.encoder import EncoderTrainer
+from sfumato.training.trainers.encoder import EncoderTrainer, SecondEncoderTrainer
 from sfumato.training.trainers.generator import GeneratorTrainer
 from sfumato.training.trainers.mapper import MapperTrainer
 from sfumato.training.trainers.parser import ParserTrainer
+from sfumato.training.trainers.space import fit_space
 
 _Make = Callable[[TrainSettings], Trainer]
 _FINDERS: dict[str, _Make] = {"detector": DetectorTrainer, "verifier": VerifierTrainer}
+_HALVED = (*_FINDERS, "encoder2")
 _BOTH: dict[str, _Make] = _FINDERS | {
     "parser": ParserTrainer,
     "classifiers": ClassifiersTrainer,
@@ -36,6 +38,7 @@ _TRAINERS: dict[str, dict[str, _Make]] = {
     "compact": _BOTH
     | {
         "encoder": EncoderTrainer,
+        "encoder2": SecondEncoderTrainer,
         "generator": GeneratorTrainer,
         "mapper": MapperTrainer,
         "disennet": DisenNetTrainer,
@@ -55,11 +58,13 @@ def train(network: str, settings: TrainSettings) -> Path:
     """Train or resume `network`, and return its checkpoint."""
     if settings.profile not in _TRAINERS:
         raise TrainingError(f"unknown profile {settings.profile!r}: choose compact or paper")
-    if network not in _TRAINERS["compact"]:
-        raise TrainingError(
-            f"unknown network {network!r}: choose from {', '.join(_TRAINERS['compact'])}"
-        )
+    if network not in (known := [*_TRAINERS["compact"], "space"]):
+        raise TrainingError(f"unknown network {network!r}: choose from {', '.join(known)}")
+    if settings.profile == "paper" and network in ("encoder2", "space"):
+        raise TrainingError(f"the paper profile has no {network}")
     settings.work.mkdir(parents=True, exist_ok=True)
+    if network == "space":
+        return fit_space(settings)
     make = _TRAINERS[settings.profile].get(network)
     if make is None:
         if settings.weights is None:
@@ -68,9 +73,9 @@ def train(network: str, settings: TrainSettings) -> Path:
         return settings.checkpoint(network)
     if settings.weights is not None:
         raise TrainingError("--weights is only for the paper profile's encoder and generator")
-    if settings.mixed_precision and settings.profile != "paper" and network not in _FINDERS:
+    if settings.mixed_precision and settings.profile != "paper" and network not in _HALVED:
         raise TrainingError(
-            "--mixed-precision is only for the detector, the verifier and the paper profile"
+            f"--mixed-precision is only for the paper profile, and for {', '.join(_HALVED)}"
         )
     torch.manual_seed(settings.seed)
     torch.set_flush_denormal(True)

@@ -11,6 +11,7 @@ from copy import deepcopy
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE, takes_any_size
@@ -30,7 +31,7 @@ def load_graph(bundle: Bundle, graph: str, precision: Precision) -> onnx.ModelPr
     model = onnx.load(bundle.graph_path(graph))
     leave_sampling_unnamed(model.graph)  # Older bundles name it.
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    nodes = _fold_norms(_fold_casts(list(model.graph.node), weights), weights)
+    nodes = _fold_norms(_fold_constants(model, weights), weights)
     _rewrite(model, nodes, weights)
     if takes_any_size(bundle.manifest.graphs[graph]):
         _rewrite(model, _confine(model, weights), weights)
@@ -59,13 +60,14 @@ def _rewrite(
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, tensors))
 
 
-def _fold_casts(nodes: list[NodeProto], weights: dict[str, np.ndarray]) -> list[NodeProto]:
-    """A bundle stores each weight in fp16, behind a cast."""
-    kept = []
-    for node in nodes:
-        if node.op_type == "Cast" and node.input[0] in weights:
-            dtype = helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(node, "to"))
-            weights[node.output[0]] = weights[node.input[0]].astype(dtype)
+def _fold_constants(model: onnx.ModelProto, weights: dict[str, np.ndarray]) -> list[NodeProto]:
+    """A bundle stores each weight once, in fp16, and its graphs cast, turn and scale it."""
+    kept, opsets = [], {opset.domain: opset.version for opset in model.opset_import}
+    for node in model.graph.node:
+        if node.input and weights.keys() >= set(node.input):
+            known = {name: weights[name] for name in node.input}
+            values = ReferenceEvaluator(node, opsets).run(None, known)
+            weights.update(zip(node.output, map(np.array, values), strict=True))
         else:
             kept.append(node)
     return kept

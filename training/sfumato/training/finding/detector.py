@@ -22,7 +22,7 @@ from sfumato.training.soap import Soap, in_proportion
 _SIDE = 192
 _FACE_PX = {_SIDE: (44, 180), _SIDE // 2: (12, 64)}  # By the side of the cut.
 _SMALLEST_PX, _LARGEST_PX = 10, 200  # Faces beyond these are neither asked for nor forbidden.
-_UPRIGHT_SHARE = 0.4
+_UPRIGHT_SHARE = 0.1  # The published network beside it finds those.
 _CORNERS, _STRIDES = cell_corners(_SIDE)
 # The face heights that each cell must find. It may also find those a third beyond.
 _LOW_PX = np.where(_STRIDES == 8, 0, 2.75 * _STRIDES)[:, None]
@@ -61,7 +61,9 @@ class DetectorTrainer(Trainer):
         self.settings = settings
         self.scenes = Scenes(settings)
         self.network = Detector(any_roll=True)
-        self.adopt(read_yunet(settings.wheel("yuface")))
+        published = read_yunet(settings.wheel("yuface"))
+        self.network.get_submodule("upright").load_state_dict(published.state_dict())
+        self.adopt(published)
         self.optimisers = [Soap(in_proportion(self.network, 4e-3), lr=0)]
         self._odds = self.scenes.odds(24, portrait=0.08)
         pictures, kinds = self.scenes.pictures, self.scenes.kinds
@@ -71,7 +73,7 @@ class DetectorTrainer(Trainer):
 
     def adopt(self, stored: Network) -> None:
         """An upright detector gives its trunk, and the heads of its score and box."""
-        state = stored.state_dict()
+        state = self.network.state_dict() | stored.state_dict()
         if not stored.config["any_roll"]:
             for key, ours in self.network.state_dict().items():
                 if key.startswith("heads."):

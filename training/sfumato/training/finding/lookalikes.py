@@ -8,7 +8,6 @@ from sfumato.models.detector import Detector
 from sfumato.training.finding.scenes import FACE, Scenes, cell_corners
 from sfumato.training.finding.views import View, read_scene
 from sfumato.training.generated import cached
-from sfumato.training.importers.yunet import read_yunet
 from sfumato.training.pictures import to_batch
 from sfumato.training.settings import TrainingError, TrainSettings
 
@@ -25,7 +24,7 @@ def lookalikes(settings: TrainSettings, scenes: Scenes) -> np.ndarray:
 
     def build() -> np.ndarray:
         ours = Detector.load(settings.trained("detector"))
-        published = read_yunet(settings.wheel("yuface"))
+        published = ours.upright or ours
         for detector in (ours, published):
             detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         rng, found = np.random.default_rng(0), [np.zeros(0, FACE)]

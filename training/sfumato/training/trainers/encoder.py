@@ -9,6 +9,7 @@ from sfumato.models.encoder import IdentityEncoder
 from sfumato.pipeline.geometry import chain, matcher_transform
 from sfumato.runtime.alignment import MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight, soften
+from sfumato.training.generated import cached, fingerprint
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.loop import Trainer
 from sfumato.training.photos import Photos
@@ -17,6 +18,8 @@ from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
 _GUIDED_SHARE = 0.3  # For this long, blocks are fed partly by the teacher, and so learn apart.
+_SECOND_SIZE, _SECOND_WIDTHS = 192, (128, 224, 224, 320, 192, 384)
+_SAMPLED_FACES = 4000
 
 
 class EncoderTrainer(Trainer):
@@ -26,12 +29,18 @@ class EncoderTrainer(Trainer):
         self.settings = settings
         self.photos = Photos(settings)
         self.teacher = OnnxMatcher(settings.teacher()).to(settings.device)
-        stages = self.teacher.stages(self._faces(np.random.default_rng(0), 2))
-        self.network = IdentityEncoder(stages[-1].shape[1])
-        if len(stages) != len(self.network.blocks):
-            raise TrainingError("the encoder's teacher must be a standard MobileFaceNet")
+        self.network = self._student()
+        if len(self._targets(self._faces(np.random.default_rng(0), 2))) != len(self.network.blocks):
+            raise TrainingError("an encoder's teacher must be a standard MobileFaceNet")
         self.metrics = self._sensitivities()
         self.optimisers = [Soap(self.network.parameters(), 1.5e-3)]
+
+    def _student(self) -> IdentityEncoder:
+        return IdentityEncoder(self.teacher(self._faces(np.random.default_rng(0), 2)).shape[1])
+
+    def _targets(self, faces: Tensor) -> list[Tensor]:
+        """What each block of the student should give."""
+        return self.teacher.stages(faces)
 
     def _sensitivities(self) -> list[tuple[Tensor, Tensor]]:
         """For each stage, how much its channels and its positions matter to the embedding.
@@ -40,7 +49,7 @@ class EncoderTrainer(Trainer):
         """
         rng, found = np.random.default_rng(0), []
         for _ in range(6):
-            *features, embedding = self.teacher.stages(self._faces(rng, 8).requires_grad_())
+            *features, embedding = self._targets(self._faces(rng, 8).requires_grad_())
             found.append(
                 torch.autograd.grad((embedding * torch.randn_like(embedding)).sum(), features)
             )
@@ -72,7 +81,7 @@ class EncoderTrainer(Trainer):
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         x = self._faces(rng, self.settings.batch or 12)
         with torch.no_grad():
-            targets = self.teacher.stages(x)
+            targets = self._targets(x)
         errors = []
         for block, target, (channels, places) in zip(
             self.network.blocks, targets, self.metrics, strict=False
@@ -95,3 +104,23 @@ class EncoderTrainer(Trainer):
             embeddings = F.normalize(matcher(faces))
             rows.append(faces[(embeddings[:8] @ embeddings[8:].T).argmax(1) + 8])
         return rows
+
+
+class SecondEncoderTrainer(EncoderTrainer):
+    """A slimmer student, of another teacher. It learns that one's principal components."""
+
+    def _student(self) -> IdentityEncoder:
+        def components() -> np.ndarray:
+            rng = np.random.default_rng(0)
+            batches = range(-(-min(len(self.photos), _SAMPLED_FACES) // 16))
+            theirs = torch.cat([self.teacher(self._faces(rng, 16)) for _ in batches])
+            axes = torch.linalg.eigh(theirs.T @ theirs).eigenvectors[:, -_SECOND_SIZE:]
+            return (axes / (theirs @ axes).std()).cpu().numpy()
+
+        name = f"components-{fingerprint(self.settings.teacher())}-{self.photos.digest}.npy"
+        self._axes = torch.tensor(cached(self.settings.cache(name), components))
+        return IdentityEncoder(self._axes.shape[1], _SECOND_WIDTHS)
+
+    def _targets(self, faces: Tensor) -> list[Tensor]:
+        *features, embedding = self.teacher.stages(faces)
+        return [*features, embedding @ self._axes.to(embedding)]
