@@ -8,6 +8,8 @@ import numpy as np
 from sfumato.pipeline import Job, Options
 from sfumato.pipeline.geometry import matcher_transform
 
+KEY = "a key that is long enough"
+
 
 def scene(*placed, size=(480, 320)):
     """A plain picture with each (portrait, x, y, side) pasted in."""

@@ -137,12 +137,13 @@ def test_a_sideways_face_is_found_by_setting_or_by_trial(engine, portraits, degr
     sideways = np.rot90(upright, degrees // 90)
     wanted = crop_of(engine, upright, subject_id="s")
     told = crop_of(engine, sideways, subject_id="s", rotation=degrees, stream=Stream())
-    assert difference(wanted, told) < 7
-    assert difference(wanted, crop_of(engine, sideways, subject_id="s")) < 7
+    other = crop_of(engine, scene((portraits[2], 60, 30, 256)), subject_id="s")
+    for found in (told, crop_of(engine, sideways, subject_id="s")):
+        assert difference(wanted, found) < difference(wanted, other) / 2
 
 
 def test_callers_landmarks_do_not_leave_other_faces_in_a_frame(engine, portraits):
-    picture = scene((portraits[0], 0, 30, 256), (portraits[1], 290, 60, 180))
+    picture = scene((portraits[0], 0, 30, 256), (portraits[3], 290, 60, 180))
     given = FFHQ_XY[None] + (0, 30)
     assert len(protect(engine, picture, landmarks_xy=given).faces) == 1
     assert len(protect(engine, picture, landmarks_xy=given, output="frame").faces) == 2

@@ -10,7 +10,7 @@ from tests.pipeline.scenes import difference, inside, intercept, is_masked, prot
 
 @pytest.fixture
 def pair(portraits):
-    return scene((portraits[0], 0, 40, 220), (portraits[1], 440, 60, 190), size=(640, 320))
+    return scene((portraits[0], 0, 40, 220), (portraits[3], 440, 60, 190), size=(640, 320))
 
 
 def assert_masked(result, face, reason):
@@ -149,7 +149,7 @@ def test_an_aligned_crop_is_searched_for_neighbours_when_its_scene_is_shown(
     engine, portraits, wish
 ):
     crop = portraits[0].copy()
-    crop[:72, 184:] = cv2.resize(portraits[1], (72, 72), interpolation=cv2.INTER_AREA)
+    crop[:72, 184:] = cv2.resize(portraits[3], (72, 72), interpolation=cv2.INTER_AREA)
     assert len(protect(engine, crop, aligned=True).faces) == 1
     result = protect(engine, crop, aligned=True, **wish)
     subject, neighbour = result.faces

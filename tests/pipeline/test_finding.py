@@ -127,6 +127,7 @@ def test_a_progressive_picture_is_left_as_it_is(portraits):
 
 
 def test_a_batch_shares_each_run_of_the_verifier(engine, portraits, monkeypatch):
+    monkeypatch.setattr(engine.backend, "max_batch", 64)
     runs = count_runs(monkeypatch, engine)
     engine.process([Job(portrait, Options()) for portrait in portraits[:3]])
     assert runs["locator"] + runs["verifier"] <= 3

@@ -9,7 +9,7 @@ import pytest
 from sfumato.pipeline import Engine
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BundleError
-from tests.pipeline.scenes import difference, intercept, protect, scene
+from tests.pipeline.scenes import KEY, difference, intercept, protect, scene
 
 
 @pytest.fixture
@@ -68,6 +68,9 @@ def test_a_bundle_of_larger_crops_draws_the_same_picture(engine, edited, portrai
 
         monkeypatch.setattr(large.backend, "run", doubled)
         for mode in engine.info.modes:
-            assert protect(large, picture, mode=mode).faces[0].crop.shape == (512, 512, 3)
-            frames = (protect(e, picture, mode=mode, output="frame").frame for e in (engine, large))
+            assert protect(large, picture, mode=mode, key=KEY).faces[0].crop.shape == (512, 512, 3)
+            frames = (
+                protect(e, picture, mode=mode, key=KEY, output="frame").frame
+                for e in (engine, large)
+            )
             assert difference(*frames) < 1

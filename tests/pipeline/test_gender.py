@@ -218,7 +218,7 @@ def test_impossible_wishes_are_refused(engine, portraits, options, words):
     assert isinstance(error, InputError) and words in str(error)
 
 
-def test_a_bundle_without_a_san_offers_identity_alone(portraits, tmp_path):
+def test_a_bundle_without_a_san_offers_the_other_modes(portraits, tmp_path):
     folder = shutil.copytree(open_bundle().folder, tmp_path / "bundle")
     manifest = json.loads((folder / "manifest.json").read_text())
     for name in ("labels", "neutral", *(f"san{member}" for member in range(5))):
@@ -226,5 +226,5 @@ def test_a_bundle_without_a_san_offers_identity_alone(portraits, tmp_path):
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with Engine(folder, "cpu") as engine:
         engine.warm_up()
-        assert (engine.info.modes, engine.info.members) == (("identity",), 0)
+        assert (engine.info.modes, engine.info.members) == (("identity", "pseudonym"), 0)
         assert isinstance(protect(engine, portraits[0], mode="gender"), UnsupportedError)

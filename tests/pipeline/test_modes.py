@@ -7,7 +7,7 @@ import pytest
 from sfumato.pipeline import Mode, Reason, Status
 from sfumato.pipeline.protect.faces import Protected
 from sfumato.pipeline.protect.modes import MODES
-from tests.pipeline.scenes import is_masked, protect, scene
+from tests.pipeline.scenes import KEY, is_masked, protect, scene
 
 
 def idle(kit, faces):
@@ -30,7 +30,7 @@ def test_a_mode_without_a_working_last_step_yields_masks(
 ):
     monkeypatch.setitem(MODES, mode, replace(MODES[mode], steps=MODES[mode].steps[:-1] + ending))
     picture = scene((portraits[0], 100, 40, 200))
-    (face,) = protect(engine, picture, mode=mode).faces
+    (face,) = protect(engine, picture, mode=mode, key=KEY).faces
     assert (face.status, face.reason, face.crop) == (Status.MASKED, Reason.MODEL_FAULT, None)
-    result = protect(engine, picture, mode=mode, output="frame")
+    result = protect(engine, picture, mode=mode, key=KEY, output="frame")
     assert is_masked(result.frame, result.faces[0].box)

@@ -47,10 +47,11 @@ def test_a_face_that_was_never_protected_has_a_visit_without_a_crop(portraits):
 
 def test_the_best_views_decide_the_embedding():
     good, poor = np.eye(2)
-    own = Attendance(0, 0, 0).viewed(good, 0.9)
+    own = Attendance(0, 0, 0).viewed(good, good, 0.9)
     for _ in range(5):
-        own = own.viewed(poor, 0.3)
+        own = own.viewed(poor, poor, 0.3)
     assert own.likeness @ good > 5 * own.likeness @ poor > 0
+    assert (own.second == own.likeness).all()
 
 
 def test_an_open_visit_holds_no_frame(engine, portraits):

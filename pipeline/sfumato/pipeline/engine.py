@@ -1,7 +1,7 @@
 """The engine: a bundle on a back end, protecting batches of pictures."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,10 +15,11 @@ from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.framing import Framing
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup, chunks
-from sfumato.pipeline.options import Mode, Options, Output
+from sfumato.pipeline.options import Effort, Mode, Options, Output
 from sfumato.pipeline.protect import admit, run_steps
 from sfumato.pipeline.protect.faces import Dressed
 from sfumato.pipeline.protect.modes import MODES
+from sfumato.pipeline.rekey import rekey
 from sfumato.pipeline.results import Result, Status, Visit
 from sfumato.pipeline.samples import generated_faces
 from sfumato.pipeline.track.stream import Stream
@@ -37,6 +38,8 @@ class EngineInfo:
     members: int
     max_faces: int
     on_gpu: bool = False
+    refines: bool = False
+    pseudonym_space: str = ""
 
 
 class Engine:
@@ -70,8 +73,15 @@ class Engine:
         self.framing = Framing.of(manifest)
         self.backend = open_backend(backend, self.bundle, threads)
         graphs = frozenset(manifest.graphs)
+        turn = manifest.graphs["pseudonym"].inputs["turn"][1:] if "pseudonym" in graphs else ()
         self._setup = Setup(
-            self.framing, graphs, manifest.members, secret, max_faces, smallest_face
+            self.framing,
+            graphs,
+            manifest.members,
+            secret,
+            max_faces,
+            smallest_face,
+            tuple(map(int, turn)),
         )
         self.info = EngineInfo(
             manifest.name,
@@ -82,6 +92,8 @@ class Engine:
             manifest.members,
             max_faces,
             self.backend.on_gpu,
+            self._setup.refines,
+            manifest.pseudonym_space,
         )
 
     def __enter__(self) -> Self:
@@ -97,7 +109,8 @@ class Engine:
         """Run a generated face through every stage, and fail if it does not come out protected."""
         image = generated_faces(self, 1)[0]
         for mode in self.info.modes:
-            options = Options(mode=mode, output=Output.FRAME, all_members=MODES[mode].takes_members)
+            every = MODES[mode].takes_members
+            options = Options(mode=mode, output=Output.FRAME, key=bytes(32), all_members=every)
             (result,) = self.process([Job(image, options, landmarks_xy=self.framing.crop_xy[None])])
             if isinstance(result, InputError) or result.faces[0].status is not Status.PROTECTED:
                 raise BackendError(
@@ -121,9 +134,26 @@ class Engine:
         results = iter(flow.run(self._kit(pause), sound))
         return [next(results) if fault is None else fault for fault in faults]
 
-    def finish(self, stream: Stream) -> tuple[Visit, ...]:
-        """The final visits of the tracks that are still open when a stream ends."""
-        return visits.finish(self._kit(), stream)
+    def check(self, options: Options) -> None:
+        """Raises the `InputError` that every picture would meet under these options."""
+        intake.check(options, self.info.modes, self._setup)
+
+    def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
+        """The final visits of the tracks that are still open when a stream ends, or of so many."""
+        return visits.finish(self._kit(), stream, most)
+
+    def rekey(
+        self, crop: np.ndarray, old_key: bytes | str, new_key: bytes | str, any_look: bool = False
+    ) -> np.ndarray:
+        """A `pseudonym` crop under another key. Raises `InputError` if it cannot be moved.
+
+        A crop must have the old key's virtual face, which shows that the key and the secret are
+        right. `any_look` takes it on trust, as for crops that were drawn with their scene.
+        """
+        old = Options(mode=Mode.PSEUDONYM, key=old_key, effort=Effort.HIGH)
+        new = replace(old, key=new_key)
+        self.check(new)
+        return rekey(self._kit(), Job(crop, new), old, any_look)
 
     def detect(self, image: np.ndarray) -> list[Detection]:
         """The faces in a still, best first."""
@@ -148,7 +178,8 @@ class Engine:
 
         These carry no identity, so they are not protected faces.
         """
-        intake.check(job, self.info.modes, self.info.members)
+        job.check()
+        self.check(job.options)
         kit, backend, recipe = self._kit(), self.backend, MODES[job.options.mode]
         faces = flow.follow(kit, [job])[0].faces
         answers = run_steps(kit, recipe.steps[:1], {f: admit(kit, recipe, f) for f in faces})
@@ -162,7 +193,8 @@ class Engine:
 
     def _fault(self, job: Job) -> InputError | None:
         try:
-            intake.check(job, self.info.modes, self.info.members)
+            job.check()
+            self.check(job.options)
         except InputError as error:
             return error
         return None

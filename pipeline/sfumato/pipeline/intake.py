@@ -1,25 +1,27 @@
 """Checks a job against the table of modes, and turns it into what the stages take."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from sfumato.pipeline.errors import InputError, UnsupportedError
+from sfumato.pipeline.errors import InputError, ShortKeyWarning, UnsupportedError
 from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.triage import from_landmarks
 from sfumato.pipeline.geometry import invert, move_points
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.options import Background, Mode, Output
+from sfumato.pipeline.kit import Kit, Setup
+from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.protect.modes import MODES
 
+_SHORT_KEY_BYTES = 16
 
-def check(job: Job, modes: Sequence[Mode], members: int) -> None:
-    """`modes` and `members` are what the bundle has."""
-    job.check()
-    options = job.options
+
+def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
+    """`modes` are those that the bundle has."""
+    members = setup.members
     if options.mode not in modes:
         raise UnsupportedError(f"this bundle has no {options.mode} mode, only {', '.join(modes)}")
     recipe = MODES[options.mode]
@@ -32,6 +34,19 @@ def check(job: Job, modes: Sequence[Mode], members: int) -> None:
         raise InputError(
             f"the {options.mode} mode retouches the photo, and cannot replace its background"
         )
+    if options.effort is Effort.HIGH and not recipe.takes_effort:
+        able = " and ".join(mode for mode, other in MODES.items() if other.takes_effort)
+        raise InputError(f"high effort is only for the {able} modes")
+    if options.effort is Effort.HIGH and not setup.refines:
+        raise UnsupportedError("this bundle has no high effort")
+    if recipe.keyed and options.strength < 1:
+        raise InputError("a pseudonym needs strength 1: the real face would show through less")
+    if recipe.keyed and not setup.secret:
+        if not options.key:
+            raise InputError("the pseudonym mode needs a key, or no later run would match")
+        if len(options.key) < _SHORT_KEY_BYTES:
+            message = f"a key of under {_SHORT_KEY_BYTES} characters is easy to guess"
+            warnings.warn(f"{message}, and it alone guards these pseudonyms", ShortKeyWarning, 1)
 
 
 def take_in(kit: Kit, job: Job) -> Search:
@@ -46,6 +61,7 @@ def take_in(kit: Kit, job: Job) -> Search:
         aligned=job.aligned,
         shows_scene=shows_scene,
         needs_labels="labels" in recipe.graphs,
+        needs_second="encoder2" in recipe.graphs or options.effort is Effort.HIGH,
     )
     landmarks_xy = job.landmarks_xy
     if job.aligned:

@@ -24,7 +24,10 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 @dataclass(frozen=True)
 class Setup:
-    """What an engine was opened with. `members` counts the bundle's SANs."""
+    """What an engine was opened with.
+
+    `members` counts the bundle's SANs, and `turn_shape` is that of a pseudonym's rotation.
+    """
 
     framing: Framing
     graphs: frozenset[str]
@@ -32,6 +35,11 @@ class Setup:
     secret: bytes = field(repr=False)
     max_faces: int
     smallest_face_px: int | None
+    turn_shape: tuple[int, ...]
+
+    @property
+    def refines(self) -> bool:
+        return "refine" in self.graphs
 
 
 class Kit:

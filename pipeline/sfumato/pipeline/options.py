@@ -10,6 +10,14 @@ class Mode(StrEnum):
     IDENTITY = "identity"
     GENDER = "gender"
     BOTH = "both"
+    PSEUDONYM = "pseudonym"
+
+
+class Effort(StrEnum):
+    """`high` refines each face so that it matches better, at about a hundred times the work."""
+
+    NORMAL = "normal"
+    HIGH = "high"
 
 
 class Output(StrEnum):
@@ -31,6 +39,9 @@ class Mask(StrEnum):
     BOX = "box"
 
 
+_KINDS = {"mode": Mode, "output": Output, "background": Background, "mask": Mask, "effort": Effort}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """How to protect a picture. Enum fields also take their names as strings.
@@ -39,13 +50,14 @@ class Options:
         strength: 1 hides fully; less blends in the real face's appearance.
         background: `None` keeps it in `frame` output and replaces it in crops. The `gender`
             mode draws no new head, and always keeps it.
-        key: Chooses the looks, together with the engine's secret.
+        key: Chooses the looks and the pseudonyms, together with the engine's secret.
         subject_id: Gives every face in the picture that subject's look, in any stream or file.
         rotation: Degrees clockwise that bring the picture upright. Boxes and composed frames
             stay in the orientation in which the picture came.
         member: The SAN member to use in `gender` mode, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
         visits: In a stream, also report each track when it ends, and every minute while it lasts.
+        effort: For the `identity` and `pseudonym` modes. With `visits`, it is spent on them alone.
     """
 
     mode: Mode = Mode.IDENTITY
@@ -59,10 +71,10 @@ class Options:
     all_members: bool = False
     mask: Mask = Mask.SOFT
     visits: bool = False
+    effort: Effort = Effort.NORMAL
 
     def __post_init__(self) -> None:
-        kinds = {"mode": Mode, "output": Output, "background": Background, "mask": Mask}
-        for name, kind in kinds.items():
+        for name, kind in _KINDS.items():
             value = getattr(self, name)
             if value is None and name == "background":
                 continue
@@ -73,6 +85,10 @@ class Options:
             raise InputError(f"strength must be from 0 to 1, not {self.strength}")
         if self.rotation not in (0, 90, 180, 270):
             raise InputError(f"rotation must be 0, 90, 180 or 270 degrees, not {self.rotation}")
+
+    @property
+    def refines_faces(self) -> bool:
+        return self.effort is Effort.HIGH and not self.visits
 
     @property
     def keeps_background(self) -> bool:

@@ -18,6 +18,7 @@ class Picture:
         aligned: It is a square crop that the caller has aligned.
         shows_scene: Some of its own pixels are returned, so every face in it must be found.
         needs_labels: Its mode needs each face's gender labels.
+        needs_second: Its mode or its effort needs each face's second embedding.
     """
 
     image: np.ndarray
@@ -27,6 +28,7 @@ class Picture:
     aligned: bool
     shows_scene: bool
     needs_labels: bool
+    needs_second: bool = False
 
     @property
     def size(self) -> tuple[int, int]:

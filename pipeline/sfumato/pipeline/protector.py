@@ -10,7 +10,7 @@ from sfumato.media.codec import decode_image
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Options
+from sfumato.pipeline.options import Mode, Options
 from sfumato.pipeline.results import Result
 from sfumato.pipeline.track.stream import Stream
 
@@ -18,13 +18,14 @@ from sfumato.pipeline.track.stream import Stream
 class Protector:
     """Protects one picture at a time, in this process, from one thread at a time.
 
-    `key` decides the looks. Without one they are random for each `Protector`.
+    `key` decides the looks. Without one they are random for each `Protector`, and the
+    `pseudonym` mode is refused.
     """
 
     def __init__(
         self, key: bytes | str = "", bundle: str | Path | None = None, backend: str = "auto"
     ) -> None:
-        self._key = key or secrets.token_bytes(32)
+        self._key, self._random_key = key, secrets.token_bytes(32)
         self.engine = Engine(bundle, backend)
 
     def __enter__(self) -> Self:
@@ -51,7 +52,8 @@ class Protector:
         if isinstance(image, str | Path):
             image = Path(image).read_bytes()
         pixels = decode_image(image) if isinstance(image, bytes) else image
-        chosen = Options(**{"key": self._key, **options})
+        key = self._key if options.get("mode") == Mode.PSEUDONYM else self._key or self._random_key
+        chosen = Options(**{"key": key, **options})
         (result,) = self.engine.process(
             [Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s)]
         )

@@ -42,7 +42,7 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
         own = present.get(face.number) or Attendance(moment.time_s, moment.time_s, moment.clock_s)
         own = own.seen(moment.time_s, quality, face.detection.score >= SURE_SCORE)
         if isinstance(outcome, NewHead | Retouched):
-            own = own.viewed(outcome.subject.embedding, quality)
+            own = own.viewed(outcome.subject.embedding, outcome.subject.second, quality)
             if own.portrait is None or quality > own.quality:
                 own = replace(own, quality=quality, portrait=_portrait(kit, outcome, outcomes))
         present[face.number] = own
@@ -57,9 +57,10 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
     return tuple(_visit(kit, number, own, final) for number, own, final in due if own.sure)
 
 
-def finish(kit: Kit, stream: Stream) -> tuple[Visit, ...]:
-    visits = [_visit(kit, number, own, True) for number, own in stream.visits.items() if own.sure]
-    stream.visits = {}
+def finish(kit: Kit, stream: Stream, most: int | None) -> tuple[Visit, ...]:
+    due = [(number, own) for number, own in stream.visits.items() if own.sure]
+    visits = [_visit(kit, number, own, True) for number, own in due[:most]]
+    stream.visits = dict(due[len(visits) :])
     return tuple(visits)
 
 
@@ -69,7 +70,10 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
     if best.face.picture.options.strength < 1:
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to the frame.
-    picture = replace(best.face.picture, image=np.empty((0, 0, 3), np.uint8), frame=None)
+    options = replace(best.face.picture.options, visits=False)
+    picture = replace(
+        best.face.picture, image=np.empty((0, 0, 3), np.uint8), frame=None, options=options
+    )
     subject = replace(best.subject, face=replace(best.face, picture=picture, memory=Memory()))
     return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
 
@@ -79,6 +83,8 @@ def _visit(kit: Kit, number: int, own: Attendance, final: bool) -> Visit:
     if isinstance(own.portrait, _Redrawable):
         dressed, face = own.portrait.dressed, own.portrait.dressed.subject.face
         fused = replace(dressed.subject, embedding=own.likeness / np.linalg.norm(own.likeness))
+        if fused.second.size:
+            fused = replace(fused, second=own.second / np.linalg.norm(own.second))
         steps = MODES[face.picture.options.mode].steps[1:]
         drawn = run_steps(kit, steps, {face: replace(dressed, subject=fused)})[face]
         crop = drawn.crop if isinstance(drawn, NewHead) else crop

@@ -46,6 +46,34 @@ PIXEL_FORMAT_BGR: PixelFormat.ValueType  # 2
 """Blue, green, red, as OpenCV has it."""
 global___PixelFormat = PixelFormat
 
+class _Effort:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _EffortEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Effort.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    EFFORT_UNSPECIFIED: _Effort.ValueType  # 0
+    """Not set."""
+    EFFORT_NORMAL: _Effort.ValueType  # 1
+    """One pass, fast enough for video."""
+    EFFORT_HIGH: _Effort.ValueType  # 2
+    """Refines each face so that it matches better, at about a hundred times the work. For the
+    identity and pseudonym modes. With Options.visits, only the visits' crops are refined.
+    """
+
+class Effort(_Effort, metaclass=_EffortEnumTypeWrapper):
+    """How much work goes into each face."""
+
+EFFORT_UNSPECIFIED: Effort.ValueType  # 0
+"""Not set."""
+EFFORT_NORMAL: Effort.ValueType  # 1
+"""One pass, fast enough for video."""
+EFFORT_HIGH: Effort.ValueType  # 2
+"""Refines each face so that it matches better, at about a hundred times the work. For the
+identity and pseudonym modes. With Options.visits, only the visits' crops are refined.
+"""
+global___Effort = Effort
+
 class _Mask:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -84,6 +112,10 @@ class _ModeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """Gender, from off-the-shelf classifiers. People still recognise the face."""
     MODE_BOTH: _Mode.ValueType  # 3
     """Identity and gender."""
+    MODE_PSEUDONYM: _Mode.ValueType  # 4
+    """Who the person is, from humans and from recognizers. A face matches only those that were
+    protected under the same key. Needs a strength of 1.
+    """
 
 class Mode(_Mode, metaclass=_ModeEnumTypeWrapper):
     """What to hide. Face recognizers keep working in every mode."""
@@ -96,6 +128,10 @@ MODE_GENDER: Mode.ValueType  # 2
 """Gender, from off-the-shelf classifiers. People still recognise the face."""
 MODE_BOTH: Mode.ValueType  # 3
 """Identity and gender."""
+MODE_PSEUDONYM: Mode.ValueType  # 4
+"""Who the person is, from humans and from recognizers. A face matches only those that were
+protected under the same key. Needs a strength of 1.
+"""
 global___Mode = Mode
 
 class _Output:
@@ -257,9 +293,9 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_OVER_LIMIT: _ErrorReason.ValueType  # 2
     """RESOURCE_EXHAUSTED: the input has more bytes, pixels or faces than Limits allows."""
     ERROR_REASON_UNSUPPORTED: _ErrorReason.ValueType  # 3
-    """FAILED_PRECONDITION: the bundle does not offer what was asked for."""
+    """FAILED_PRECONDITION: the bundle or the server does not offer what was asked for."""
     ERROR_REASON_NOT_ALLOWED: _ErrorReason.ValueType  # 4
-    """PERMISSION_DENIED: the strength is too low, or the caller may not choose SAN members."""
+    """PERMISSION_DENIED: the strength, the effort or choosing SAN members is not allowed."""
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 5
     """UNAUTHENTICATED: the token is missing or wrong."""
     ERROR_REASON_BUSY: _ErrorReason.ValueType  # 6
@@ -285,9 +321,9 @@ ERROR_REASON_INVALID_INPUT: ErrorReason.ValueType  # 1
 ERROR_REASON_OVER_LIMIT: ErrorReason.ValueType  # 2
 """RESOURCE_EXHAUSTED: the input has more bytes, pixels or faces than Limits allows."""
 ERROR_REASON_UNSUPPORTED: ErrorReason.ValueType  # 3
-"""FAILED_PRECONDITION: the bundle does not offer what was asked for."""
+"""FAILED_PRECONDITION: the bundle or the server does not offer what was asked for."""
 ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 4
-"""PERMISSION_DENIED: the strength is too low, or the caller may not choose SAN members."""
+"""PERMISSION_DENIED: the strength, the effort or choosing SAN members is not allowed."""
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 5
 """UNAUTHENTICATED: the token is missing or wrong."""
 ERROR_REASON_BUSY: ErrorReason.ValueType  # 6
@@ -555,6 +591,8 @@ class GetServerInfoResponse(google.protobuf.message.Message):
     MEMBERS_FIELD_NUMBER: builtins.int
     MAY_CHOOSE_MEMBERS_FIELD_NUMBER: builtins.int
     LIMITS_FIELD_NUMBER: builtins.int
+    PSEUDONYM_SPACE_FIELD_NUMBER: builtins.int
+    HIGH_EFFORT_FIELD_NUMBER: builtins.int
     server_version: builtins.str
     """The version of the Sfumato package."""
     bundle_name: builtins.str
@@ -569,9 +607,15 @@ class GetServerInfoResponse(google.protobuf.message.Message):
     """The number of SAN members in the bundle. 0: it has no gender mode."""
     may_choose_members: builtins.bool
     """Whether this caller may set Options.member and Options.all_members."""
+    pseudonym_space: builtins.str
+    """Pseudonyms match only under the same space, secret, tenant and key. The space depends on the
+    bundle alone. Empty: the bundle has no pseudonym mode.
+    """
+    high_effort: builtins.bool
+    """Whether this server takes EFFORT_HIGH."""
     @property
     def modes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___Mode.ValueType]:
-        """The modes that the bundle offers."""
+        """The modes that the bundle offers. MODE_PSEUDONYM also needs a server with a lasting secret."""
 
     @property
     def limits(self) -> global___Limits:
@@ -589,9 +633,11 @@ class GetServerInfoResponse(google.protobuf.message.Message):
         members: builtins.int = ...,
         may_choose_members: builtins.bool = ...,
         limits: global___Limits | None = ...,
+        pseudonym_space: builtins.str = ...,
+        high_effort: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "server_version", b"server_version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "high_effort", b"high_effort", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "pseudonym_space", b"pseudonym_space", "server_version", b"server_version"]) -> None: ...
 
 global___GetServerInfoResponse = GetServerInfoResponse
 
@@ -801,6 +847,7 @@ class Options(google.protobuf.message.Message):
     JPEG_QUALITY_FIELD_NUMBER: builtins.int
     MASK_FIELD_NUMBER: builtins.int
     VISITS_FIELD_NUMBER: builtins.int
+    EFFORT_FIELD_NUMBER: builtins.int
     mode: global___Mode.ValueType
     """What to hide. Not set: identity."""
     output: global___Output.ValueType
@@ -814,8 +861,8 @@ class Options(google.protobuf.message.Message):
     gender mode always keeps it, and refuses BACKGROUND_REPLACE.
     """
     key: builtins.bytes
-    """The caller's secret. With the server's secret, it chooses the looks. Empty: the server's
-    secret alone chooses.
+    """The caller's secret. With the server's secret, it chooses the looks and the pseudonyms.
+    Empty: the server's secret alone chooses.
     """
     subject_id: builtins.str
     """Gives every face in the picture this subject's look, in any call and on any replica. Empty:
@@ -837,6 +884,8 @@ class Options(google.protobuf.message.Message):
     """How a face that cannot be protected is covered in frame output. Not set: soft."""
     visits: builtins.bool
     """Report a Visit for each track. A still with this set is refused."""
+    effort: global___Effort.ValueType
+    """How much work goes into each face. Not set: normal."""
     def __init__(
         self,
         *,
@@ -853,9 +902,10 @@ class Options(google.protobuf.message.Message):
         jpeg_quality: builtins.int = ...,
         mask: global___Mask.ValueType = ...,
         visits: builtins.bool = ...,
+        effort: global___Effort.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "member", b"member", "strength", b"strength"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "encoding", b"encoding", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "effort", b"effort", "encoding", b"encoding", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_member", b"_member"]) -> typing.Literal["member"] | None: ...
     @typing.overload
@@ -922,6 +972,7 @@ class Result(google.protobuf.message.Message):
     SERVER_MS_FIELD_NUMBER: builtins.int
     BATCH_SIZE_FIELD_NUMBER: builtins.int
     VISITS_FIELD_NUMBER: builtins.int
+    PSEUDONYM_SPACE_FIELD_NUMBER: builtins.int
     width: builtins.int
     """The input's width in pixels, after its EXIF orientation."""
     height: builtins.int
@@ -932,6 +983,8 @@ class Result(google.protobuf.message.Message):
     """Milliseconds from the request's arrival until its result was ready."""
     batch_size: builtins.int
     """How many pictures shared the batch, this one included."""
+    pseudonym_space: builtins.str
+    """As in GetServerInfoResponse. Empty outside the pseudonym mode."""
     @property
     def faces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Face]:
         """Every face that was found. Empty: there was none."""
@@ -964,9 +1017,10 @@ class Result(google.protobuf.message.Message):
         server_ms: builtins.float = ...,
         batch_size: builtins.int = ...,
         visits: collections.abc.Iterable[global___Visit] | None = ...,
+        pseudonym_space: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["frame", b"frame"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "height", b"height", "server_ms", b"server_ms", "timings", b"timings", "visits", b"visits", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "height", b"height", "pseudonym_space", b"pseudonym_space", "server_ms", b"server_ms", "timings", b"timings", "visits", b"visits", "width", b"width"]) -> None: ...
 
 global___Result = Result
 

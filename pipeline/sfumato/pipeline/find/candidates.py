@@ -27,7 +27,7 @@ CANDIDATE = np.dtype(
         ("score", float),
     ]
 )
-_FAINTEST_SCORE = 0.08
+_FAINTEST_SCORE = 0.12
 _LARGEST_FACE_PX = 190
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
 
@@ -41,7 +41,7 @@ def _placed(runs: Sequence[Run]) -> np.ndarray:
     transform, own, coarse = (np.array(column)[rows] for column in columns)
     factor, _, shift = (transform[:, 0] + 1j * transform[:, 1]).T
     centres = boxes[:, :2] + boxes[:, 2:] / 2
-    origin, roll, unit = (points[:, :3] @ (1, 1j)).T  # As `Detector.as_published` lays them out.
+    origin, roll, unit = (points[:, :3] @ (1, 1j)).T  # As `Detector.search` lays them out.
     found = np.zeros(len(rows), CANDIDATE)
     found["picture"] = np.concatenate([run.numbers for run in runs])[rows]
     found["first"] = np.log(scores / (1 + 1e-6 - scores))

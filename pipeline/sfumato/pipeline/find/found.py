@@ -1,6 +1,6 @@
 """What the find stage is asked, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,10 +24,11 @@ class Search:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
-    """A face's unit embedding, and its gender labels if its mode needs them (else empty)."""
+    """A face's unit embedding. Its gender labels and second embedding are empty unless needed."""
 
     embedding: np.ndarray
     labels: np.ndarray
+    second: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

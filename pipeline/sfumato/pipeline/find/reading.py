@@ -10,7 +10,7 @@ from sfumato.pipeline.find.found import Reading
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
-_NO_LABELS = np.zeros(0, np.float32)
+_UNREAD = np.zeros(0, np.float32)
 
 
 def read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:
@@ -19,14 +19,19 @@ def read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading |
         [kit.framing.to_matcher(face.landmarks_xy) for _, face in faces],
         kit.framing.matcher_px,
     )
-    outputs = [kit.run("encoder", face=crops)["embedding"]]
+    outputs = kit.run("encoder", face=crops)
     if any(picture.needs_labels for picture, _ in faces):
-        outputs.append(kit.run("labels", face=crops)["labels"])
-    embeddings, *estimates = kit.backend.download_all(outputs)
-    lengths = np.linalg.norm(embeddings, axis=1)
+        outputs |= kit.run("labels", face=crops)
+    if any(picture.needs_second for picture, _ in faces):
+        outputs |= kit.run("encoder2", face=crops)
+    arrays = dict(zip(outputs, kit.backend.download_all(list(outputs.values())), strict=True))
+    lengths = np.linalg.norm(arrays["embedding"], axis=1)
     readings: list[Reading | None] = []
     for row, ((picture, _), length) in enumerate(zip(faces, lengths.tolist(), strict=True)):
-        labels = estimates[0][row] if picture.needs_labels else _NO_LABELS
-        sound = 0 < length < math.inf and math.isfinite(sum(labels.tolist()))
-        readings.append(Reading(embeddings[row] / length, labels) if sound else None)
+        labels = arrays["labels"][row] if picture.needs_labels else _UNREAD
+        second = arrays["second"][row] if picture.needs_second else _UNREAD
+        sound = 0 < length < math.inf and math.isfinite(sum(labels.tolist() + second.tolist()))
+        readings.append(
+            Reading(arrays["embedding"][row] / length, labels, second) if sound else None
+        )
     return readings

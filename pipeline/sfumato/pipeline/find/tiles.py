@@ -15,7 +15,7 @@ from sfumato.pipeline.kit import Kit, chunks
 from sfumato.pipeline.picture import Picture
 
 _SEEN_PX = 16  # The height of the smallest face that the detector finds reliably.
-_STREAM_FACE_PX = 24
+_STREAM_FACE_PX = {1080: 20, 480: 24}  # For frames whose shorter side is at least this long.
 _LEVEL_STEP = 4
 _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
@@ -76,6 +76,11 @@ def _tiles(size: tuple[int, int], degrees: int, smallest_px: int, largest_px: in
     return tiles
 
 
+def _default_face_px(picture: Picture) -> int:
+    reached = (px for side, px in _STREAM_FACE_PX.items() if min(picture.size) >= side)
+    return _SEEN_PX if picture.still else next(reached, _SEEN_PX)
+
+
 def scan(
     kit: Kit, passes: Sequence[tuple[Picture, int]], largest_px: int, least_score: float
 ) -> list[Run]:
@@ -85,8 +90,7 @@ def scan(
     """
     by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
     for number, (picture, degrees) in enumerate(passes):
-        reduced = not picture.still and min(picture.size) >= 480
-        smallest_px = kit.setup.smallest_face_px or (_STREAM_FACE_PX if reduced else _SEEN_PX)
+        smallest_px = kit.setup.smallest_face_px or _default_face_px(picture)
         for tile in _tiles(picture.size, degrees, smallest_px, largest_px):
             by_size[tile.size].append((number, tile))
     backend, batches, maps = kit.backend, [], []

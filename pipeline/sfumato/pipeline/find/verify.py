@@ -10,16 +10,22 @@ import numpy as np
 
 from sfumato.pipeline.find.candidates import distinct
 from sfumato.pipeline.find.detections import FAINT_SCORE, Detection
+from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
 from sfumato.pipeline.find.views import look
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
-# A score's logit is a weighted sum. docs/training.md says how the weights were set.
-_FIRST, _JUDGE, _BIAS = 0.115, 0.195, -0.96
-_COMPANY = 0.2  # For the logarithm of how many clear faces of its size share its picture.
-_CLEAR_SCORE = 0.75
-_HOPELESS_LOGIT = -4.0  # Of the detector's and the locator's together.
-_PLAIN_LOGIT = 2.5  # Of each of them.
+# The evidence for a face is a weighted sum of logits. docs/training.md says how these were set.
+_FIRST, _JUDGE = 0.85, 0.47
+_COMPANY = 0.37  # For the logarithm of how many clear faces of its size share its picture.
+_CLEAR_EVIDENCE, _CLEAR_SCORE = 4.0, 0.75
+_SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.7, 3.0
+# A large face seldom leaves doubt, so a large candidate needs more to be suspected.
+_LARGE_PX, _MORE_FOR_LARGE = (50, 100, 200), (0, 0.7, 1.4)
+_EVIDENCE = (-6.0, -2.2, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
+_SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, _CLEAR_SCORE, 1.0)
+_HOPELESS_LOGIT = -6.0  # Of the detector's and the locator's together.
+_PLAIN_FIRST, _PLAIN_LOGIT = 0.8, 2.5  # The detector's and the locator's.
 _PLAIN_BONUS = 5.0  # Added to the locator's logit, it stands in for the judge's.
 _SURE_ROLL = 0.8
 _SETTLED_RADIANS = 0.35
@@ -29,8 +35,8 @@ def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
     located, logits = look(kit, "locator", pictures, candidates)
     located["upright"] = logits
     # A likely face that does not look like one may just be the wrong way up.
-    doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 1.5, 0)
-    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > 0))
+    doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 0.6, 0)
+    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > -0.8))
     if len(again):
         turned = candidates[again].repeat(3)
         turned["across"] *= np.tile([1j, -1, -1j], len(again))
@@ -45,13 +51,18 @@ def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
 
 def _scores(faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """`judged` holds the judge's logits."""
-    logits = _FIRST * faces["first"] + _JUDGE * judged + _BIAS
-    clear = logits > np.log(_CLEAR_SCORE / (1 - _CLEAR_SCORE))
+    evidence = _FIRST * faces["first"] + _JUDGE * judged
+    clear = evidence > _CLEAR_EVIDENCE / 2
     # Sizes count in half octaves, and a face's company is in its own and the two next to it.
     sizes = 32 * faces["picture"] + (2 * np.log2(faces["height"])).clip(1, 30).astype(int)
     counts = np.bincount(sizes, clear, sizes.max(initial=0) + 2)
     company = counts[sizes - 1] + counts[sizes] + counts[sizes + 1] - clear
-    return np.exp(-np.logaddexp(0, -logits - _COMPANY * np.log1p(company)))
+    evidence += _COMPANY * np.log1p(company)
+    more = np.interp(faces["height"], _LARGE_PX, _MORE_FOR_LARGE)
+    evidence -= (
+        more * (_SURE_EVIDENCE - evidence).clip(0) / (_SURE_EVIDENCE - _SUSPECT_EVIDENCE - more)
+    )
+    return np.interp(evidence, _EVIDENCE, _SCORES)
 
 
 def _without_parts(faces: np.ndarray) -> np.ndarray:
@@ -83,7 +94,7 @@ def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> lis
     faces = _located(kit, pictures, candidates)
     # Landmarks are exact only if they were read from a view that was nearly upright.
     plain = abs(np.angle(faces["across"] * candidates["across"].conj())) < _SETTLED_RADIANS
-    plain &= np.minimum(faces["first"], faces["upright"]) > _PLAIN_LOGIT
+    plain &= (faces["first"] > _PLAIN_FIRST) & (faces["upright"] > _PLAIN_LOGIT)
     plain &= np.array([not picture.still for picture in pictures])[faces["picture"]]
     doubted = ~plain & (faces["first"] + faces["upright"] > _HOPELESS_LOGIT)
     judged = faces["upright"] + _PLAIN_BONUS

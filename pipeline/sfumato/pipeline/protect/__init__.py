@@ -26,8 +26,11 @@ def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
         to_crop = face.picture.as_crop(kit.framing.crop_px)
     else:
         to_crop = kit.framing.to_crop(face.detection.landmarks_xy)
-    seed = look_seed(face.look, recipe.salt) if recipe.salt else face.look
-    return Subject(face, to_crop, face.reading.embedding, face.reading.labels, seed)
+    reading, options = face.reading, face.picture.options
+    uniform = recipe.keyed and not face.picture.shows_scene
+    look = look_seed(kit.setup.secret, options.key, "uniform") if uniform else face.look
+    seed = look_seed(look, recipe.salt) if recipe.salt else look
+    return Subject(face, to_crop, reading.embedding, reading.labels, seed, reading.second, uniform)
 
 
 def run_steps(

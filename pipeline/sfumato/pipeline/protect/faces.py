@@ -17,13 +17,18 @@ LEAST_CHANGE = 1e-4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subject:
-    """A face that is fit to be protected. `seed` chooses its look and its SAN member."""
+    """A face that is fit to be protected. `seed` chooses its look and its SAN member.
+
+    A `uniform` face is drawn as all others with its seed are, whatever its layout and pose.
+    """
 
     face: Tracked
     to_crop: np.ndarray
     embedding: np.ndarray
     labels: np.ndarray
     seed: bytes
+    second: np.ndarray
+    uniform: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)

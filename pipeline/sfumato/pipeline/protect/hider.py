@@ -1,6 +1,6 @@
-"""Writes each face's identity into its virtual face. Only the embedding crosses here."""
+"""Writes each face's identity into its virtual face. Only embeddings cross here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,27 +13,53 @@ from sfumato.pipeline.protect.faces import (
     Subject,
     real_crops,
 )
+from sfumato.pipeline.protect.refine import refine
 from sfumato.runtime.backend import Buffer
 
+Identify = Callable[[Kit, Sequence[Subject]], dict[str, Buffer]]
 
-def hide(kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
-    outputs = write_identity(kit, faces, kit.column([face.subject.embedding for face in faces]))
-    crops, changes = kit.backend.download_all(
-        [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
-    )
-    return [
-        NewHead(face.subject, crop, face.inputs)
-        if has_identity(face.subject, change)
-        else Masked(face.subject.face)
-        for face, crop, change in zip(faces, crops, changes.tolist(), strict=True)
-    ]
+
+def identities(kit: Kit, subjects: Sequence[Subject]) -> dict[str, Buffer]:
+    """Their own: `embedding`, and `second` if all have one."""
+    columns = {"embedding": kit.column([subject.embedding for subject in subjects])}
+    if all(subject.second.size for subject in subjects):
+        columns["second"] = kit.column([subject.second for subject in subjects])
+    return columns
+
+
+def hide(
+    kit: Kit, faces: Sequence[Dressed], identify: Identify = identities
+) -> list[NewHead | Masked]:
+    outcomes: dict[Dressed, NewHead | Masked] = {}
+    for refined in (False, True):
+        group = [f for f in faces if f.subject.face.picture.options.refines_faces == refined]
+        if not group:
+            continue
+        wanted = identify(kit, [face.subject for face in group])
+        if refined:
+            pictures = [face.subject.face.picture for face in group]
+            outputs = refine(kit, _canvases(kit, group) | wanted, pictures)
+        else:
+            outputs = write_identity(kit, group, wanted["embedding"])
+        crops, changes = kit.backend.download_all(
+            [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
+        )
+        for face, crop, change in zip(group, crops, changes.tolist(), strict=True):
+            sound = has_identity(face.subject, change)
+            outcomes[face] = (
+                NewHead(face.subject, crop, face.inputs) if sound else Masked(face.subject.face)
+            )
+    return [outcomes[face] for face in faces]
 
 
 def write_identity(kit: Kit, faces: Sequence[Dressed], embeddings: Buffer) -> dict[str, Buffer]:
     """DisenNet's `protected` crops, and the `change` of each, for `has_identity` to judge."""
+    return kit.run("disennet", embedding=embeddings, **_canvases(kit, faces))
+
+
+def _canvases(kit: Kit, faces: Sequence[Dressed]) -> dict[str, Buffer]:
     rows = [_blended(kit, face) for face in faces]
-    inputs = {name: kit.backend.stack([row[name] for row in rows]) for name in rows[0]}
-    return kit.run("disennet", embedding=embeddings, **inputs)
+    return {name: kit.backend.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def has_identity(subject: Subject, change: float) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mode
-from sfumato.pipeline.protect import gender, hider
+from sfumato.pipeline.protect import gender, hider, pseudonym
 from sfumato.pipeline.protect.virtual import dress, own_layout, real_layout
 
 # Gives one answer for each face: `Masked`, or what the next step takes. The first takes `Subject`s.
@@ -22,6 +22,9 @@ class Recipe:
         graphs: A bundle offers the mode if it has them all. With `labels`, those are read.
         new_head: Its first step yields `Dressed` faces, and it takes `background="replace"`.
         takes_members: It takes `member` and `all_members`.
+        takes_effort: Its last step can refine a face.
+        keyed: Its faces match only under their key. So it needs one that lasts, takes no blend
+            with the real face, and gives all crops of a key one virtual face.
         salt: Mixed into its looks, so that they differ from other modes'.
     """
 
@@ -29,6 +32,8 @@ class Recipe:
     graphs: frozenset[str]
     new_head: bool = False
     takes_members: bool = False
+    takes_effort: bool = False
+    keyed: bool = False
     salt: str = ""
 
 
@@ -40,6 +45,7 @@ MODES = {
         steps=(partial(dress, real_layout), hider.hide),
         graphs=_HIDER,
         new_head=True,
+        takes_effort=True,
     ),
     Mode.GENDER: Recipe(
         steps=(gender.retouch,),
@@ -52,5 +58,13 @@ MODES = {
         graphs=_HIDER | _SAN | {"neutral"},
         new_head=True,
         salt="both",
+    ),
+    Mode.PSEUDONYM: Recipe(
+        steps=(partial(dress, real_layout), pseudonym.hide),
+        graphs=_HIDER | {"encoder2", "pseudonym"},
+        new_head=True,
+        takes_effort=True,
+        keyed=True,
+        salt="pseudonym",
     ),
 }

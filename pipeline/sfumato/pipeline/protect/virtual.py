@@ -8,7 +8,7 @@ import numpy as np
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Dressed, Masked, Subject, real_crops
 from sfumato.pipeline.results import Reason
-from sfumato.pipeline.track.looks import look_noise
+from sfumato.pipeline.track.looks import LOOK_SIZE, look_noise
 from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
@@ -48,6 +48,12 @@ def own_layout(kit: Kit, layout: Buffer, styles: Buffer) -> Buffer:
     face = kit.backend.quantise(kit.run("generator", styles=styles)["virtual"])
     side = kit.framing.parser_px
     return kit.run("parser", crop=kit.cut([face], [kit.framing.from_crop(side)], side))["layout"]
+
+
+def _mean_layout(kit: Kit) -> Buffer:
+    """That of the generator's plainest face, which has no glasses, hat or beard."""
+    styles = kit.run("styles", look=kit.column([np.zeros(LOOK_SIZE)]))["styles"]
+    return own_layout(kit, None, styles)
 
 
 def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[Dressed | Masked]:
@@ -104,11 +110,13 @@ def _draw(
             seed, memory = subjects[row].seed, subjects[row].face.memory
             kept = memory.recall(Layout)
             if kept is None or kept.seed != seed:
-                kept = memory.keep(Layout(seed, choose(kit, real[row], style)))
+                parts = (
+                    _mean_layout(kit) if subjects[row].uniform else choose(kit, real[row], style)
+                )
+                kept = memory.keep(Layout(seed, parts))
             layouts.append(kept.parts)
-        mixed = kit.run(
-            "mapper", layout=backend.stack(layouts), pose=backend.upload(poses[fit]), styles=styles
-        )
+        pose = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
+        mixed = kit.run("mapper", layout=backend.stack(layouts), pose=pose, styles=styles)
         crops = kit.run("generator", styles=mixed["mixed"])["virtual"]
         drawn = kit.rows({"crop": crops} | kit.run("attributes", crop=crops))
     return [reason or drawn.pop(0) for reason in reasons]

@@ -22,8 +22,8 @@ def member_of(seed: bytes, members: int) -> int:
     return int.from_bytes(look_seed(seed, "member"), "big") % members
 
 
-def look_noise(seed: bytes) -> np.ndarray:
-    """Gaussian noise for the generator. NumPy's own generators may change between versions."""
-    words = np.frombuffer(hashlib.shake_256(seed).digest(8 * LOOK_SIZE), "<u4")
-    radius, angle = (words.reshape(2, LOOK_SIZE) + 0.5) / 2**32
+def look_noise(seed: bytes, size: int = LOOK_SIZE) -> np.ndarray:
+    """Gaussian noise that follows from a seed. NumPy's own may change between its versions."""
+    words = np.frombuffer(hashlib.shake_256(seed).digest(8 * size), "<u4")
+    radius, angle = (words.reshape(2, size) + 0.5) / 2**32
     return (np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)).astype(np.float32)

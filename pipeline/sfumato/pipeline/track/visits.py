@@ -17,6 +17,7 @@ class Attendance:
         sure: It has been a clear face at least once. Others are not reported.
         quality: Of its best protected view, or of its best view while none is protected.
         likeness: The sum of its protected views' embeddings, weighted towards the best.
+        second: The same of their second embeddings, where those were read.
         portrait: What the visits stage has kept of the best protected view.
     """
 
@@ -27,6 +28,7 @@ class Attendance:
     sure: bool = False
     quality: float = 0.0
     likeness: np.ndarray | float = 0.0
+    second: np.ndarray | float = 0.0
     portrait: object = None
 
     def seen(self, time_s: float, quality: float, sure: bool) -> "Attendance":
@@ -35,5 +37,7 @@ class Attendance:
             self, last_seen_s=time_s, frames=self.frames + 1, sure=self.sure or sure, quality=best
         )
 
-    def viewed(self, embedding: np.ndarray, quality: float) -> "Attendance":
-        return replace(self, likeness=self.likeness + np.exp(_SHARPNESS * quality) * embedding)
+    def viewed(self, embedding: np.ndarray, second: np.ndarray, quality: float) -> "Attendance":
+        weight = np.exp(_SHARPNESS * quality)
+        seconds = self.second + weight * second if second.size else self.second
+        return replace(self, likeness=self.likeness + weight * embedding, second=seconds)
