@@ -157,6 +157,7 @@ def test_a_stopped_run_resumes_with_a_whole_report(toy):
         "--mode=both",
         "--no-resume",
         "--mask=box",
+        "--effort=high",
         "--smallest-face=40",
     ],
 )

@@ -69,6 +69,14 @@ def test_streams_on_one_connection_spread_over_the_devices_and_stay_there(two):
     assert (two.metric("ready"), two.metric("workers")) == (1, 2)
 
 
+def test_a_random_secret_gives_no_pseudonyms(two):
+    assert pb.MODE_PSEUDONYM not in two.stub.GetServerInfo(pb.GetServerInfoRequest()).modes
+    code, _, message = refusal(two.protect, mode=pb.MODE_PSEUDONYM, key=bytes(32))
+    assert code == "FAILED_PRECONDITION" and "--secret-file" in message
+    request = frame(1, options={"mode": pb.MODE_PSEUDONYM})
+    assert statuses(two.stream([request])) == ["REJECTED"]
+
+
 def test_calls_mean_the_same_through_the_front(two):
     assert two.stub.GetServerInfo(pb.GetServerInfoRequest()).backend == "toy"
     assert tag_of(two.protect(raw(picture(5, 2000, 2000)))) == 5

@@ -25,7 +25,17 @@ class ToyEngine:
     """
 
     def __init__(self, *_, delay_s=0.0, faults=None, max_faces=128, **__):
-        self.info = EngineInfo("toy", "7", "compact", "toy", tuple(Mode), 5, max_faces)
+        self.info = EngineInfo(
+            "toy",
+            "7",
+            "compact",
+            "toy",
+            tuple(Mode),
+            5,
+            max_faces,
+            refines=True,
+            pseudonym_space="toy space",
+        )
         self.delay_s = delay_s
         self.faults = faults or {}
         self.running = threading.Event()
@@ -33,6 +43,7 @@ class ToyEngine:
         self.endless = set()
         self.abandoned = []
         self.batches = []
+        self.finished = []
         self.last_job = None
         self.threads = set()
 
@@ -61,9 +72,14 @@ class ToyEngine:
             raise
         return [self._answer(job, tag) for job, tag in zip(jobs, tags, strict=True)]
 
-    def finish(self, stream):
+    def check(self, options):
+        pass
+
+    def finish(self, stream, most=None):
         self.threads.add(threading.get_ident())
-        return (visit(2, None),)
+        visits = () if stream in self.finished else (visit(2, None),)
+        self.finished.append(stream)
+        return visits
 
     def _answer(self, job, tag):
         fault = self.faults.get(tag)

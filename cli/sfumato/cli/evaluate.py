@@ -1,5 +1,6 @@
 """`sfumato evaluate`: measure protection and matching on labelled photos."""
 
+import warnings
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, Literal
@@ -7,7 +8,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from sfumato.cli.errors import CommandError, require_extra
-from sfumato.pipeline.options import Background, Mode, Options, Output
+from sfumato.pipeline.errors import ShortKeyWarning
+from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
 
 
 def _show(figures: dict[str, Any]) -> None:
@@ -94,11 +96,17 @@ def evaluate(
     visits: Annotated[
         bool, Option("--visits", help="Compare a visit's crop with a single frame's.")
     ] = False,
+    effort: Annotated[Effort, Option(help="high refines each face.")] = Effort.NORMAL,
+    rekey: Annotated[
+        bool, Option("--rekey", help="Also judge pseudonyms that were moved from another key.")
+    ] = False,
 ) -> None:
     """Measure how well faces are hidden, and how well your matcher still knows them."""
     require_extra("evaluate", "matplotlib", "sklearn")
     if augment and not classifier:
         raise CommandError("--augment needs a --classifier")
+    if rekey and (mode is not Mode.PSEUDONYM or output is Output.FRAME):
+        raise CommandError("--rekey needs --mode pseudonym, and crops")
     from rich.console import Console
     from rich.progress import track
 
@@ -114,6 +122,7 @@ def evaluate(
         strength=strength,
         background=background,
         key=key,
+        effort=effort,
         all_members=members and mode is Mode.GENDER,
     )
     settings = Settings(
@@ -135,12 +144,14 @@ def evaluate(
         sheet_size=sheet,
         lighting=Lighting(lighting),
         visits=visits,
+        rekey=rekey,
         threads=threads,
     )
     # A folder that cannot be written should not cost a whole run.
     out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out).close()
     bar = Console(stderr=True)
+    warnings.simplefilter("ignore", ShortKeyWarning)  # Nobody keeps these pseudonyms.
     with Engine(bundle, backend, threads=threads) as engine:
         result = evaluation.evaluate(
             engine,

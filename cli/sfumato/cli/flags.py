@@ -22,13 +22,17 @@ Output = Annotated[
     choices.Output,
     Option(help="A crop for each face, or the whole picture.", rich_help_panel=_LOOK),
 ]
+Effort = Annotated[
+    choices.Effort,
+    Option(help="high refines each face, which then matches better.", rich_help_panel=_LOOK),
+]
 Key = Annotated[
     str,
     Option(
         envvar="SFUMATO_KEY",
         metavar="SECRET",
         show_default=False,
-        help="Chooses the looks. Other users can see a command line; prefer the variable.",
+        help="Chooses looks and pseudonyms. Others can see a command line; prefer the variable.",
         rich_help_panel=_LOOK,
     ),
 ]
@@ -109,6 +113,7 @@ def chosen_options(
     rotation: int,
     subject_id: str,
     mask: choices.Mask = choices.Mask.SOFT,
+    effort: choices.Effort = choices.Effort.NORMAL,
 ) -> choices.Options:
     return choices.Options(
         mode=mode,
@@ -119,6 +124,7 @@ def chosen_options(
         rotation=rotation,
         subject_id=subject_id,
         mask=mask,
+        effort=effort,
     )
 
 
@@ -170,7 +176,7 @@ def check_server(
     bundle: str | None = None,
 ) -> None:
     """Stops before any picture is sent if the server would not do what the flags ask for."""
-    info.check(options.mode, options.strength)
+    info.check(options.mode, options.strength, options.effort)
     if bundle is not None:
         raise CommandError("--bundle cannot be used with --server: the server has its own")
     if backend not in ("auto", info.backend):

@@ -1,6 +1,7 @@
 """The `sfumato` command. Each subcommand lives in the module of its name and imports lazily."""
 
 import sys
+import warnings
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -15,6 +16,7 @@ _COMMANDS = (
     "protect",
     "stream",
     "edge",
+    "rekey",
     "bench",
     "evaluate",
     "train",
@@ -35,10 +37,16 @@ for _name in _COMMANDS:
         app.command(_name)(getattr(import_module(f"sfumato.cli.{_name}"), _name))
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"sfumato: warning: {message}", file=sys.stderr)
+
+
 def main() -> None:
     from sfumato.pipeline.errors import InputError
 
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app()
     except (CommandError, InputError, BundleError, BackendError, ModelError, OSError) as error:
         sys.exit(f"sfumato: {error}")

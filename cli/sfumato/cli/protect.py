@@ -9,7 +9,7 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.pipeline.options import Mask, Mode, Output
+from sfumato.pipeline.options import Effort, Mask, Mode, Output
 
 
 class Sound(StrEnum):
@@ -29,6 +29,7 @@ def protect(
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
+    effort: flags.Effort = Effort.NORMAL,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
     subject_from_folder: Annotated[
@@ -68,7 +69,7 @@ def protect(
     if smallest_face and server:
         raise CommandError("--smallest-face cannot be used with --server: give it to the server")
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask
+        mode, output, key, strength, background, rotation, subject_id, mask, effort
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ def serve(
     ] = None,
     config: Annotated[Path | None, _flag("Basics", "A TOML file of these settings.")] = None,
     secret_file: Annotated[
-        Path | None, _flag("Access", "Holds the secret from which looks are drawn.")
+        Path | None, _flag("Access", "Holds the secret from which looks and pseudonyms are drawn.")
     ] = None,
     token_file: Annotated[
         Path | None, _flag("Access", "One TOKEN or `TENANT: TOKEN` a line. Calls then need one.")
@@ -45,6 +45,7 @@ def serve(
         bool | None, _flag("Access", "Let every caller choose SAN members.")
     ] = None,
     min_strength: Annotated[float | None, _flag("Access", "Refuse lower strengths.", "1")] = None,
+    max_effort: Annotated[str | None, _flag("Access", "normal refuses high.", "high")] = None,
     max_image_bytes: Annotated[int | None, _flag("Limits", "In one image.", "192 MiB")] = None,
     max_pixels: Annotated[int | None, _flag("Limits", "In one image.", "80000000")] = None,
     max_faces: Annotated[int | None, _flag("Limits", "Further faces are masked.", "128")] = None,

@@ -10,7 +10,7 @@ import typer
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import plain_console, printable, status_line
-from sfumato.pipeline.options import Mask, Mode, Output
+from sfumato.pipeline.options import Effort, Mask, Mode, Output
 
 
 def stream(
@@ -55,6 +55,7 @@ def stream(
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
+    effort: flags.Effort = Effort.NORMAL,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
     server: flags.Server = "127.0.0.1:50051",
@@ -71,7 +72,7 @@ def stream(
     from sfumato.clients.edge.signals import stopped_by_signals
 
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask
+        mode, output, key, strength, background, rotation, subject_id, mask, effort
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
     console = plain_console(stderr=True)

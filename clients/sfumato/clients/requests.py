@@ -19,17 +19,18 @@ class Options:
     """How to protect a picture.
 
     Attributes:
-        mode: "identity", "gender" or "both".
+        mode: "identity", "pseudonym", "gender" or "both".
         output: "crops" or "frame".
         strength: 1 hides fully; less blends in the real face, if the server allows that.
         background: "keep" or "replace". `None` keeps it in frames and replaces it in crops.
-        key: Chooses the looks, together with the server's secret.
+        key: Chooses the looks and the pseudonyms, together with the server's secret.
         subject_id: Gives every face in the picture that subject's look.
         rotation: Degrees clockwise that bring the picture upright.
         member: The SAN member to use, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
         mask: How a face that cannot be protected is covered in a frame: "soft" or "box".
         encoding: The form of returned images: "jpeg", "png" or "raw".
+        effort: "normal", or "high" to refine each face, or each visit where those are asked for.
     """
 
     mode: str = "identity"
@@ -44,6 +45,7 @@ class Options:
     encoding: str = "jpeg"
     jpeg_quality: int = 90
     mask: str = "soft"
+    effort: str = "normal"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +118,7 @@ def options_message(options: Options, visits: bool = False) -> pb.Options:
         jpeg_quality=options.jpeg_quality,
         mask=_enum(pb.Mask, options.mask),
         visits=visits,
+        effort=_enum(pb.Effort, options.effort),
     )
 
 

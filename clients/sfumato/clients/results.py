@@ -82,6 +82,7 @@ class Result:
         frame: The composed picture. Only in `frame` output.
         timings_ms: The server's stages in order: decode, queue, the pipeline's own, encode.
         server_ms: From arrival at the server until the result was ready.
+        pseudonym_space: In the `pseudonym` mode. Store it with a gallery: others do not match.
     """
 
     faces: tuple[Face, ...]
@@ -92,6 +93,7 @@ class Result:
     timings_ms: dict[str, float]
     server_ms: float
     batch_size: int
+    pseudonym_space: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,9 +131,15 @@ class ServerInfo:
     max_faces: int
     max_streams: int
     min_strength: float
+    pseudonym_space: str = ""
+    high_effort: bool = False
 
-    def check(self, mode: str, strength: float) -> None:
+    def check(self, mode: str, strength: float, effort: str = "normal") -> None:
         """Raises the `ServiceError` that every picture would meet under these options."""
+        if effort == "high" and not self.high_effort:
+            raise error_for("not_allowed", "the server or its bundle does not offer high effort")
+        if mode == "pseudonym" and self.pseudonym_space and mode not in self.modes:
+            raise error_for("unsupported", "for pseudonyms the server needs --secret-file")
         if mode not in self.modes:
             offered = ", ".join(self.modes)
             raise error_for("unsupported", f"the bundle has no {mode} mode; it offers {offered}")
@@ -159,6 +167,7 @@ def read_result(message: pb.Result) -> Result:
         timings_ms={timing.stage: timing.duration_ms for timing in message.timings},
         server_ms=message.server_ms,
         batch_size=message.batch_size,
+        pseudonym_space=message.pseudonym_space,
     )
 
 
@@ -190,6 +199,8 @@ def read_info(message: pb.GetServerInfoResponse) -> ServerInfo:
         max_faces=message.limits.max_faces,
         max_streams=message.limits.max_streams,
         min_strength=message.limits.min_strength,
+        pseudonym_space=message.pseudonym_space,
+        high_effort=message.high_effort,
     )
 
 

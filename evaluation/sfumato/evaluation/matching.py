@@ -19,6 +19,8 @@ _SCENARIOS = {
     "xdr_virtual": ("virtual", "unprotected"),
     "xdr_single_frame": ("single_frame", "unprotected"),
     "xdr_visit": ("visit", "unprotected"),
+    "across_keys": ("other_key", "protected"),
+    "rekeyed": ("rekeyed", "protected"),
 }
 _BY_GROUP = ("unprotected", "xdr", "adr")
 

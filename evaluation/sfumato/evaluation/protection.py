@@ -1,6 +1,7 @@
 """Protects one photo once, and prepares every picture of it that is to be judged."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Mode
+from sfumato.pipeline.options import Mode, Output
 from sfumato.pipeline.results import Face, Status
 
 JPEG_QUALITY = 75
@@ -28,7 +29,7 @@ class Specimen:
     Attributes:
         outcome: `protected`, `unreadable`, `not_detected`, or the reason for a mask.
         views: By variant: `unprotected`, `protected`, `jpeg`, `mirrored`, `virtual`, `member N`,
-            `single_frame`, `visit`.
+            `single_frame`, `visit`, `other_key`, `rekeyed`.
             `None` where the backend's detector finds no face; equal pictures share one view.
         before: The photo as the engine aligns it, and `after` the same view of what it returned.
     """
@@ -47,6 +48,21 @@ def _subject(faces: tuple[Face, ...], image: np.ndarray, expected: View | None) 
         return int(np.argmin([off_centre(face.box, image) for face in faces]))
     shared = overlap(expected.face.box[None], np.array([face.box for face in faces]))[0]
     return int(shared.argmax()) if shared.max() >= _SAME_FACE_OVERLAP else None
+
+
+def _other_key(engine: Engine, job: Job, index: int, rekey: bool) -> dict[str, np.ndarray | None]:
+    """The face's pseudonym under another key and, with `rekey`, that one moved to the job's."""
+    other = replace(job.options, key=b"another key for evaluation", output=Output.CROPS)
+    [result] = engine.process([replace(job, options=other)])
+    crop = None if isinstance(result, InputError) else result.faces[index].crop
+    crops = {"other_key": crop}
+    if rekey:
+        crops["rekeyed"] = None
+        with suppress(InputError):
+            if crop is not None:
+                stored = decode_image(encode_image(crop, "jpeg", 90))
+                crops["rekeyed"] = engine.rekey(stored, other.key, job.options.key)
+    return crops
 
 
 def protect_photo(
@@ -86,6 +102,9 @@ def protect_photo(
     if settings.controls and settings.options.mode is not Mode.GENDER:
         virtual = engine.virtual_faces(job)[index]
         views["virtual"] = None if virtual is None else find_subject(find, virtual)
+    if settings.options.mode is Mode.PSEUDONYM:
+        for name, crop in _other_key(engine, job, index, settings.rekey).items():
+            views[name] = None if crop is None else find_subject(find, crop)
     for member, crop in enumerate(face.member_crops):
         chosen = np.array_equal(crop, shown)
         views[f"member {member}"] = views["protected"] if chosen else find_subject(find, crop)

@@ -29,4 +29,5 @@ class Settings:
     sheet_size: int = 12
     lighting: Lighting = Lighting.AS_IS
     visits: bool = False
+    rekey: bool = False
     threads: int | None = None

@@ -88,7 +88,8 @@ def _matching(name: str, scenarios: dict[str, Any]) -> Iterator[Table]:
         "matching",
         f"Matching on {name}",
         "XDR matches a protected photo with another, unprotected one; ADR matches two protected "
-        "photos with different looks. Brackets hold 95% intervals, bootstrapped by person.",
+        "photos. Pseudonyms should match in ADR, and neither in XDR nor across keys. Brackets hold "
+        "95% intervals, bootstrapped by person.",
         ["Scenario", "AUC", *(f"TAR at FAR {far}" for far in fars), "Rank 1"],
         [
             [

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sfumato.pipeline import Job, Result, Status, Stream, Visit
+from sfumato.pipeline.options import Effort
 from sfumato.runtime.errors import BackendError
 from sfumato.server.memory import Claim
 from sfumato.server.metrics import Metrics
@@ -94,9 +95,14 @@ class Batcher:
 
     async def finish(self, stream: Stream) -> tuple[Visit, ...]:
         """The visits that are still open, for a stream with no frame left unanswered."""
-        if self._halted is None:
+        visits: tuple[Visit, ...] = ()
+        # One at a time, since a refined one takes long and other streams are waiting.
+        while self._halted is None:
             try:
-                return await self._runner.call(partial(self._runner.engine.finish, stream))
+                one = await self._runner.call(partial(self._runner.engine.finish, stream, 1))
+                if not one:
+                    return visits
+                visits += one
             except BackendError as fault:
                 self._on_fatal(fault)
         assert self._halted is not None
@@ -181,7 +187,8 @@ class Batcher:
         elif not work.outcome.done():
             work.order, work.job = None, job
             work.receipt.decoded(job.image.shape, took_ms)
-            self.scheduler.ready(ticket, time.monotonic(), cost_of(work.receipt.pixels))
+            least_cost = cost_of(work.receipt.pixels, refined=job.options.refines_faces)
+            self.scheduler.ready(ticket, time.monotonic(), least_cost)
             self._advance()
 
     def _ran(
@@ -227,7 +234,10 @@ class Batcher:
                 _settle(ticket, result)
                 continue
             protected = sum(face.status is Status.PROTECTED for face in result.faces)
-            cost = cost_of(ticket.work.receipt.pixels, protected)
+            receipt, refined = ticket.work.receipt, 0
+            if (options := receipt.wishes.options).effort is Effort.HIGH:
+                refined = protected if options.refines_faces else len(result.visits)
+            cost = cost_of(receipt.pixels, protected, refined)
             if lane.kind is not Kind.STILLS:
                 lane.cost, lane.slow = cost, slow
             elif not slow:  # or the next still would pay for a crowd that has had its turns

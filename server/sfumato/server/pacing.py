@@ -10,11 +10,12 @@ _GPU_DEFAULTS = {"batch_target_ms": 4.0, "batch_wait_ms": 0.5}
 # would never batch, so a batch may always take this many times as long as one picture.
 _BATCH_OVER_ALONE = 2.1
 _LEAST_PATIENCE_MS = 200.0
+_REFINED_FACES = 60  # The work of refining one face, in plain faces.
 
 
-def cost_of(pixels: int, faces: int = 0) -> float:
+def cost_of(pixels: int, faces: int = 0, refined: int = 0) -> float:
     """Rough work: a protected face counts about as much as searching a megapixel."""
-    return 0.25 + faces + pixels / 1e6
+    return 0.25 + faces + _REFINED_FACES * refined + pixels / 1e6
 
 
 class Pace:

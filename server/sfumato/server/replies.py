@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sfumato.media.codec import encode_image
-from sfumato.pipeline import Output, Result, Status, Visit
+from sfumato.pipeline import Mode, Output, Result, Status, Visit
+from sfumato.pipeline.engine import EngineInfo
 from sfumato.server.metrics import Metrics
 from sfumato.server.requests import Wishes
 from sfumato.server.wire import Buffer, field
@@ -23,7 +24,7 @@ class Receipt:
     response: pb.ProtectResponse | pb.ProtectStreamResponse
     wishes: Wishes
     arrived_at: float
-    bundle_version: str
+    info: EngineInfo
     width: int = 0
     height: int = 0
     decode_ms: float = 0.0
@@ -47,7 +48,10 @@ def write_reply(result: Result, receipt: Receipt, metrics: Metrics) -> bytes:
     message = pb.Result(
         width=receipt.width,
         height=receipt.height,
-        bundle_version=receipt.bundle_version,
+        bundle_version=receipt.info.bundle_version,
+        pseudonym_space=receipt.info.pseudonym_space
+        if wishes.options.mode is Mode.PSEUDONYM
+        else "",
         batch_size=receipt.batch_size,
     )
     for face in result.faces:

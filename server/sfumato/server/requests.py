@@ -95,6 +95,7 @@ def read_wishes(message: pb.Options, rights: Rights) -> Wishes:
         all_members=message.all_members,
         mask=choice(pb.Mask, message.mask, "soft"),
         visits=message.visits,
+        effort=choice(pb.Effort, message.effort, "normal"),
     )
     rights.check(options)
     if message.jpeg_quality > 100:

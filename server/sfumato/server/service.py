@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from sfumato.pipeline.engine import Engine, EngineInfo
 from sfumato.pipeline.errors import InputError
+from sfumato.pipeline.options import Mode
 from sfumato.runtime.errors import BackendError
 from sfumato.server.admission import Admission, CallKind
 from sfumato.server.auth import Gate, Rights
@@ -30,9 +31,10 @@ class Service:
     """
 
     def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
-        if not settings.secret and engine is None:
+        self._lasting_secret = bool(settings.secret) or engine is not None
+        if not self._lasting_secret:
             settings = settings.model_copy(update={"secret": secrets.token_bytes(32)})
-        self.gate = Gate(settings)
+        self.gate = Gate(settings, self._lasting_secret)
         self.metrics = Metrics()
         self.engine_info: EngineInfo
         self.fault: BackendError | None = None
@@ -60,7 +62,7 @@ class Service:
     def replace_tokens(self, settings: Settings) -> None:
         """An open stream whose token has gone ends at its next frame."""
         tokens = {"tokens": settings.tokens, "member_tokens": settings.member_tokens}
-        self.gate = Gate(self._settings.model_copy(update=tokens))
+        self.gate = Gate(self._settings.model_copy(update=tokens), self._lasting_secret)
 
     def drain(self) -> None:
         """Refuses new work. What was accepted is still answered."""
@@ -79,13 +81,16 @@ class Service:
     async def info(self, rights: Rights) -> pb.GetServerInfoResponse:
         await self._serving()
         settings, info = self._settings, self.engine_info
+        modes = [mode for mode in info.modes if rights.pseudonyms or mode is not Mode.PSEUDONYM]
         return pb.GetServerInfoResponse(
             server_version=self._version,
             bundle_name=info.bundle_name,
             bundle_version=info.bundle_version,
             profile=info.profile,
             backend=info.backend,
-            modes=[pb.Mode.Value(f"MODE_{mode.name}") for mode in info.modes],
+            modes=[pb.Mode.Value(f"MODE_{mode.name}") for mode in modes],
+            pseudonym_space=info.pseudonym_space,
+            high_effort=info.refines and rights.high_effort,
             members=info.members,
             may_choose_members=rights.chooses_members,
             limits=pb.Limits(

@@ -60,6 +60,7 @@ class Settings(BaseModel):
     allow_insecure: bool = False
     allow_members: bool = False
     min_strength: float = Field(default=1.0, ge=0, le=1)
+    max_effort: Literal["normal", "high"] = "high"
 
     max_image_bytes: int = Field(default=192 << 20, ge=1, le=1 << 30)
     max_pixels: int = Field(default=MAX_PIXELS, ge=1)
@@ -191,7 +192,7 @@ def load_settings(flags: Mapping[str, Any], file: Path | None = None) -> Setting
     # Source by source, since a secret in a later one replaces a secret's file in an earlier one.
     for source in (_read_toml(file) if file else {}, EnvSettingsSource(_Variables)(), flags):
         given = {name: value for name, value in source.items() if value is not None}
-        values |= given | _read_secrets(given)
+        values |= given | read_secrets(given)
     return check_settings({k: v for k, v in values.items() if k not in _SECRET_FILES.values()})
 
 
@@ -212,7 +213,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
     return values
 
 
-def _read_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
+def read_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, file_name in _SECRET_FILES.items():
         origin = f"SFUMATO_{name.upper()}"

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from sfumato.pipeline import InputError, Stream
+from sfumato.pipeline.engine import EngineInfo
 from sfumato.server import wire
 from sfumato.server.auth import Rights
 from sfumato.server.batching import Batcher, Outcome
@@ -42,7 +43,7 @@ class Session:
         settings: Settings,
         metrics: Metrics,
         rights: Rights,
-        bundle_version: str,
+        info: EngineInfo,
     ) -> None:
         self.answered = 0
         self._batcher = batcher
@@ -50,7 +51,7 @@ class Session:
         self._settings = settings
         self._metrics = metrics
         self._rights = rights
-        self._bundle_version = bundle_version
+        self._info = info
         self._options = pb.Options()
         self._lane: Lane | None = None
         self._stream: Stream | None = None
@@ -155,7 +156,7 @@ class Session:
             order = await read_order(
                 request, content, wishes, self._settings, self._stream, timestamp_s
             )
-            receipt = Receipt(response, wishes, arrived_at, self._bundle_version)
+            receipt = Receipt(response, wishes, arrived_at, self._info)
             within_s = request.deadline_ms / 1000
             outcome = self._batcher.submit(lane, order, receipt, picture, within_s)
         except Exception as error:

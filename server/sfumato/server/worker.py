@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -43,8 +44,8 @@ class Worker:
         self._budget = Budget(settings.memory_budget_bytes)
         self._runner = Runner(settings, engine)
         self._batcher: Batcher | None = None
-        # Large stills queue apart, so that small ones do not wait for memory behind them.
-        self._stills = {large: Lane(Kind.STILLS) for large in (False, True)}
+        # Large and refined stills queue apart, so that others do not wait behind them.
+        self._stills: dict[tuple[bool, bool], Lane] = defaultdict(lambda: Lane(Kind.STILLS))
         self._sessions: set[Session] = set()
         self._draining = self._failed = False
         metrics.memory.set_function(lambda: self._budget.used_bytes)
@@ -102,8 +103,9 @@ class Worker:
         message, content = wire.parse(pb.ProtectRequest, data)
         wishes = read_wishes(message.options, rights)
         order = await read_order(message, content, wishes, self._settings)
-        receipt = Receipt(pb.ProtectResponse(), wishes, arrived_at, self._info.bundle_version)
-        lane = self._stills[picture.share.is_large(order.working_bytes)]
+        receipt = Receipt(pb.ProtectResponse(), wishes, arrived_at, self._info)
+        large = picture.share.is_large(order.working_bytes)
+        lane = self._stills[large, wishes.options.refines_faces]
         return batcher.submit(lane, order, receipt, picture, None)
 
     async def _stream(
@@ -111,9 +113,7 @@ class Worker:
     ) -> AsyncGenerator[bytes, None]:
         if self._draining:
             raise stopping()
-        session = Session(
-            batcher, self._budget, self._settings, self._metrics, rights, self._info.bundle_version
-        )
+        session = Session(batcher, self._budget, self._settings, self._metrics, rights, self._info)
         self._sessions.add(session)
         batcher.scheduler.streams += 1
         try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import cv2
@@ -12,7 +13,7 @@ from sfumato.kernels.compose import compose, quantise
 from sfumato.kernels.warp import warp
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Options, Output
+from sfumato.pipeline.options import Effort, Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.runtime.backend import Backend
 from sfumato.runtime.parity import Comparison, Reference, Tensors, in_order
@@ -114,8 +115,12 @@ def compare_graphs(engine: Engine, rows: int = 7) -> Iterator[Comparison]:
 
 def compare_pipeline(engine: Engine, cpu: Engine, frame: np.ndarray) -> Iterator[Comparison]:
     """The mean difference over the face, in grey levels. Both must protect it."""
-    for mode in engine.info.modes:
-        job = Job(frame, Options(mode=mode, output=Output.FRAME, key="check", subject_id="check"))
+    base = Options(output=Output.FRAME, key=bytes(32), subject_id="check")
+    cases = {f"in {mode} mode": replace(base, mode=mode) for mode in engine.info.modes}
+    if engine.info.refines:
+        cases["at high effort"] = replace(base, effort=Effort.HIGH)
+    for name, options in cases.items():
+        job = Job(frame, options)
         found, wanted = engine.process([job])[0], cpu.process([job])[0]
         assert isinstance(found, Result) and isinstance(wanted, Result)
         error = math.inf
@@ -125,4 +130,4 @@ def compare_pipeline(engine: Engine, cpu: Engine, frame: np.ndarray) -> Iterator
             x, y, width, height = map(int, wanted.faces[0].box)
             difference = np.abs(np.subtract(found.frame, wanted.frame, dtype=np.float32))  # type: ignore[arg-type]
             error = float(difference[y : y + height, x : x + width].mean())
-        yield Comparison(f"a frame in {mode} mode", error, 4)
+        yield Comparison(f"a frame {name}", error, 4)

@@ -85,7 +85,8 @@ class _Agent(_Table):
 class _Shared(_Table):
     """The keys that [defaults] may give for every camera."""
 
-    mode: Literal["identity", "gender", "both"] = "identity"
+    mode: Literal["identity", "pseudonym", "gender", "both"] = "identity"
+    effort: Literal["normal", "high"] = "normal"
     output: Literal["crops", "frame"] | None = None
     mask: Literal["soft", "box"] = "soft"
     background: Literal["keep", "replace"] | None = None
@@ -228,7 +229,9 @@ def _plan(camera: _Camera, others: list[Plan]) -> Plan:
             keep_s=camera.keep_days and camera.keep_days * 86_400,
             keep_bytes=camera.keep_gb and camera.keep_gb * 1e9,
         )
-    chosen = camera.model_dump(include={"mode", "mask", "background", "strength", "rotation"})
+    chosen = camera.model_dump(
+        include={"mode", "effort", "mask", "background", "strength", "rotation"}
+    )
     options = Options(
         **chosen,
         output=camera.output or ("frame" if has_video else "crops"),

@@ -111,7 +111,8 @@ class Session:
                 return
 
     def _check_server(self) -> None:
-        self._client.info().check(self.plan.options.mode, self.plan.options.strength)
+        options = self.plan.options
+        self._client.info().check(options.mode, options.strength, options.effort)
 
     def _stream(self) -> None:
         plan, sent, self._connection = self.plan, dict[int, Shot](), 0
