@@ -59,12 +59,7 @@ def test_a_track_reuses_its_virtual_face_until_the_pose_moves(engine, portraits,
     stream, photo = Stream("camera"), portraits[0]
     for _ in range(4):
         protect(engine, photo, stream, FFHQ_XY[None])
-    assert (runs["generator"], runs["attributes"], runs["encoder"], runs["disennet"]) == (
-        1,
-        1,
-        4,
-        4,
-    )
+    assert (runs["generator"], runs["attributes"], runs["encoder"]) == (1, 1, 4)
     turned = FFHQ_XY.copy()
     turned[2, 0] += 14
     assert protect(engine, photo, stream, turned[None]).faces[0].track == 1

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from sfumato.pipeline import Engine, Stream
+from sfumato.pipeline import Engine, Job, Options, Reason, Stream
 from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
-from tests.pipeline.scenes import inside, intercept, is_masked, protect
+from tests.pipeline.scenes import inside, intercept, is_masked, protect, scene
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +49,13 @@ def test_a_soft_mask_does_not_flicker_with_its_surroundings(masking):
     walls = [np.full((240, 320, 3), level, np.uint8) for level in (100, 130)]
     first, second = (int(protect(masking, w, stream, **wish).frame[117, 151, 0]) for w in walls)
     assert 0 < second - first <= 3
+
+
+def test_a_face_that_runs_out_of_the_picture_leaves_no_mask_across_it(engine, portraits):
+    stream, options, empty = Stream(), Options(output="frame"), scene(size=(640, 320))
+    frames = [scene((portraits[0], x, 100, 120), size=(640, 320)) for x in range(380, 521, 28)]
+    jobs = [Job(frame, options, stream) for frame in [*frames, *[empty] * 15]]
+    last = engine.process(jobs)[-1]
+    assert [face.reason for face in last.faces] == [Reason.LOST]
+    assert is_masked(last.frame, last.faces[0].box)
+    assert (last.frame[:, :480] == empty[:, :480]).all()

@@ -71,9 +71,8 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to the frame.
     options = replace(best.face.picture.options, visits=False)
-    picture = replace(
-        best.face.picture, image=np.empty((0, 0, 3), np.uint8), frame=None, options=options
-    )
+    blank = np.empty((0, 0, 3), np.uint8)
+    picture = replace(best.face.picture, image=blank, frame=None, options=options, still=True)
     subject = replace(best.subject, face=replace(best.face, picture=picture, memory=Memory()))
     return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
 

@@ -8,6 +8,7 @@ from typing import Any
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mode
 from sfumato.pipeline.protect import gender, hider, pseudonym
+from sfumato.pipeline.protect.reuse import sparing
 from sfumato.pipeline.protect.virtual import dress, own_layout, real_layout
 
 # Gives one answer for each face: `Masked`, or what the next step takes. The first takes `Subject`s.
@@ -42,7 +43,7 @@ _SAN = frozenset({"labels", "san0"})
 
 MODES = {
     Mode.IDENTITY: Recipe(
-        steps=(partial(dress, real_layout), hider.hide),
+        steps=(partial(dress, real_layout), partial(sparing, hider.hide)),
         graphs=_HIDER,
         new_head=True,
         takes_effort=True,
@@ -60,7 +61,7 @@ MODES = {
         salt="both",
     ),
     Mode.PSEUDONYM: Recipe(
-        steps=(partial(dress, real_layout), pseudonym.hide),
+        steps=(partial(dress, real_layout), partial(sparing, pseudonym.hide)),
         graphs=_HIDER | {"encoder2", "pseudonym"},
         new_head=True,
         takes_effort=True,

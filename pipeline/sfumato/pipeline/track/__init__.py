@@ -8,6 +8,7 @@ import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
+from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import look_seed
@@ -72,7 +73,9 @@ def track(
         )
     memories = {own.number: own.memory for own in stream.tracks}
     for number, box in lost:
-        place = Detection(box, np.zeros((5, 2)), score=0.0, quality=0.0)
+        # The way of a face that has left the picture must not swell its mask inside.
+        inside = np.array(clip_box(box, picture.size), float)
+        place = Detection(inside, np.zeros((5, 2)), score=0.0, quality=0.0)
         tracked.append(Tracked(picture, number, place, Reason.LOST, b"", memories[number]))
     time_s = stream.clock_s if timestamp_s is None else timestamp_s
     return Moment(
