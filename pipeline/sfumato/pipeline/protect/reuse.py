@@ -9,8 +9,8 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Dressed, Masked, NewHead
 from sfumato.runtime.backend import Buffer
 
-# Between embeddings. Two photos of one person seldom reach it, and two people never do.
-SAME_VIEW_COSINE = 0.9
+# Between embeddings. Lower, matching on video falls. Two people come nowhere near it.
+SAME_VIEW_COSINE = 0.96
 
 Hide = Callable[[Kit, Sequence[Dressed]], Sequence[NewHead | Masked]]
 
