@@ -28,6 +28,7 @@ bundle: $(VENV)/.developing sources
 	    --teacher $(TEACHERS)/mobilefacenet-esp-small.onnx
 	test -f $(WORK)/space.safetensors || $(TRAIN) space
 	$(TRAIN) generator --minutes 30 --samples 800
+	$(TRAIN) youth
 	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 35 --mixed-precision $(SCENES)

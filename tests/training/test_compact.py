@@ -13,6 +13,7 @@ from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.train import train
 from sfumato.training.trainers.generator import kept_channels, prune
+from sfumato.training.trainers.youth import labelled_looks
 
 WHEELS = Path(__file__).parents[2] / "runs" / "wheels"
 needs_wheels = pytest.mark.skipif(not WHEELS.is_dir(), reason="`make wheels` has not been run")
@@ -26,6 +27,20 @@ def assert_trains(network, work, **given):
     assert any(not torch.equal(before[name], after[name]) for name in before)
     assert all(value.isfinite().all() for value in after.values())
     assert (work / f"{network}.png").exists()
+
+
+def test_children_are_drawn_again_and_other_looks_keep_their_face(work, engine):
+    looks, labels = labelled_looks()
+    own, adult = (
+        engine.backend.run(graph, {"look": looks.numpy()})["styles"][:, 0]
+        for graph in ("styles", "adult")
+    )
+    redrawn = np.abs(own - adult).max(1) > 1e-3
+    assert redrawn[labels == 1].mean() > 0.95 and redrawn[labels == 0].mean() < 0.05
+    (work / "youth.safetensors").unlink()
+    fitted = load_file(train("youth", TrainSettings(work=work)))
+    young = adult @ fitted["score.weight"].numpy()[0] + fitted["score.bias"].item() > 0.01
+    assert young.mean() < 0.005
 
 
 def test_the_space_is_fitted_once(work, photos):

@@ -12,8 +12,8 @@ def train(
     network: Annotated[
         str,
         typer.Argument(
-            help="detector, verifier, encoder, encoder2, space, generator, parser, mapper, "
-            "disennet, classifiers or san."
+            help="detector, verifier, encoder, encoder2, space, generator, youth, parser, "
+            "mapper, disennet, classifiers or san."
         ),
     ],
     work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(

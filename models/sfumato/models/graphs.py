@@ -22,6 +22,7 @@ from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
 from sfumato.models.san import Ensemble
 from sfumato.models.space import BAND, IdentitySpace
 from sfumato.models.verifier import VIEW_SIZE, Verifier
+from sfumato.models.youth import Youth, understudies
 
 Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
 _CROP = (3, 256, 256)
@@ -111,6 +112,19 @@ class Style(Graph):
 
     def forward(self, look: Tensor) -> tuple[Tensor, ...]:
         style = self.generator.style(look, TRUNCATION)
+        return (mix_styles(style, style, self.generator.style_count),)
+
+
+class StyleAdult(Graph):
+    """As `Style`, with another look in the place of a child."""
+
+    def __init__(self, generator: StyleGenerator, youth: Youth) -> None:
+        super().__init__({"look": (LATENT_SIZE,)}, ("styles",), generator=generator, youth=youth)
+
+    def forward(self, look: Tensor) -> tuple[Tensor, ...]:
+        looks = understudies(look)
+        styles = self.generator.style(looks.flatten(0, 1), TRUNCATION)
+        style = self.youth(styles.reshape(-1, *looks.shape[1:]))
         return (mix_styles(style, style, self.generator.style_count),)
 
 
@@ -324,6 +338,8 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
     }
     if verifier := networks.get("verifier"):
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
+    if youth := networks.get("youth"):
+        graphs["adult"] = StyleAdult(networks["generator"], youth)
     if space := networks.get("space"):
         encoder2 = networks["encoder2"]
         graphs |= {"encoder2": EncodeSecond(encoder2), "pseudonym": Turn(space)}

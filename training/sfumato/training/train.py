@@ -26,9 +26,11 @@ from sfumato.training.trainers.generator import GeneratorTrainer
 from sfumato.training.trainers.mapper import MapperTrainer
 from sfumato.training.trainers.parser import ParserTrainer
 from sfumato.training.trainers.space import fit_space
+from sfumato.training.trainers.youth import fit_youth
 
 _Make = Callable[[TrainSettings], Trainer]
 _FINDERS: dict[str, _Make] = {"detector": DetectorTrainer, "verifier": VerifierTrainer}
+_FITTED = {"space": fit_space, "youth": fit_youth}
 _HALVED = (*_FINDERS, "encoder2")
 _BOTH: dict[str, _Make] = _FINDERS | {
     "parser": ParserTrainer,
@@ -58,13 +60,13 @@ def train(network: str, settings: TrainSettings) -> Path:
     """Train or resume `network`, and return its checkpoint."""
     if settings.profile not in _TRAINERS:
         raise TrainingError(f"unknown profile {settings.profile!r}: choose compact or paper")
-    if network not in (known := [*_TRAINERS["compact"], "space"]):
+    if network not in (known := [*_TRAINERS["compact"], *_FITTED]):
         raise TrainingError(f"unknown network {network!r}: choose from {', '.join(known)}")
-    if settings.profile == "paper" and network in ("encoder2", "space"):
+    if settings.profile == "paper" and network in ("encoder2", *_FITTED):
         raise TrainingError(f"the paper profile has no {network}")
     settings.work.mkdir(parents=True, exist_ok=True)
-    if network == "space":
-        return fit_space(settings)
+    if network in _FITTED:
+        return _FITTED[network](settings)
     make = _TRAINERS[settings.profile].get(network)
     if make is None:
         if settings.weights is None:

@@ -104,7 +104,8 @@ def _draw(
     drawn: list[dict[str, Buffer]] = []
     if fit:
         looks = kit.column([look_noise(subjects[row].seed) for row in fit])
-        styles, layouts = kit.run("styles", look=looks)["styles"], []
+        graph = "adult" if "adult" in kit.setup.graphs else "styles"
+        styles, layouts = kit.run(graph, look=looks)["styles"], []
         real = backend.split(parsed["layout"])
         for row, style in zip(fit, backend.split(styles), strict=True):
             seed, memory = subjects[row].seed, subjects[row].face.memory
