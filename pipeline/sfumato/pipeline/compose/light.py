@@ -10,6 +10,7 @@ _LEVELS = np.arange(256, dtype=np.float32)[:, None]
 _BEND = np.array([1, -2, 1], np.float32)
 _BAND_PX = 128  # Sharpness is compared with crops at this size.
 _BLURS_PX = (0.0, 0.7, 1.2, 2.0)  # At that size. More would cost matching.
+_SHARPER = 1.1  # Faces differ by this much in one focus, and needless blur is the worse error.
 _MOST_SLOPE = 1.6
 _MOST_GRAIN = 8.0
 
@@ -115,10 +116,13 @@ def relight(crop: np.ndarray, studio: Studio, wanted: Light, seed: int) -> np.nd
     )
     shaded = cv2.multiply(shaded, cv2.merge([shading] * 3), dtype=cv2.CV_8U)
     tone = _median(_resized(shaded, len(skin))[skin]).clip(4, 250)
-    lit = cv2.LUT(shaded, _curve(tone, own, wanted))
+    curve, power = _curve(tone, own, wanted)
+    lit = cv2.LUT(shaded, curve)
     lit = _whites(lit, shaded, tone, studio.features, wanted)
-    lit = _faded(lit, (wanted.skin_rgb + 1) / (wanted.skin_rgb @ _GREY + 1), wanted.colour)
-    blur_px = np.interp(-wanted.sharpness, np.negative(studio.sharpnesses), _BLURS_PX)
+    # More contrast in each channel is also more colour, which would paint the lips and the ears.
+    tint = (wanted.skin_rgb + 1) / (wanted.skin_rgb @ _GREY + 1)
+    lit = _faded(lit, tint, wanted.colour / max(power, 1))
+    blur_px = np.interp(-_SHARPER * wanted.sharpness, np.negative(studio.sharpnesses), _BLURS_PX)
     # A crop that was made smaller has lost some sharpness already.
     lit = _blurred(lit, np.sqrt(max((blur_px * side / _BAND_PX) ** 2 - 0.25, 0)))
     missing = wanted.grain**2 - _grain(_inner(_grey(lit))) ** 2
@@ -128,18 +132,19 @@ def relight(crop: np.ndarray, studio: Studio, wanted: Light, seed: int) -> np.nd
     return cv2.add(lit, cv2.merge([noise * missing**0.5] * 3), dtype=cv2.CV_8U)
 
 
-def _curve(tone: np.ndarray, own: Light, light: Light) -> np.ndarray:
-    """A table for each channel, through the scene's black and skin, and under its white."""
+def _curve(tone: np.ndarray, own: Light, light: Light) -> tuple[np.ndarray, float]:
+    """Channel tables through the scene's black and skin and under its white, and their power."""
     wanted_rgb = light.skin_rgb
     haze, own_haze = (min(one.black / (one.skin_rgb @ _GREY + 1), 0.5) for one in (light, own))
     ratio = light.contrast / (1 - haze) / (own.contrast / (1 - own_haze) + 1e-3)
     shares = ((_LEVELS / tone - own_haze) / (1 - own_haze)).clip(min=0)
-    curve = wanted_rgb * (haze + (1 - haze) * shares ** np.clip(ratio**0.6, 0.9, 1.35))
+    power = float(np.clip(ratio**0.6, 0.9, 1.35))
+    curve = wanted_rgb * (haze + (1 - haze) * shares**power)
     room = (np.maximum(light.white, 1.6 * wanted_rgb).clip(max=255) - wanted_rgb).clip(min=1)
     curve = np.where(
         tone < _LEVELS, wanted_rgb + room * np.tanh((curve - wanted_rgb) / room), curve
     )
-    return np.round(curve).clip(0, 255).astype(np.uint8)[:, None]
+    return np.round(curve).clip(0, 255).astype(np.uint8)[:, None], power
 
 
 def _whites(

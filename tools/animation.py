@@ -1,0 +1,49 @@
+"""Draws the README's animation: `python tools/animation.py`. Its people are all generated."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from sfumato.pipeline import Engine, InputError, Job, Options, Output, Stream
+from sfumato.pipeline.track.looks import look_noise
+
+_FRAMES, _FRAME_MS = 20, 150
+_LOOKS = (b"31", b"285")
+
+
+def _sitter(engine: Engine, look: bytes, phase: float) -> np.ndarray:
+    """A generated person who turns and passes through shade."""
+    backend = engine.backend
+    styles = backend.run("styles", {"look": look_noise(look)[None]})
+    face = backend.quantise(backend.run("generator", styles)["virtual"])
+    side = engine.framing.parser_px
+    small = backend.warp([face], [engine.framing.from_crop(side)], (side, side))
+    layout = backend.run("parser", {"crop": small})["layout"]
+    pose = np.array([[20 * np.sin(phase), 0]], np.float32)
+    mixed = backend.run("mapper", styles | {"layout": layout, "pose": pose})["mixed"]
+    face = backend.quantise(backend.run("generator", {"styles": mixed})["virtual"])
+    return cv2.convertScaleAbs(face, alpha=0.85 + 0.15 * np.cos(phase))
+
+
+def main() -> None:
+    streams, options = [Stream(look) for look in _LOOKS], Options(output=Output.FRAME, key="demo")
+    frames = []
+    with Engine(backend="cpu") as engine:
+        for number in range(_FRAMES):
+            row = []
+            for index, (look, stream) in enumerate(zip(_LOOKS, streams, strict=True)):
+                before = _sitter(engine, look, 2 * np.pi * number / _FRAMES + index)
+                (result,) = engine.process([Job(before, options, stream)])
+                if isinstance(result, InputError):
+                    raise result
+                row += [before, np.asarray(result.frame)]
+            frames.append(Image.fromarray(np.hstack(row)))
+    path = Path(__file__).parents[1] / "docs/animation.webp"
+    coding = {"quality": 60, "kmin": 0, "kmax": 1}  # Differences between frames come out as blocks.
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=_FRAME_MS, **coding)
+
+
+if __name__ == "__main__":
+    main()
