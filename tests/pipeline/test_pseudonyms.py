@@ -59,7 +59,7 @@ def test_stored_galleries_keep_their_rotation_and_their_space(engine):
     assert [*turns[0, 0, 1:3], turns[7, 15, 0]] == pytest.approx(
         [0.0385990, -0.1161163, 0.0984435], abs=1e-6
     )
-    assert engine.info.pseudonym_space == "SPACE"
+    assert engine.info.pseudonym_space == "b6ee6c1780b7"
 
 
 def test_the_secret_changes_the_pseudonym_and_stands_in_for_a_key(portraits, gallery):
