@@ -161,3 +161,17 @@ def test_what_cannot_be_measured_is_refused_before_any_photo_is_protected(
         with pytest.raises(InputError, match=message):
             figures(engine, people, **settings)
     assert engine.processed == 0
+
+
+def test_pseudonyms_are_judged_across_keys_and_after_a_move(engine, portraits, matcher, tmp_path):
+    for name, picture in (
+        ("a/1", portraits[0]),
+        ("a/2", portraits[0][:, ::-1]),
+        ("b/1", portraits[3]),
+    ):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(picture).save(tmp_path / f"{name}.png")
+    options = Options(mode="pseudonym", key="a key that is long enough")
+    found = figures(engine, tmp_path, options, matchers=(matcher,), rekey=True)
+    (scenarios,) = found["matching"].values()
+    assert np.isfinite([scenarios[name]["auc"] for name in ("across_keys", "rekeyed")]).all()

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from sfumato.media.codec import decode_image
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
+from sfumato.pipeline.samples import generated_faces
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE
 from sfumato.runtime.gpu.mixed import load_graph
@@ -86,6 +87,7 @@ def test_fp16_has_eightfold_headroom(faces, engine, portraits, request, monkeypa
         options = Options(mode=mode, output=Output.FRAME, strength=strength, key=f"{number:16}")
         engine.process([Job(picture, replace(options, all_members=mode == "gender"))])
     engine.process([Job(glaring, Options(effort="high")), Job(pictures[0], Options(effort="high"))])
+    generated_faces(engine, 1)
     del runs["refine"][1:-1]
     peak, where = max(peak for graph, inputs in runs.items() for peak in _peaks(graph, inputs))
     print(f"largest fp16 value: {peak:.0f} in {where}")

@@ -23,7 +23,7 @@ def assert_masked(result, face, reason):
     [
         "encoder",
         "parser",
-        "styles",
+        "adult",
         "mapper",
         "generator",
         "attributes",

@@ -111,7 +111,6 @@ def test_an_upright_checkpoint_trains_on_from_portraits_as_a_first_pass(work, ph
     del upright.config["any_roll"]
     upright.save(work / "detector.safetensors")
     settings = TrainSettings(work=work, data=(photos,), steps=1, batch=2, rate=1e-9)
-    (work / "detector.inherited.json").unlink()
     first_pass, image = Detector.load(train("detector", settings)), torch.rand(1, 3, 64, 64)
     assert first_pass.config["any_roll"]
     torch.testing.assert_close(

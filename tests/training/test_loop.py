@@ -129,3 +129,10 @@ def test_ridge_equals_its_definition_and_leaves_each_row_out(shape):
     torch.testing.assert_close(
         ridge.left_out(targets)[0], features[0] @ weights(features[1:], targets[1:])
     )
+
+
+def test_a_new_network_does_not_make_up_the_steps_of_the_one_that_it_replaced(tmp_path):
+    settings = TrainSettings(work=tmp_path, steps=3)
+    settings.inherited("line").write_text('{"steps": 200, "seconds": 1}')
+    trained(settings, LineTrainer())
+    assert Position.read(read_notes(settings.checkpoint("line"))["position"]).steps == 3

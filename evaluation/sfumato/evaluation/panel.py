@@ -23,6 +23,8 @@ class Panel:
             "virtual",
             "single_frame",
             "visit",
+            "other_key",
+            "rekeyed",
             *(f"member {n}" for n in range(members)),
         )
         matchers = [judges.open_matcher(spec, threads) for spec in settings.matchers]

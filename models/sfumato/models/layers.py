@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 def imagenet_input(picture: Tensor) -> Tensor:
     """RGB in [-1, 1], scaled as networks that were trained on ImageNet expect."""
-    mean = picture.new_tensor([0.485, 0.456, 0.406]).view(1, 3, 1, 1)
-    spread = picture.new_tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
-    return ((picture + 1) / 2 - mean) / spread
+    # By plain numbers, since a CUDA graph cannot capture a new tensor's copy from the host.
+    planes = zip(picture.split(1, 1), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), strict=True)
+    return torch.cat([(plane / 2 + 0.5 - mean) / spread for plane, mean, spread in planes], 1)
 
 
 def conv_bn(

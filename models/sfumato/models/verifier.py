@@ -24,6 +24,8 @@ class Locator(nn.Module):
     It is cheap enough to run on every face in every frame.
     """
 
+    gains: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.yunet = Detector()
@@ -31,6 +33,7 @@ class Locator(nn.Module):
         self.coarse = conv_bn(48 + WIDTH, 96, 3, 2)
         self.summary = nn.Sequential(nn.Flatten(), nn.Linear(96 * 9, _SUMMARY), nn.ReLU())
         self.mend = nn.Linear(_SUMMARY, 17)
+        self.register_buffer("gains", torch.tensor([1] + [0.1] * 14 + [1, 1]), persistent=False)
         nn.init.zeros_(self.mend.weight)
         nn.init.zeros_(self.mend.bias)
 
@@ -56,8 +59,8 @@ class Locator(nn.Module):
         astray = 24 * votes[:, 3:5].square().sum(1, True) + 4 * votes[:, 2:3].square()
         agreed = (votes * (2 * votes[:, :1] - astray).softmax(2)).sum(2)
         summary = self.summary(self.coarse(torch.cat([self.fine(levels[0]), levels[1]], 1)))
-        gains = agreed.new_tensor([1] + [0.1] * 14 + [1, 1])
-        return torch.cat([agreed, 0 * agreed[:, :2]], 1) + gains * self.mend(summary), summary
+        mended = self.gains * self.mend(summary)
+        return torch.cat([agreed, 0 * agreed[:, :2]], 1) + mended, summary
 
 
 class Judge(nn.Module):

@@ -14,7 +14,7 @@ class Mode(StrEnum):
 
 
 class Effort(StrEnum):
-    """`high` refines each face so that it matches better, at about a hundred times the work."""
+    """`high` refines each face so that it matches better, at about sixty times the work."""
 
     NORMAL = "normal"
     HIGH = "high"

@@ -81,6 +81,9 @@ def run(name: str, trainer: Trainer, settings: TrainSettings) -> Path:
     position, warm_from = _resume(name, trainer, settings)
     inherited = settings.inherited(name)
     start = Position.read(inherited.read_text()) if inherited.exists() else Position()
+    if position.steps < start.steps:  # The bundle's checkpoint has been replaced.
+        inherited.unlink(missing_ok=True)
+        start = Position()
     losses = ranks.in_parallel(_Losses(trainer))
     history: dict[str, list[float]] = defaultdict(list)
     saved_at = position.seconds
