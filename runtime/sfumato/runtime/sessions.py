@@ -25,8 +25,8 @@ def open_session(
     options = onnxruntime.SessionOptions()
     # OpenCV's count respects the affinity mask and a container's quota.
     options.intra_op_num_threads = threads or min(cv2.getNumberOfCPUs(), _MOST_THREADS)
-    # Each session has its own pool, and a spinning one starves the session that runs next.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Each session has its own pool, and one that spun on after its run would starve the next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     # An arena would keep the memory of the largest picture ever seen.
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 3
