@@ -8,8 +8,8 @@ import runpy
 from collections.abc import Sequence
 
 from sfumato.benchmarks import child
-from sfumato.pipeline import Face, Job, Mode, Result, Status, Stream, Visit
-from sfumato.pipeline.engine import EngineInfo
+from sfumato.pipeline import Face, InputError, Job, Mode, Result, Status, Stream, Visit
+from sfumato.pipeline.engine import Engine, EngineInfo
 
 _VISIT_S, _FPS, _SIDE = 10, 5, 256
 
@@ -20,7 +20,9 @@ class StandInServer(child.ChildServer):
         self._command[self._command.index(child.__name__)] = __name__
 
 
-class _Engine:
+class _Engine(Engine):
+    """A subclass, so that the type checker holds it to the real one's signatures."""
+
     info = EngineInfo("stand-in", "0", "compact", "cpu", (Mode.IDENTITY,), 0, 1)
 
     def __init__(self, *_: object, **__: object) -> None:
@@ -32,11 +34,11 @@ class _Engine:
     def close(self) -> None:
         pass
 
-    def finish(self, stream: Stream) -> tuple[Visit, ...]:
+    def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
         return ()
 
-    def process(self, jobs: Sequence[Job], pause: object = None) -> list[Result]:
-        return list(map(_answer, jobs))
+    def process(self, jobs: Sequence[Job], pause: object = None) -> list[Result | InputError]:
+        return [_answer(job) for job in jobs]
 
 
 def _answer(job: Job) -> Result:
