@@ -41,8 +41,16 @@ def main() -> None:
                 row += [before, np.asarray(result.frame)]
             frames.append(Image.fromarray(np.hstack(row)))
     path = Path(__file__).parents[1] / "docs/animation.webp"
-    coding = {"quality": 60, "kmin": 0, "kmax": 1}  # Differences between frames come out as blocks.
-    frames[0].save(path, save_all=True, append_images=frames[1:], duration=_FRAME_MS, **coding)
+    # Each is a key frame, since differences between frames come out as blocks.
+    frames[0].save(
+        path,
+        append_images=frames[1:],
+        duration=_FRAME_MS,
+        quality=60,
+        kmin=0,
+        kmax=1,
+        save_all=True,
+    )
 
 
 if __name__ == "__main__":

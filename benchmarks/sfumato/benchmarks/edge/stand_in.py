@@ -62,5 +62,5 @@ def _answer(job: Job) -> Result:
 if __name__ == "__main__":
     from sfumato.server import runner
 
-    runner.Engine = _Engine  # type: ignore[assignment, misc]
+    runner.Engine = _Engine  # type: ignore[misc]
     runpy.run_path(child.__file__, run_name="__main__")
