@@ -9,6 +9,7 @@ import argparse
 import cProfile
 import json
 import pstats
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from tests.kernels import host
 from tests.runtime.doubles.host import HostDevice, identity_engine
 
 _SETTLING, _MEASURED, _REPLAYS = 2, 4, 15
+_ROOM = 1024
 
 
 class Recorder(HostDevice):
@@ -82,6 +84,7 @@ def _frames() -> list[np.ndarray]:
 def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], None]]:
     """A call for each batch whose faces have tracks already. Make them in order."""
     streams = [Stream("camera") for _ in batches[0]]
+    vars(engine.backend)["_room"] = _ROOM  # It adapts, and each replay must download the same.
     for number, batch in enumerate(batches):
         jobs = [replace(job, stream=own) for job, own in zip(batch, streams, strict=True)]
 
@@ -101,6 +104,8 @@ def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, 
     buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 544))
     # The others serve only torch, and the release's need the toolkit's headers.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
+    if reuse := sys.modules.get("sfumato.pipeline.protect.reuse"):
+        vars(reuse)["SAME_VIEW_COSINE"] = 2  # Every face is drawn, as in the release.
     device, counts = Recorder(), Counter[str]()
     engine = identity_engine(device)
     batches = [[_job(engine, frame, served) for _ in range(streams)] for frame in _frames()]
