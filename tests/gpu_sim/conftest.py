@@ -1,5 +1,6 @@
 """These tests run only under `make gpu-sim`, which provides the libraries."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -18,6 +19,8 @@ def panel(monkeypatch, tmp_path):
 
     from tests.gpu_sim.standin import library, panel
 
+    # Freeing memory counts as a wait, so what earlier tests left must not be collected in this one.
+    gc.collect()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for name, value in {"refused": set(), "spoil": None, "calls": Counter()}.items():
         monkeypatch.setattr(tensorrt, name, value)

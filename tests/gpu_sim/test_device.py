@@ -50,7 +50,6 @@ def test_a_large_batch_goes_up_and_down_with_one_wait_and_reuses_its_memory(back
 
 @pytest.mark.filterwarnings("error")
 def test_any_thread_may_work_drop_a_buffer_or_close(backend, panel, capfd):
-    gc.collect()
     held = panel.held
 
     def echo(value):
