@@ -1,10 +1,6 @@
-"""`python -m tests.server.fuzz_requests -max_total_time=120` fuzzes the request parser.
-
-It needs `pip install atheris`. test_wire.py runs the same check on seeded inputs.
-"""
+"""The request parser, held to protobuf's own."""
 
 import asyncio
-import sys
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -31,7 +27,7 @@ SEEDS = [
 ]
 
 
-def check(data, loop):
+def check(data, _folder=None):
     """Our parser agrees with protobuf's, and a request gives a job or the caller's fault.
 
     Returns how far the request got.
@@ -59,28 +55,9 @@ def check(data, loop):
     assert whole.SerializeToString() == expected.SerializeToString()
     with suppress(InputError, Refusal):
         wishes = read_wishes(request.options, Rights(0.5, True))
-        order = loop.run_until_complete(read_order(request, content, wishes, SETTINGS))
+        order = asyncio.run(read_order(request, content, wishes, SETTINGS))
         job = order.decode()
         assert job.image.size <= order.working_bytes
         job.check()
         return "job"
     return "refused"
-
-
-if __name__ == "__main__":
-    import inspect
-    import tempfile
-    from pathlib import Path
-
-    import atheris
-
-    for module in ("server.wire", "server.requests", "media.codec"):
-        for _, function in inspect.getmembers(sys.modules[f"sfumato.{module}"], inspect.isfunction):
-            if function.__module__ == f"sfumato.{module}":
-                atheris.instrument_func(function)
-    with tempfile.TemporaryDirectory() as corpus:
-        for number, seed in enumerate(SEEDS):
-            Path(corpus, str(number)).write_bytes(seed)
-        loop = asyncio.new_event_loop()
-        atheris.Setup([*sys.argv, corpus], lambda data: check(data, loop))
-        atheris.Fuzz()

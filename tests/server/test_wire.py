@@ -1,13 +1,11 @@
-import asyncio
 import random
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
 from sfumato.server import wire
 from sfumato.v1 import sfumato_pb2 as pb
-from tests.server.fuzz_requests import SEEDS, check
+from tests.fuzzing.requests import SEEDS, check
 from tests.server.rig import refusal
 from tests.server.toys import frame, picture, raw
 
@@ -27,8 +25,7 @@ def mutated(pick):
 @pytest.mark.filterwarnings("ignore")
 def test_damaged_requests_are_read_as_protobuf_reads_them_or_refused():
     pick = random.Random(0)
-    with closing(asyncio.new_event_loop()) as loop:
-        fates = Counter(check(mutated(pick), loop) for _ in range(2000))
+    fates = Counter(check(mutated(pick)) for _ in range(2000))
     assert min(fates[fate] for fate in ("job", "refused", "garbled", "too much")) > 10
 
 

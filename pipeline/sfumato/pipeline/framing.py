@@ -23,7 +23,11 @@ class Framing:
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         def side(graph: str, name: str) -> int:
-            return int(manifest.graphs[graph].inputs[name][-1])
+            found = manifest.graphs.get(graph)
+            *_, size = (0, *((found.outputs | found.inputs).get(name, ()) if found else ()))
+            if not isinstance(size, int) or size < 1:
+                raise BundleError(f"the manifest gives no size for the {graph} graph's {name}")
+            return size
 
         alignment = manifest.alignment
         if alignment.crop_rule != "ffhq":
@@ -37,7 +41,7 @@ class Framing:
             alignment.crop_size,
             side("encoder", "face"),
             side("parser", "crop"),
-            int(manifest.graphs["outline"].outputs["cover"][-1]),
+            side("outline", "cover"),
             np.array(alignment.matcher_template_xy),
         )
 

@@ -69,7 +69,7 @@ def _read_manifest(path: Path) -> Manifest:
         manifest = Manifest.model_validate(content)
         graphs = {name: graph for name, graph in manifest.graphs.items() if name not in _RETIRED}
         return manifest.model_copy(update={"graphs": graphs})
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BundleError(f"{path} is not a valid manifest: {error}") from error
 
 

@@ -5,13 +5,13 @@ import json
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 
 # A plain name, so that a downloaded manifest cannot point outside its folder.
-FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=60)]
 Shape = tuple[int | str, ...]
 
 
@@ -42,7 +42,9 @@ class Weights(_Frozen):
 class Alignment(_Frozen):
     crop_rule: str
     crop_size: int
-    matcher_template_xy: tuple[tuple[float, float], ...]
+    matcher_template_xy: Annotated[
+        tuple[tuple[float, float], ...], Field(min_length=5, max_length=5)
+    ]
 
 
 class Manifest(_Frozen):

@@ -13,7 +13,7 @@ from sfumato.pipeline.errors import InputError
 Picture = tuple[str, int]
 
 _DELIMITERS = "\t,;|"
-_NUMBER = re.compile(r"[0-9]+(\.0*)?")
+_NUMBER = re.compile(r"[0-9]{1,15}(\.0*)?")
 _MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 _GENDERS = dict.fromkeys(("f", "female", "woman"), "female")
 _GENDERS |= dict.fromkeys(("m", "male", "man"), "male")

@@ -112,7 +112,11 @@ class OutputFolder:
         ).fetchone()
         if row is None or not all(self._outputs(slot).values()):
             return None
-        return Finished(self._path / os.fsdecode(row[0]), json.loads(row[1]))
+        try:
+            finished = Finished(self._inside(row[0]), json.loads(row[1]))
+            return finished if finished.placed() else None
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return None  # The entry is damaged, so the input is done again.
 
     def stage(self, suffix: str) -> Path:
         """A new hidden path to write to."""
@@ -166,8 +170,15 @@ class OutputFolder:
     def _outputs(self, slot: str) -> dict[Path, bool]:
         """The files once written for a slot, and whether each is still as it was written."""
         rows = self._journal.execute("SELECT name, stamp FROM outputs WHERE slot = ?", [slot])
-        stamps = {self._path / os.fsdecode(name): stamp for name, stamp in rows}
+        stamps = {self._inside(name): stamp for name, stamp in rows}
         return {file: _stamp(file) == stamp for file, stamp in stamps.items()}
+
+    def _inside(self, name: object) -> Path:
+        """A journal can come from anywhere, and the files that it names get removed."""
+        path = Path(os.fsdecode(name)) if isinstance(name, bytes) and b"\0" not in name else None
+        if path is None or path.is_absolute() or ".." in path.parts:
+            raise InputError(f"{self._path / JOURNAL} is damaged: delete it")
+        return self._path / path
 
     def _slot(self, source: Path) -> str:
         # Relative, so that inputs and outputs can move together.
@@ -195,9 +206,9 @@ def _open_journal(path: Path) -> tuple[sqlite3.Connection, bytes]:
                 "INSERT INTO salt SELECT ? WHERE NOT EXISTS (SELECT * FROM salt)",
                 [secrets.token_bytes(16)],
             )
-        return journal, journal.execute("SELECT value FROM salt").fetchone()[0]
-    except sqlite3.Error as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+        return journal, journal.execute("SELECT CAST(value AS BLOB) FROM salt").fetchone()[0] or b""
+    except (sqlite3.Error, UnicodeError) as error:  # SQLite quotes a damaged schema in its message.
+        if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
             raise InputError(f"another run is writing to {path.parent}") from error
         raise InputError(
             f"cannot use {path}: {error}. The folder must be writable; delete the file if it is "

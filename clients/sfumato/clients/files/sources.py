@@ -45,7 +45,8 @@ def list_sources(inputs: Sequence[Path], is_output: Callable[[Path], bool]) -> L
         if os.path.isdir(given):
             sources = [s for s in _walk(given, listing.passed_over) if not is_output(s.path)]
         else:
-            sources = [Source(given, Path(given.stem))]
+            # The stem of "...mp4" would lead out of the output folder.
+            sources = [Source(given, Path(given.stem if given.stem.strip(".") else given.name))]
         for source in sources or [Source(given, Path(), "the folder has no images or videos")]:
             found.setdefault(os.path.abspath(source.path), source)
     listing.sources = list(found.values())
