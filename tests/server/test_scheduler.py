@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from sfumato.server.scheduler import STALE_S, Kind, Lane, Scheduler, Skip, Ticket
+from sfumato.server.slices import Slices
 
 TICK_S = 0.001
 
@@ -171,3 +172,13 @@ def test_a_slow_decode_holds_up_its_own_stream_only():
     scheduler.ready(other, 0)
     assert scheduler.next_batch(0)[0] == [other]
     assert scheduler.next_batch(0)[0] == []
+
+
+def test_a_cameras_frame_that_ran_out_of_time_does_not_wait_for_large_ones_to_finish():
+    slices, camera = Slices(), Ticket(Lane(Kind.LIVE))
+    for _ in range(4):
+        slices.add(Ticket(Lane(Kind.LOSSLESS, large=True)))
+    assert not slices.is_full(camera.lane)
+    slices.add(camera)
+    turns = [slices.next() for _ in range(6)]
+    assert turns.count(camera) == 2 and len(set(turns)) == 3

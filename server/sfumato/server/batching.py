@@ -142,7 +142,7 @@ class Batcher:
         work: _Work = ticket.work
         if work.order is None or work.outcome.done():
             return False
-        if ticket.lane.slow and self._slices.is_full(ticket.lane.kind):
+        if ticket.lane.slow and self._slices.is_full(ticket.lane):
             return False
         if not work.claim.share.has_room(work.order.working_bytes, work.claim.owner):
             return False

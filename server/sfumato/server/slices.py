@@ -1,10 +1,11 @@
 """Whose turn it is among pictures that take too long to be run in one go."""
 
-from sfumato.server.scheduler import Kind, Ticket
+from sfumato.server.scheduler import Kind, Lane, Ticket
 
 SLICE_S = 0.05
-# How many stills, and how many frames, take turns. Later ones wait, since a picture's working
-# memory grows as it advances.
+# How many stills, large frames and small frames take turns. Later ones wait, since a picture's
+# working memory grows as it advances. A camera's frame can run out of time on a busy machine, and
+# must not then wait for 4K frames to finish.
 _IN_TURN = 2
 
 
@@ -26,8 +27,8 @@ class Slices:
     def is_due(self) -> bool:
         return bool(self._last_turn) and self._owed_ms <= 0
 
-    def is_full(self, kind: Kind) -> bool:
-        return len(self._like(kind)) >= _IN_TURN
+    def is_full(self, lane: Lane) -> bool:
+        return len(self._like(lane)) >= _IN_TURN
 
     def add(self, ticket: Ticket) -> None:
         self._last_turn.setdefault(ticket, 0)
@@ -38,7 +39,7 @@ class Slices:
         ticket.lane.paused = False
 
     def next(self) -> Ticket:
-        in_turn = self._like(Kind.STILLS)[:_IN_TURN] + self._like(Kind.LIVE)[:_IN_TURN]
+        in_turn = [t for t in self._last_turn if t in self._like(t.lane)[:_IN_TURN]]
         ticket = min(in_turn, key=self._last_turn.__getitem__)
         self._turns += 1
         self._last_turn[ticket] = self._turns
@@ -50,6 +51,9 @@ class Slices:
         else:
             self._owed_ms = self._owed_ms - took_ms if self._last_turn else SLICE_S * 1000
 
-    def _like(self, kind: Kind) -> list[Ticket]:
-        still = kind is Kind.STILLS
-        return [ticket for ticket in self._last_turn if (ticket.lane.kind is Kind.STILLS) == still]
+    def _like(self, lane: Lane) -> list[Ticket]:
+        return [ticket for ticket in self._last_turn if _class(ticket.lane) == _class(lane)]
+
+
+def _class(lane: Lane) -> str:
+    return "still" if lane.kind is Kind.STILLS else "large" if lane.large else "small"
