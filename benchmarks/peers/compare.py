@@ -7,6 +7,8 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
+from math import inf
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -14,12 +16,14 @@ from tempfile import TemporaryDirectory
 from environments import HERE, ROOT, prepare, variables
 
 from sfumato.benchmarks.speed import machine
+from sfumato.benchmarks.speed.repeats import is_noise, merge
 from sfumato.benchmarks.speed.summary import Figures
 from sfumato.media.video import read_video
 from sfumato.pipeline.errors import InputError
 
 # Each peer, and the run of ours that does the same job.
 RIVALS = {"eager": "sfumato bench", "triton": "sfumato bench", "deface": "sfumato protect"}
+_MERGED = ("frames_per_s", "latency_ms", "dropped", "stages_ms")
 SFUMATO = Path(sys.executable).with_name("sfumato")
 
 
@@ -29,17 +33,20 @@ class Race:
     programs: dict[str, Path]
     frame_count: int
 
-    def run(self, name: str) -> Figures:
+    def run(self, name: str, rate: float | None = None) -> Figures:
+        """A `rate` of frames a second is offered whether or not answers come."""
         with TemporaryDirectory() as scratch:
-            file_to_file = name in ("deface", "sfumato protect")
-            return (self._file_to_file if file_to_file else self._served)(name, Path(scratch))
+            if name in ("deface", "sfumato protect"):
+                return self._file_to_file(name, Path(scratch))
+            return self._served(name, Path(scratch), rate)
 
-    def _served(self, name: str, scratch: Path) -> Figures:
+    def _served(self, name: str, scratch: Path, rate: float | None) -> Figures:
         given, result = self.given, scratch / "result.json"
         program: list[object] = [SFUMATO, "bench", "--backend=cpu"]
         if name in RIVALS:
             program = [self.programs[name] / "python", HERE / f"{name}_peer.py"]
         load = [f"--duration={given.duration}", f"--warm-up={given.warm_up}"]
+        load += [f"--rate={rate}"] if rate else []
         _call(name, *program, f"--input={given.input}", f"--json={result}", *load, *self._bundle)
         return json.loads(result.read_text())
 
@@ -96,6 +103,33 @@ def table(rounds: dict[str, list[Figures]]) -> str:
     return "\n".join(lines)
 
 
+def under_load(race: Race, capacity: float) -> dict[float, dict[str, list[Figures]]]:
+    """For each of `--loads`, our rounds and Triton's at that multiple of our capacity."""
+    runs: dict[float, dict[str, list[Figures]]] = defaultdict(lambda: defaultdict(list))
+    names = RIVALS["triton"], "triton"
+    for _, share, name in product(range(race.given.rounds), race.given.loads, names):
+        runs[share][name].append(race.run(name, share * capacity))
+    return runs
+
+
+def tail_table(loads: dict[float, dict[str, list[Figures]]]) -> str:
+    """Markdown. Figures are means over the rounds, with 95% intervals."""
+    lines = [
+        "| Load | Our p99 ms | Triton's | Difference | Our frames/s | Triton's |",
+        "|---" * 6 + "|",
+    ]
+    for share, runs in loads.items():
+        points = [
+            merge([{key: run[key] for key in _MERGED} for run in own]) for own in runs.values()
+        ]
+        tails = [(p["latency_ms"]["p99"], p.get("margins", {}).get("p99 ms", inf)) for p in points]
+        cells = [f"{share:g}", *(f"{mean:.0f} +- {margin:.0f}" for mean, margin in tails)]
+        cells.append("noise" if is_noise(*tails[0], *tails[1]) else "beyond noise")
+        cells += [f"{point['frames_per_s']:.1f}" for point in points]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", type=Path, required=True, help="a video with a face in it")
@@ -104,6 +138,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
     parser.add_argument("--duration", type=float, default=10, help="seconds of each served run")
     parser.add_argument("--warm-up", type=int, default=20, help="frames before each served run")
+    parser.add_argument(
+        "--loads", nargs="+", type=float, default=[], help="against Triton, in our capacities"
+    )
     parser.add_argument("--bundle", help="default: the one in the package")
     parser.add_argument("--venvs", type=Path, default=ROOT / "build/peers")
     return parser.parse_args()
@@ -139,9 +176,17 @@ def main() -> None:
                 failures[name] = _explain(name, error)
     rounds = {name: runs for name, runs in rounds.items() if runs}
     print(table(rounds))
+    loads = {}
+    if given.loads and {"triton", RIVALS["triton"]} <= rounds.keys():
+        try:
+            capacity = median(run["frames_per_s"] for run in rounds[RIVALS["triton"]])
+            print("", tail_table(loads := under_load(race, capacity)), sep="\n")
+        except subprocess.CalledProcessError as error:
+            failures["loads"] = _explain("a run under load", error)
     if given.json:
         setting = {"hardware": machine.hardware(), "versions": machine.versions()}
-        record = {"input": given.input.name, **setting, "rounds": rounds, "failures": failures}
+        record = {"input": given.input.name, **setting, "rounds": rounds, "loads": loads}
+        record["failures"] = failures
         given.json.parent.mkdir(parents=True, exist_ok=True)
         given.json.write_text(json.dumps(record, indent=2) + "\n")
     if failures:

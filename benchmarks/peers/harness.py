@@ -23,6 +23,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--duration", type=float, required=True)
     parser.add_argument("--warm-up", type=int, required=True)
     parser.add_argument("--bundle")
+    parser.add_argument("--rate", type=float)
     return parser.parse_args()
 
 
@@ -51,7 +52,7 @@ def protect_jpeg(engine: Engine, jpeg: bytes, stream: Stream | None) -> tuple[by
 
 
 async def measure(link: Link, given: argparse.Namespace, *packages: str) -> None:
-    load = Load(duration_s=given.duration, warm_up=given.warm_up)
+    load = Load(rate=given.rate, duration_s=given.duration, warm_up=given.warm_up)
     samples = await drive([link], jpeg_frames(given.input), load)
     versions = machine.versions([*machine.PACKAGES, *packages])
     given.json.write_text(json.dumps({**summarise(samples, load), "versions": versions}))

@@ -5,6 +5,7 @@ import asyncio
 import json
 import multiprocessing
 import socket
+from collections import deque
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from multiprocessing.connection import Connection
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from harness import arguments, measure, protect_jpeg
 from tritonclient.grpc import aio as triton_grpc
+from tritonclient.utils import InferenceServerException
 
 from sfumato.benchmarks.speed.load import Answer
 from sfumato.pipeline import Engine, Stream
@@ -22,7 +24,7 @@ _HOST, _MODEL = "127.0.0.1", "sfumato"
 
 def serve(bundle: str | None, parent: Connection) -> None:
     """Sends its gRPC port when ready, and stops when the parent's end of the pipe closes."""
-    from pytriton.model_config import ModelConfig, Tensor
+    from pytriton.model_config import DynamicBatcher, ModelConfig, QueuePolicy, Tensor
     from pytriton.triton import Triton, TritonConfig
 
     with ExitStack() as stack:
@@ -51,7 +53,10 @@ def serve(bundle: str | None, parent: Connection) -> None:
         jpeg, *outputs = (
             Tensor(name=n, dtype=np.uint8, shape=(-1,)) for n in ("jpeg", "frame", "answer")
         )
-        triton.bind(_MODEL, infer, [jpeg], outputs, config=ModelConfig(batching=False))
+        # Its nearest to live delivery: one frame may wait, and later ones are refused.
+        queue = DynamicBatcher(default_queue_policy=QueuePolicy(max_queue_size=1))
+        model = ModelConfig(max_batch_size=1, batcher=queue)
+        triton.bind(_MODEL, infer, [jpeg], outputs, config=model)
         triton.run()
         parent.send(grpc_port)
         with suppress(EOFError):
@@ -59,20 +64,26 @@ def serve(bundle: str | None, parent: Connection) -> None:
 
 
 def _tensor(data: bytes) -> np.ndarray:
-    return np.frombuffer(data, np.uint8)
+    return np.frombuffer(data, np.uint8)[None]
 
 
 class TritonLink:
     def __init__(self, client: triton_grpc.InferenceServerClient) -> None:
-        self._client, self._jpeg = client, b""
+        self._client = client
+        self._calls: deque[asyncio.Task[Any]] = deque()
 
     async def send(self, jpeg: bytes) -> None:
-        self._jpeg = jpeg
+        request = triton_grpc.InferInput("jpeg", [1, len(jpeg)], "UINT8")
+        request.set_data_from_numpy(_tensor(jpeg))
+        self._calls.append(asyncio.create_task(self._client.infer(_MODEL, [request])))
 
     async def receive(self) -> Answer:
-        request = triton_grpc.InferInput("jpeg", [len(self._jpeg)], "UINT8")
-        request.set_data_from_numpy(_tensor(self._jpeg))
-        reply = await self._client.infer(_MODEL, [request])
+        try:
+            reply = await self._calls.popleft()
+        except InferenceServerException as error:
+            if "maximum queue size" not in str(error):
+                raise
+            return Answer(outcome="dropped")
         return Answer(**json.loads(reply.as_numpy("answer").tobytes()))
 
 

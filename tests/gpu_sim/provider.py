@@ -30,6 +30,9 @@ class Session(_RealSession):
             self._stream = int(cuda["user_compute_stream"])
             self._arithmetic = _RealSession(model, options, ["CPUExecutionProvider"])
 
+    def end_profiling(self):
+        return self._arithmetic.end_profiling()
+
     def io_binding(self):
         return _Binding(self)
 

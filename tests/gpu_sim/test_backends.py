@@ -48,6 +48,16 @@ def test_cuda_never_settles_for_the_cpu_provider(monkeypatch):
         open_backend("cuda", machine.only("styles"))
 
 
+@pytest.mark.parametrize("name", ["cuda", "tensorrt"])
+def test_layers_are_profiled_by_the_runtime(name, engine_cache, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", engine_cache)
+    backend = open_backend(name, machine.only("styles"))
+    layers = backend.profile("styles", {"look": backend.upload(np.ones((1, 512), np.float32))})
+    backend.close()
+    assert sum(layer.ms for layer in layers) > 0
+    assert any(("generator" if name == "cuda" else "styles") in layer.name for layer in layers)
+
+
 class TestTheWholeBundle:
     @pytest.fixture(scope="class")
     @staticmethod

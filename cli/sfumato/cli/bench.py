@@ -35,6 +35,9 @@ def bench(
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw latency against throughput.")] = None,
     trace: Annotated[Path | None, Option(help="Write a trace for ui.perfetto.dev.")] = None,
+    layers: Annotated[
+        bool, Option("--layers", help="Also profile each network's layers, on this machine.")
+    ] = False,
     compare: Annotated[
         list[Path] | None,
         Option(
@@ -78,17 +81,24 @@ def bench(
 ) -> None:
     """Measure frames/s, latency and stages through gRPC. Without --server, starts its own."""
     from sfumato.benchmarks.speed.comparison import read_run
+    from sfumato.benchmarks.speed.layers import profile_layers
     from sfumato.benchmarks.speed.load import Load
     from sfumato.benchmarks.speed.plan import Plan
     from sfumato.benchmarks.speed.scene import parse_size
     from sfumato.cli import bench_tables as tables
 
     saved = compare or []
-    if len(saved) not in ((0, 1) if clip else (2,)) or (not clip and (json_file or trace)):
+    if len(saved) not in ((0, 1) if clip else (2,)) or (
+        not clip and (json_file or trace or layers)
+    ):
         raise CommandError(
             "give --input CLIP and at most one --compare, or two --compare and no --json or --trace"
         )
     _check_outputs([json_file, plot, trace], [*saved, *([clip] if clip else [])], plot)
+    if layers and server:
+        raise CommandError("--layers profiles this machine's back end, so leave out --server")
+    if layers and not find_spec("onnx"):
+        raise CommandError("--layers needs onnx to name the layers: pip install onnx")
     runs = [(path.name, read_run(path)) for path in saved]
     if clip:
         loads = [
@@ -121,8 +131,10 @@ def bench(
         plan = Plan(clip, wishes, sizes, crowds, loads, cameras_at_p99, _settings(serve), repeats)
         own = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
         connection = remote.client_arguments() if server else None
+        profiles = profile_layers(clip, options, bundle, backend) if layers else []
         with flags.service_errors():
-            run = plan.run(connection, own, trace, on_server, tables.show_point)
+            run = plan.run(connection, own, trace, on_server, tables.show_point, profiles)
+        tables.show_layers(profiles)
         tables.show_intervals(run)
         tables.show_cameras(run)
         runs.append(("this run", run))

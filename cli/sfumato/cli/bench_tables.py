@@ -1,9 +1,13 @@
 """The figures of `sfumato bench` on the terminal."""
 
+from collections.abc import Sequence
+from itertools import islice
+
 from rich import box
 from rich.table import Table
 
 from sfumato.benchmarks.speed.comparison import changes, differences
+from sfumato.benchmarks.speed.layers import GraphProfile, costliest
 from sfumato.benchmarks.speed.summary import FRAMES_FOR_P99, PERCENTILES, Figures, headline, label
 from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import counted, plain_console, printable
@@ -67,6 +71,20 @@ def show_point(point: Figures) -> None:
     }
     known = (note.format(point[name]) for name, note in notes.items() if point[name] is not None)
     console.print("; ".join(known), end="\n\n")
+
+
+def show_layers(profiles: Sequence[GraphProfile]) -> None:
+    if not profiles:
+        return
+    graphs = _table("graph", "runs a frame", "ms a run")
+    for profile in profiles:
+        ms = sum(layer.ms for layer in profile.layers)
+        graphs.add_row(printable(profile.title), f"{profile.runs_per_frame:.2f}", f"{ms:.2f}")
+    layers = _table("costliest layers", "kind", "graph", "ms a frame")
+    for profile, (name, kind, ms) in islice(costliest(profiles), 12):
+        cells = map(printable, (name, kind, profile.title))
+        layers.add_row(*cells, f"{ms * profile.runs_per_frame:.2f}")
+    plain_console().print(graphs, layers)
 
 
 def show_comparison(old: Figures, new: Figures) -> None:

@@ -1,16 +1,19 @@
 """The interface between the pipeline and whatever does its arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sfumato.kernels.candidates import Candidates
+from sfumato.runtime.errors import BackendError
+from sfumato.runtime.layers import Layer
 
 # Opaque to everything but the back end that made it. There are two kinds: a frame is
 # H x W x 3 uint8, and a tensor is float32 with the batch first.
 Buffer = Any
+T = TypeVar("T")
 
 
 class Backend(ABC):
@@ -67,6 +70,18 @@ class Backend(ABC):
     @abstractmethod
     def run(self, graph: str, inputs: Mapping[str, Buffer]) -> dict[str, Buffer]:
         """Raises `ModelError` if this run failed, and `BackendError` if all later ones will."""
+
+    def later(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Starts `work`, which only runs graphs, and gives a call that waits for its result.
+
+        A GPU needs no thread for that: its runs do not wait.
+        """
+        result = work()
+        return lambda: result
+
+    def profile(self, graph: str, inputs: Mapping[str, Buffer]) -> list[Layer]:
+        """The layers of one such `run`. It may leave the back end slower."""
+        raise BackendError(f"the {self.name} back end has no profiler")
 
     @abstractmethod
     def candidates(self, runs: Sequence[Sequence[Buffer]], least_score: float) -> list[Candidates]:

@@ -21,6 +21,7 @@ def open_session(
     model: Path | bytes,
     threads: int | None = None,
     providers: Sequence[Any] = ("CPUExecutionProvider",),
+    profile_to: Path | None = None,
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # OpenCV's count respects the affinity mask and a container's quota.
@@ -30,4 +31,6 @@ def open_session(
     # An arena would keep the memory of the largest picture ever seen.
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 3
+    if profile_to:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
     return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)

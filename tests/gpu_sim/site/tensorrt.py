@@ -186,3 +186,7 @@ class IExecutionContext:
             spoil(self._engine._model, outputs)
         for name, output in zip(self._outputs, outputs, strict=True):
             self._tensor(name)[:] = output
+        if profiler := vars(self).get("profiler"):
+            assert isinstance(profiler, real.IProfiler)
+            for name in self._outputs:
+                real.IProfiler.report_layer_time(profiler, name, 0.25)

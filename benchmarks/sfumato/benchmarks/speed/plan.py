@@ -13,6 +13,7 @@ from sfumato import clients
 from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.speed import machine, scene
 from sfumato.benchmarks.speed.bench import Bench, Target
+from sfumato.benchmarks.speed.layers import GraphProfile
 from sfumato.benchmarks.speed.load import Load
 from sfumato.benchmarks.speed.repeats import merge
 from sfumato.benchmarks.speed.summary import Figures, label
@@ -62,6 +63,7 @@ class Plan:
         trace: Path | None,
         on_server: Callable[[clients.ServerInfo, float | None], None],
         on_point: Callable[[Figures], None],
+        profiles: Sequence[GraphProfile] = (),
     ) -> Figures:
         """`remote` holds the arguments of a `Client`. Without it, servers start with `flags`."""
         started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -77,7 +79,7 @@ class Plan:
                 else:
                     searches[number].append(self._search(bench, target, info.max_streams))
         if trace:
-            write_trace(trace, bench.runs)
+            write_trace(trace, bench.runs, profiles)
         rounds = defaultdict(list)
         for point in bench.points:
             rounds[label(point)].append(point)

@@ -5,16 +5,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sfumato.benchmarks.speed.layers import GraphProfile
 from sfumato.benchmarks.speed.load import Sample
 from sfumato.benchmarks.speed.summary import stages_ms
 
 Event = dict[str, Any]
 
 
-def write_trace(path: Path, runs: Sequence[tuple[str, Sequence[Sample]]]) -> None:
-    """Each named run is a process, and each stream is one or more rows in it."""
+def write_trace(
+    path: Path, runs: Sequence[tuple[str, Sequence[Sample]]], profiles: Sequence[GraphProfile] = ()
+) -> None:
+    """Each named run is a process, and each stream is one or more rows in it. So is each graph."""
     events = [event for pid, run in enumerate(runs, 1) for event in _run_events(pid, *run)]
+    events += _layer_events(len(runs) + 1, profiles) if profiles else ()
     path.write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+
+
+def _layer_events(pid: int, profiles: Sequence[GraphProfile]) -> Iterator[Event]:
+    yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": "layers"}}
+    for tid, profile in enumerate(profiles, 1):
+        row, start_us = {"pid": pid, "tid": tid}, 0
+        yield {"ph": "M", "name": "thread_name", **row, "args": {"name": profile.title}}
+        for name, kind, ms in profile.layers:
+            args = {"kind": kind, "runs_per_frame": profile.runs_per_frame}
+            duration_us = max(1, round(1000 * ms))
+            yield {"ph": "X", **row, "name": name, "ts": start_us, "dur": duration_us, "args": args}
+            start_us += duration_us
 
 
 def _run_events(pid: int, name: str, samples: Sequence[Sample]) -> Iterator[Event]:

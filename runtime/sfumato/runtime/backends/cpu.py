@@ -1,15 +1,19 @@
 """ONNX Runtime and OpenCV on the CPU. Buffers are NumPy arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from sfumato.kernels.candidates import Candidates, decode
 from sfumato.kernels.compose import compose, quantise
 from sfumato.kernels.warp import warp
-from sfumato.runtime.backend import Backend
+from sfumato.runtime.backend import Backend, T
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.runtime.layers import Layer, session_layers
 from sfumato.runtime.sessions import open_session
 
 
@@ -19,7 +23,7 @@ class CpuBackend(Backend):
     max_pixels = max_batch * 320 * 320
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self._graphs = bundle.manifest.graphs
+        self._bundle, self._graphs, self._threads = bundle, bundle.manifest.graphs, threads
         try:
             self._sessions = {
                 name: open_session(bundle.graph_path(name, int8=True), threads)
@@ -62,6 +66,22 @@ class CpuBackend(Backend):
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
             raise ModelError(f"the {graph} failed: {error}") from error
 
+    @cached_property
+    def _aside(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "sfumato-aside")
+
+    def later(self, work: Callable[[], T]) -> Callable[[], T]:
+        return self._aside.submit(work).result
+
+    def profile(self, graph: str, inputs: Mapping[str, np.ndarray]) -> list[Layer]:
+        path = self._bundle.graph_path(graph, int8=True)
+
+        def start(prefix: Path) -> tuple[object, Callable[[], object]]:
+            session = open_session(path, self._threads, profile_to=prefix)
+            return session, lambda: session.run(None, dict(inputs))
+
+        return session_layers(path, start)
+
     def candidates(
         self, runs: Sequence[Sequence[np.ndarray]], least_score: float
     ) -> list[Candidates]:
@@ -85,4 +105,5 @@ class CpuBackend(Backend):
         frame[y : y + height, x : x + width] = grey
 
     def close(self) -> None:
+        self._aside.shutdown(cancel_futures=True)
         self._sessions.clear()

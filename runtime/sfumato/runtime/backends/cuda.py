@@ -1,6 +1,7 @@
 """ONNX Runtime's CUDA provider, bound to our buffers and our stream."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu.mixed import load_graph
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
+from sfumato.runtime.layers import Layer, session_layers
 from sfumato.runtime.sessions import onnxruntime, open_session
 
 PROVIDER = "CUDAExecutionProvider"
@@ -22,7 +24,7 @@ class SessionRunner(Runner):
     name = "cuda"
 
     def __init__(self, bundle: Bundle, device: PycudaDevice) -> None:
-        self._bundle = bundle
+        self._bundle, self._device = bundle, device
         self._settings = {
             "device_id": "0",
             "user_compute_stream": str(device.stream_handle),
@@ -36,15 +38,35 @@ class SessionRunner(Runner):
         self, graph: str, bindings: Sequence[Binding], precision: Precision
     ) -> list[Enqueue]:
         model = load_graph(self._bundle, graph, precision)
-        return [self._bind(model, binding) for binding in bindings]
+        return [self._bind(model, binding)[1] for binding in bindings]
 
-    def _bind(self, model: onnx.ModelProto, binding: Binding) -> Enqueue:
+    def profile(
+        self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
+    ) -> list[Layer]:
+        model = load_graph(self._bundle, graph, precision)
+
+        def start(prefix: Path) -> tuple[object, Enqueue]:
+            session, call = self._bind(model, binding, prefix)
+
+            def run() -> None:
+                call()
+                self._device.synchronize()
+
+            return session, run
+
+        return session_layers(self._bundle.graph_path(graph), start)
+
+    def _bind(
+        self, model: onnx.ModelProto, binding: Binding, profile_to: Path | None = None
+    ) -> tuple[object, Enqueue]:
         # With every size known, the arithmetic on shapes folds away.
         for value in model.graph.input:
             sizes = binding.inputs[value.name].shape
             for axis, size in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
                 axis.dim_value = size
-        session = open_session(model.SerializeToString(), 1, [(PROVIDER, self._settings)])
+        session = open_session(
+            model.SerializeToString(), 1, [(PROVIDER, self._settings)], profile_to
+        )
         if session.get_providers()[0] != PROVIDER:
             raise BackendError(
                 "ONNX Runtime could not load its CUDA provider, which needs CUDA 13 and cuDNN 9"
@@ -53,7 +75,7 @@ class SessionRunner(Runner):
         for bind, arrays in zip((bound.bind_input, bound.bind_output), binding, strict=True):
             for name, array in arrays.items():
                 bind(name, "cuda", 0, np.float32, array.shape, array.address)
-        return lambda: session.run_with_iobinding(bound, self._options)
+        return session, lambda: session.run_with_iobinding(bound, self._options)
 
 
 def open_gpu(bundle: Bundle) -> GpuBackend:

@@ -21,6 +21,7 @@ from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.runtime.gpu.buckets import MOST_PIXELS
 from sfumato.runtime.gpu.device import FLOAT32, UINT8, Device, DeviceArray
 from sfumato.runtime.gpu.networks import Networks, Runner
+from sfumato.runtime.layers import Layer
 
 _LEAST_ROOM = 1024  # For candidates. A face gives a dozen or two.
 
@@ -199,6 +200,11 @@ class GpuBackend(GpuPixels):
         with self.device.owned(f"the {graph}"):
             assert self._networks
             return self._networks.run(graph, inputs)
+
+    def profile(self, graph: str, inputs: Mapping[str, DeviceArray]) -> list[Layer]:
+        with self.device.owned(f"profiling the {graph}"):
+            assert self._networks
+            return self._networks.profile(graph, inputs)
 
     def _release(self) -> None:
         self._networks = None

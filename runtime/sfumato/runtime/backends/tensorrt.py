@@ -15,6 +15,7 @@ from sfumato.runtime.gpu.buckets import buckets_of
 from sfumato.runtime.gpu.device import UINT8, DeviceArray
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
+from sfumato.runtime.layers import RUNS, Layer, typical
 
 _RECIPE = 2  # Counts the changes to gpu/mixed.py and to the builder's settings.
 _BUILD = "run `sfumato export --tensorrt` on this machine, with the same --bundle"
@@ -31,6 +32,15 @@ def checked(result: Any, call: str) -> Any:
     if result is None or result is False:
         raise RuntimeError(f"TensorRT's {call} failed")
     return result
+
+
+class _Profiler(trt.IProfiler):
+    def __init__(self) -> None:
+        trt.IProfiler.__init__(self)
+        self.layers: list[Layer] = []
+
+    def report_layer_time(self, layer_name: str, ms: float) -> None:
+        self.layers.append(Layer(layer_name, "", ms))
 
 
 class EngineRunner(Runner):
@@ -85,6 +95,16 @@ class EngineRunner(Runner):
         for context in self._contexts:
             context.set_device_memory(self._scratch.address, self._scratch.nbytes)
         return [partial(self._enqueue, context) for context in contexts]
+
+    def profile(
+        self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
+    ) -> list[Layer]:
+        assert isinstance(enqueue, partial)
+        enqueue.args[0].profiler = profiler = _Profiler()
+        for _ in range(RUNS):
+            enqueue()
+            self._device.synchronize()
+        return typical(profiler.layers)
 
     def _bind(self, engine: Any, profile: int, binding: Binding) -> Any:
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED

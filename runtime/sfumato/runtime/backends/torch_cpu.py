@@ -10,6 +10,7 @@ from sfumato.models.graphs import Graph, build_graphs
 from sfumato.runtime.backends.cpu import CpuBackend
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError
+from sfumato.runtime.layers import Layer, torch_layers
 
 
 def load_graphs(bundle: Bundle) -> dict[str, Graph]:
@@ -43,5 +44,9 @@ class TorchCpuBackend(CpuBackend):
             for name, output in zip(module.outputs, outputs, strict=True)
         }
 
+    def profile(self, graph: str, inputs: Mapping[str, np.ndarray]) -> list[Layer]:
+        return torch_layers(lambda: self.run(graph, inputs), on_gpu=False)
+
     def close(self) -> None:
+        self._aside.shutdown(cancel_futures=True)
         self._modules.clear()

@@ -17,6 +17,7 @@ from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu.buckets import INSIDE
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.torch_device import TorchDevice
+from sfumato.runtime.layers import Layer, torch_layers
 
 
 def _tensors(device: TorchDevice, binding: Binding) -> list[dict[str, Tensor]]:
@@ -82,6 +83,11 @@ class CapturingRunner(Runner):
             self._capture(_eager(module, bound, partial(_serving, module, bound[0], half)))
             for bound in (_tensors(self._device, binding) for binding in bindings)
         ]
+
+    def profile(
+        self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
+    ) -> list[Layer]:
+        return torch_layers(enqueue, on_gpu=True)
 
     def _capture(self, enqueue: Enqueue) -> Enqueue:
         enqueue()  # Loads kernels and makes cuDNN's plans, which a capture does not allow.

@@ -14,6 +14,7 @@ from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu import buckets
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE, Bucket, Canvas
 from sfumato.runtime.gpu.device import FLOAT32, UINT8, Device, DeviceArray, padded
+from sfumato.runtime.layers import Layer
 from sfumato.runtime.parity import ROWS, Probe, Reference, Tensors, in_order, worst
 
 Arrays = dict[str, DeviceArray]
@@ -48,6 +49,12 @@ class Runner(ABC):
         self, graph: str, bindings: Sequence[Binding], precision: Precision
     ) -> list[Enqueue]:
         """For each binding, a call that puts one run of the graph on the device's stream."""
+
+    def profile(
+        self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
+    ) -> list[Layer]:
+        """The layers of a run that `prepare` gave."""
+        raise BackendError(f"the {self.name} back end has no profiler")
 
     def accept(self, graph: str) -> None:  # noqa: B027
         """What was prepared last has passed its check."""
@@ -155,6 +162,15 @@ class Networks:
             key: self._resized(level, [side * level.shape[2] // canvas[0] for side in sides])
             for key, level in maps.items()
         }
+
+    def profile(self, graph: str, inputs: Mapping[str, DeviceArray]) -> list[Layer]:
+        """Of the first bucket that these inputs are run in."""
+        self.run(graph, inputs)
+        rows, _, *sides = next(iter(inputs.values())).shape
+        any_size = buckets.takes_any_size(self._graphs[graph])
+        plans = self._plans[graph, buckets.canvas_for(*sides) if any_size else ()]
+        _, _, size = next(iter(buckets.pieces(rows, list(plans))))
+        return self._runner.profile(graph, self.parity[graph].precision, *plans[size])
 
     def _resized(self, planes: DeviceArray, sides: Sequence[int]) -> DeviceArray:
         """Cut off, or padded with zeros, to the right and below."""
