@@ -93,6 +93,9 @@ def evaluate(
     lighting: Annotated[
         Literal["as-is", "dim", "grey"], Option(help="Change each photo's light first.")
     ] = "as-is",
+    expression: Annotated[
+        bool, Option("--expression", help="Compare lips and eyes, by dlib's landmarks.")
+    ] = False,
     visits: Annotated[
         bool, Option("--visits", help="Compare a visit's crop with a single frame's.")
     ] = False,
@@ -145,6 +148,7 @@ def evaluate(
         lighting=Lighting(lighting),
         visits=visits,
         rekey=rekey,
+        expression=expression,
         threads=threads,
     )
     # A folder that cannot be written should not cost a whole run.

@@ -1,4 +1,4 @@
-"""dlib's published matcher, gender classifier and age estimator, as judges."""
+"""dlib's published matcher, gender classifier, age estimator and landmarks, as judges."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +16,7 @@ _MEANS_RGB = np.array([122.782, 117.001, 104.298])
 class _Chips:
     """dlib's own alignment, started from the subject that our detector chose."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, points: int = 5) -> None:
         # Only the files are wanted: face_recognition_models does not import on new setuptools.
         spec = find_spec(package)
         if not (spec and spec.origin and find_spec("dlib")):
@@ -26,15 +26,34 @@ class _Chips:
 
         self.dlib: Any = dlib
         self.models = Path(spec.origin).parent / "models"
-        landmarks = self.models / "shape_predictor_5_face_landmarks.dat"
+        landmarks = self.models / f"shape_predictor_{points}_face_landmarks.dat"
         self._predictor = self.dlib.shape_predictor(str(landmarks))
 
-    def __call__(self, view: View, size: int, padding: float) -> np.ndarray:
+    def shape(self, view: View) -> Any:
         # dlib's detectors draw a square from the brows to the chin.
         centre, half = view.face.landmarks_xy.mean(0), np.sqrt(view.face.box[2:].prod()) * 0.45
         box = self.dlib.rectangle(*(round(edge) for edge in (*centre - half, *centre + half)))
+        return self._predictor(np.array(view.image, order="C"), box)
+
+    def __call__(self, view: View, size: int, padding: float) -> np.ndarray:
         image = np.array(view.image, order="C")
-        return self.dlib.get_face_chip(image, self._predictor(image, box), size, padding)
+        return self.dlib.get_face_chip(image, self.shape(view), size, padding)
+
+
+class DlibExpression:
+    """The gap between the lips, the lift of their corners and the eyes' height.
+
+    Each is a share of the distance between the eyes' outer corners.
+    """
+
+    def __init__(self) -> None:
+        self._chips = _Chips("face_recognition_models", 68)
+
+    def __call__(self, view: View) -> np.ndarray:
+        points = np.array([complex(p.x, p.y) for p in self._chips.shape(view).parts()])
+        down = (points / (points[45] - points[36])).imag
+        gap, lift = down[65:68].mean() - down[61:64].mean(), down[62] - down[[48, 54]].mean()
+        return np.array([gap, lift, down[[40, 41, 46, 47]].mean() - down[[37, 38, 43, 44]].mean()])
 
 
 class DlibMatcher:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sfumato.evaluation.attacks import attack, attackers_photos
 from sfumato.evaluation.dataset import Dataset, Photo, load_dataset
+from sfumato.evaluation.expression import following
 from sfumato.evaluation.gender import age_retention, classify
 from sfumato.evaluation.hiding import Hiding
 from sfumato.evaluation.lineup import CANDIDATES, play
@@ -99,6 +100,7 @@ def _not_run(figures: dict[str, Any], settings: Settings) -> dict[str, str]:
         "mirrored and virtual-only controls": (settings.controls, "needs --controls"),
         "visits against single frames": (settings.visits, "needs --visits"),
         "line-up proxy": (figures["lineup"], "needs --lineup"),
+        "expression": (settings.expression, "needs --expression"),
         "LPIPS": (settings.lpips, "needs --lpips"),
         "gender classifiers": (figures["gender"], "needs --classifier"),
         "age retention": (figures["age"], "needs --age-estimator"),
@@ -179,7 +181,10 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         "gender": {judge.name: classify(judge, readings, dataset) for judge in panel.classifiers},
         "age": age_retention(panel.age, readings, dataset) if panel.age else None,
         "attacks": None,
+        "expression": None,
     }
+    if judge := panel.expression:
+        figures["expression"] = following(*(readings.of(judge, v) for v in judge.variants or ()))
     if training:
         taught = _read_training(engine, panel, settings, training, progress)
         picture, *probes = (

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sfumato.evaluation import judges
+from sfumato.evaluation import expression, judges
 from sfumato.evaluation.attacks import PICTURE_FEATURES
 from sfumato.evaluation.lineup import open_observer
 from sfumato.evaluation.onnx_models import YuNet
@@ -41,6 +41,7 @@ class Panel:
         self.observer = (
             open_observer(settings.lineup_model, threads) if settings.lineup_model else None
         )
+        self.expression = expression.open_judge() if settings.expression else None
         self.attack_features = [PICTURE_FEATURES, *self.matchers] if settings.attack_data else []
         try:
             self.lpips = open_lpips() if settings.lpips else None
@@ -56,6 +57,7 @@ class Panel:
             *self.classifiers,
             self.age,
             self.observer,
+            self.expression,
             *self.attack_features,
         ]
         return [judge for judge in dict.fromkeys(everyone) if judge]

@@ -30,4 +30,5 @@ class Settings:
     lighting: Lighting = Lighting.AS_IS
     visits: bool = False
     rekey: bool = False
+    expression: bool = False
     threads: int | None = None

@@ -205,6 +205,20 @@ def _hiding(hiding: dict[str, Any], mode: str) -> Iterator[Table]:
     )
 
 
+def _expression(parts: dict[str, Any]) -> Table:
+    return Table(
+        "hiding",
+        "Expression",
+        "How the new face follows the real one over the photos, by dlib's landmarks. Only where "
+        "the scene is shown should it: a crop with a generated background keeps its own.",
+        ["Part", "Correlation", "Share of the real range"],
+        [
+            [title(part), *(_number(value, digits=2) for value in figures.values())]
+            for part, figures in parts.items()
+        ],
+    )
+
+
 def _lineup(lineup: dict[str, Any]) -> Table:
     return Table(
         "lineup",
@@ -280,6 +294,8 @@ def tabulate(figures: dict[str, Any]) -> list[Table]:
     for name, scenarios in figures["matching"].items():
         tables += _matching(name, scenarios)
     tables += _hiding(figures["hiding"], figures["run"]["mode"])
+    if figures["expression"]:
+        tables.append(_expression(figures["expression"]))
     if figures["lineup"]:
         tables.append(_lineup(figures["lineup"]))
     for name, variants in figures["gender"].items():
