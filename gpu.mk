@@ -4,7 +4,7 @@ GPU_JSON ?= build/gpu-check.json
 GPU_PACK = build/gpu-pack
 # For training on the other machine. Without the data, the pack holds packages only.
 PACK_FLAGS ?= $(if $(wildcard $(DATA)/lfw-train),$(PHOTOS)) $(addprefix --teacher ,$(wildcard \
-    $(addprefix $(TEACHERS)/,mobilefacenet-zq.onnx mobileface-v3.onnx)))
+    $(addprefix $(TEACHERS)/,mobilefacenet-zq.onnx mobilefacenet-esp-small.onnx)))
 # This checkout's environment, or else the pack, or else the machine's own Python as it is.
 GPU_PYTHON ?= $(firstword $(wildcard $(PYTHON)) \
     $(if $(wildcard $(GPU_PACK).tar.xz),$(GPU_PACK)/python) python3)

@@ -29,11 +29,12 @@ bundle: $(VENV)/.developing sources
 	test -f $(WORK)/space.safetensors || $(TRAIN) space
 	$(TRAIN) generator --minutes 30 --samples 800
 	$(TRAIN) youth
-	$(TRAIN) parser --minutes 7 --labeller $(WORK)/mediapipe/bin/python
+	$(TRAIN) parser --minutes 43 --labeller $(WORK)/mediapipe/bin/python $(SCENES)
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 35 --mixed-precision $(SCENES)
 	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)
-	$(TRAIN) disennet --minutes 184 --samples 3600 --compile $(CRITICS)
+	$(TRAIN) disennet --minutes 250 --samples 3600 --compile \
+	    $(foreach name,zq esp esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)
 	$(TRAIN) classifiers --minutes 4
 	$(TRAIN) san --minutes 100 --backbone $(BACKBONE) $(CRITICS)
 	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default

@@ -59,9 +59,9 @@ def test_a_track_reuses_its_virtual_face_until_the_pose_moves(engine, portraits,
     stream, photo = Stream("camera"), portraits[0]
     for _ in range(4):
         protect(engine, photo, stream, FFHQ_XY[None])
-    assert (runs["generator"], runs["attributes"], runs["encoder"]) == (1, 1, 4)
+    assert (runs["generator"], runs["attributes"], runs["encoder"]) == (1, 1, 1)
     turned = FFHQ_XY.copy()
-    turned[2, 0] += 14
+    turned[2, 0] += 22
     assert protect(engine, photo, stream, turned[None]).faces[0].track == 1
     assert runs["generator"] == 2
 

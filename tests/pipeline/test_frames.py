@@ -75,7 +75,7 @@ def test_equal_numbers_give_an_equal_frame_whatever_the_faces_pixels(engine, sit
     first = {}
 
     def same_as_first(graph, inputs, outputs):
-        looked_at = graph in ("detector", "verifier", "encoder", "parser", "outline")
+        looked_at = graph in ("detector", "verifier", "encoder", "encoder2", "parser", "outline")
         return (
             first.setdefault((graph, *map(np.shape, inputs.values())), outputs)
             if looked_at

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
+from sfumato.pipeline.find.reading import SAME_FACE
+from sfumato.pipeline.geometry import FFHQ_XY
+from sfumato.pipeline.protect.virtual import LAG_FRAMES
 from tests.pipeline.scenes import KEY, count_runs, difference, embedding, intercept, protect, scene
 
 
@@ -20,7 +23,7 @@ def test_a_face_that_only_shifts_is_drawn_once(engine, portraits, monkeypatch, m
     wanted = first.copy()
     first[:] = 0
     assert all((_crop(engine, frame, stream, mode=mode) == wanted).all() for frame in frames[1:])
-    assert (runs["disennet"], runs["encoder"]) == (1, 4)
+    assert runs["disennet"] == 1 and runs["encoder"] < len(frames)
 
 
 def test_another_person_on_the_same_track_and_look_gets_their_own_crop(
@@ -58,3 +61,58 @@ def test_frames_in_one_batch_share_a_crop_and_its_fault(engine, portraits, monke
 
     intercept(monkeypatch, engine, spoil)
     assert [face.reason for face in batch()] == [Reason.MODEL_FAULT] * 3
+
+
+def test_a_face_is_read_again_when_it_changes_and_every_few_frames(engine, portraits, monkeypatch):
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    for _ in range(SAME_FACE.frames + 1):
+        protect(engine, portraits[0], stream)
+    assert runs["encoder"] == 2
+    covered = portraits[0].copy()
+    covered[165:215, 95:160] //= 3
+    protect(engine, covered, stream)
+    assert runs["encoder"] == 3
+
+
+def test_another_stream_or_a_still_is_always_read(engine, portraits, monkeypatch):
+    runs = count_runs(monkeypatch, engine)
+    for stream in (Stream("same"), Stream("same"), None, None):
+        protect(engine, portraits[0], stream)
+    assert runs["encoder"] == 4
+
+
+def test_a_reading_that_failed_is_not_kept(engine, portraits, monkeypatch):
+    stream = Stream()
+    with monkeypatch.context() as patch:
+        intercept(
+            patch,
+            engine,
+            lambda g, _, out: {k: v * np.nan for k, v in out.items()} if g == "encoder" else out,
+        )
+        assert protect(engine, portraits[0], stream).faces[0].reason is Reason.MODEL_FAULT
+    assert protect(engine, portraits[0], stream).faces[0].reason is None
+
+
+def _turning(portraits, stream, shifts):
+    """The nose moves within the face, as it does when a head turns."""
+    nose = np.eye(5)[2, :, None] * (1, 0)
+    options = Options(key=KEY, output="frame")
+    return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
+
+
+@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (22, 0)])
+def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
+    engine, portraits, monkeypatch, shift, lag
+):
+    runs, mattes = count_runs(monkeypatch, engine), []
+    for job in _turning(portraits, Stream("one"), [0, *[shift] * 5]):
+        engine.process([job])
+        mattes.append(runs["matte"])
+    assert mattes == [1] * (1 + lag) + [2] * (5 - lag)
+
+
+def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
+    shifts = [0, 0, 12, 12, 12, 12, 12, 1, 1, 1, 1, 1]
+    whole = fp32_engine.process(_turning(portraits, Stream("one"), shifts))
+    for job, result in zip(_turning(portraits, Stream("one"), shifts), whole, strict=True):
+        assert difference(fp32_engine.process([job])[0].frame, result.frame) < 0.05

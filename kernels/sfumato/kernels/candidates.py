@@ -1,5 +1,6 @@
 """From the detector's maps to the cells that may hold a face."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -28,14 +29,17 @@ class Candidates(NamedTuple):
 def decode(maps: Sequence[np.ndarray], least_score: float) -> Candidates:
     """The reference. `maps` holds N x 16 x H x W for each stride."""
     levels = []
+    # A score is at most that of its larger logit, which rules most cells out cheaply.
+    least_logit = math.log(least_score) if least_score > 0 else -math.inf
     for stride, level in zip(STRIDES, maps, strict=True):
-        scores = np.exp(-0.5 * np.logaddexp(0, -level[:, :2]).sum(1))
-        rows, y, x = np.nonzero(scores >= least_score)
+        rows, y, x = np.nonzero(np.maximum(level[:, 0], level[:, 1]) >= least_logit)
+        scores = np.exp(-0.5 * np.logaddexp(0, -level[rows, :2, y, x]).sum(1))
+        rows, y, x, scores = (column[scores >= least_score] for column in (rows, y, x, scores))
         values, cells = level[rows, :, y, x].astype(np.float64), np.column_stack([x, y])
         sizes = np.exp(values[:, 4:6]) * stride
         boxes = np.hstack([(cells + values[:, 2:4]) * stride - sizes / 2, sizes])
         points = (cells[:, None] + values[:, 6:].reshape(-1, 5, 2)) * stride
-        levels.append((rows, scores[rows, y, x].astype(np.float64), boxes, points))
+        levels.append((rows, scores.astype(np.float64), boxes, points))
     columns = [np.concatenate(column) for column in zip(*levels, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     return Candidates(*(column[order] for column in columns))

@@ -16,11 +16,12 @@ def reach(
 ) -> tuple[int, int, int, int]:
     """Left, top, right and bottom of the source pixels that map into a (width, height) picture."""
     width, height = size
-    corners = np.array([[-0.5, -0.5, 1], [width, -0.5, 1], [-0.5, height, 1], [width, height, 1]])
-    points = corners @ cv2.invertAffineTransform(transform).T
-    left, top = np.clip(np.floor(points.min(0)) - margin, 0, np.subtract(bounds, 1)).astype(int)
-    right, bottom = np.clip(np.ceil(points.max(0)) + margin + 1, 1, bounds).astype(int)
-    return left, top, right, bottom
+    starts, ends = [], []
+    for (a, b, c), bound in zip(cv2.invertAffineTransform(transform).tolist(), bounds, strict=True):
+        places = [a * x + b * y + c for x in (-0.5, width) for y in (-0.5, height)]
+        starts.append(min(max(math.floor(min(places)) - margin, 0), bound - 1))
+        ends.append(min(max(math.ceil(max(places)) + margin + 1, 1), bound))
+    return starts[0], starts[1], ends[0], ends[1]
 
 
 def resample(

@@ -144,14 +144,17 @@ class Disentangler(Network):
     """Crops are N x 3 x 256 x 256 RGB in [-1, 1]. Embeddings come straight from the encoder.
 
     `attributes(crop)` gives a list of maps, and `forward(embedding, crop, own_embedding, maps)`
-    the crop with that identity. `own_embedding` is the crop's own.
+    the crop with that identity. `own_embedding` is the crop's own. With a `second_size`, both
+    go on with the second encoder's unit embedding, or with zeros where that is withheld.
     """
 
     attributes: nn.Module
+    second_size = 0
 
 
 class DisenNet(Disentangler):
     mean_embedding: Tensor
+    mean_second: Tensor
     columns: Tensor
     rows: Tensor
     flow_fade: Tensor
@@ -165,6 +168,7 @@ class DisenNet(Disentangler):
         widths: Sequence[int] = (128, 80, 40, 16),
         depths: Sequence[int] = (2, 2, 2),
         fine: bool = False,
+        second_size: int = 0,
     ) -> None:
         super().__init__(
             embedding_size=embedding_size,
@@ -172,7 +176,13 @@ class DisenNet(Disentangler):
             widths=widths,
             depths=depths,
             fine=fine,
+            second_size=second_size,
         )
+        self.second_size = second_size
+        if second_size:
+            self.register_buffer("mean_second", torch.zeros(second_size))
+            self.from_second = nn.Linear(second_size, 2 * embedding_size, bias=False)
+            nn.init.zeros_(self.from_second.weight)
         self.attributes = AttributeEncoder(attribute_widths)
         self.generator = AadGenerator(embedding_size, attribute_widths, widths, depths, fine)
         self.register_buffer("mean_embedding", torch.zeros(embedding_size))
@@ -193,7 +203,14 @@ class DisenNet(Disentangler):
         self, embedding: Tensor, own_embedding: Tensor, attributes: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """`own_embedding` is the virtual face's: the identity that has to be taken out."""
-        identities = torch.cat([self.centre(embedding), self.centre(own_embedding)], 1)
+        size, both = self.config["embedding_size"], (embedding, own_embedding)
+        identities = torch.cat([self.centre(part[:, :size]) for part in both], 1)
+        if self.second_size:
+            wanted, own = (
+                part[:, size:] - self.mean_second * part[:, size:].square().sum(1, keepdim=True)
+                for part in both
+            )
+            identities = identities + self.from_second((wanted - own) * self.second_size**0.5)
         flow, shade = self.generator(identities, attributes)
         return flow * self.flow_fade, shade * self.shade_fade
 

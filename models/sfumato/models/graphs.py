@@ -18,7 +18,7 @@ from sfumato.models.generator import LATENT_SIZE, StyleGenerator
 from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
 from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
 from sfumato.models.network import Network
-from sfumato.models.parser import PARSER_SIZE, Parser, layout_of
+from sfumato.models.parser import PARSER_SIZE, Parser, layout_of, marks_of
 from sfumato.models.san import Ensemble
 from sfumato.models.space import BAND, IdentitySpace
 from sfumato.models.verifier import VIEW_SIZE, Verifier
@@ -86,9 +86,13 @@ class EncodeSecond(Graph):
 
 class Parse(Graph):
     def __init__(self, parser: Parser) -> None:
-        super().__init__({"crop": _WIDE}, ("layout", "pose"), parser=parser)
+        gestures = ("marks", "front") if parser.config["gestures"] else ()
+        super().__init__({"crop": _WIDE}, ("layout", "pose", *gestures), parser=parser)
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
+        if "front" in self.outputs:
+            logits, pose, places, front = self.parser.watch(crop)
+            return layout_of(logits), pose, marks_of(places), front.sigmoid()
         logits, pose = self.parser(crop)
         return layout_of(logits), pose
 
@@ -140,29 +144,36 @@ class Generate(Graph):
 
 def _attribute_shapes(disennet: Disentangler) -> Shapes:
     levels = disennet.attributes(torch.zeros(1, *_CROP).to(next(disennet.parameters())))
-    shapes: Shapes = {"own_embedding": (disennet.config["embedding_size"],)}
+    shapes: Shapes = {"own_embedding": (disennet.config["embedding_size"] + disennet.second_size,)}
     return shapes | {f"level{index}": tuple(level.shape[1:]) for index, level in enumerate(levels)}
+
+
+def _own_embedding(graph: Graph, crop: Tensor) -> Tensor:
+    view = matcher_view(crop)
+    if not graph.disennet.second_size:
+        return graph.encoder(view)
+    return torch.cat([graph.encoder(view), F.normalize(graph.encoder2(view))], 1)
 
 
 class Describe(Graph):
     """All that DisenNet needs of a face apart from its pixels. A track keeps this."""
 
-    def __init__(self, disennet: Disentangler, encoder: Encoder) -> None:
+    def __init__(self, disennet: Disentangler, **encoders: Encoder) -> None:
         super().__init__(
-            {"crop": _CROP}, tuple(_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
+            {"crop": _CROP}, tuple(_attribute_shapes(disennet)), disennet=disennet, **encoders
         )
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
-        return self.encoder(matcher_view(crop)), *self.disennet.attributes(crop)
+        return _own_embedding(self, crop), *self.disennet.attributes(crop)
 
 
 class Blend(Graph):
     """The paper's privacy-utility trade: attributes part way from real to virtual."""
 
-    def __init__(self, disennet: Disentangler, encoder: Encoder) -> None:
+    def __init__(self, disennet: Disentangler, **encoders: Encoder) -> None:
         inputs: Shapes = {"real": _CROP, "virtual": _CROP, "strength": (1, 1, 1)}
         super().__init__(
-            inputs, ("crop", *_attribute_shapes(disennet)), disennet=disennet, encoder=encoder
+            inputs, ("crop", *_attribute_shapes(disennet)), disennet=disennet, **encoders
         )
 
     def forward(self, real: Tensor, virtual: Tensor, strength: Tensor) -> tuple[Tensor, ...]:
@@ -172,21 +183,22 @@ class Blend(Graph):
             strict=True,
         )
         crop, *levels = (start + strength * (end - start) for start, end in pairs)
-        return crop, self.encoder(matcher_view(crop)), *levels
+        return crop, _own_embedding(self, crop), *levels
 
 
 class Hide(Graph):
     """`change` is the mean difference from `crop`, or NaN if anything on the way was not finite."""
 
     def __init__(self, disennet: Disentangler) -> None:
-        inputs: Shapes = {"embedding": (disennet.config["embedding_size"],), "crop": _CROP}
-        super().__init__(
-            inputs | _attribute_shapes(disennet), ("protected", "change"), disennet=disennet
-        )
+        inputs: Shapes = {"embedding": (disennet.config["embedding_size"],)}
+        if disennet.second_size:
+            inputs["second"] = (disennet.second_size,)
+        inputs |= {"crop": _CROP} | _attribute_shapes(disennet)
+        super().__init__(inputs, ("protected", "change"), disennet=disennet)
 
-    def forward(
-        self, embedding: Tensor, crop: Tensor, own_embedding: Tensor, *levels: Tensor
-    ) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        count = list(self.inputs).index("crop")
+        embedding, (crop, own_embedding, *levels) = torch.cat(inputs[:count], 1), inputs[count:]
         protected = self.disennet(embedding, crop, own_embedding, levels)
         return protected, _change(protected, crop, embedding, own_embedding, *levels)
 
@@ -231,7 +243,7 @@ class Refine(Graph):
         *levels: Tensor,
     ) -> tuple[Tensor, ...]:
         disennet, (mean, mean2) = self.disennet, self.space.apart(self.space.mean)
-        flow, shade = disennet.fields(embedding, own_embedding, levels)
+        flow, shade = disennet.fields(torch.cat([embedding, second], 1), own_embedding, levels)
         protected = disennet.paint(crop, *refinement.added(disennet, flow, shade, more))
         slope = refinement.pixel_slope(self.encoder, mean, embedding, protected, views[:, 0])
         slope = slope + refinement.pixel_slope(self.encoder2, mean2, second, protected, views[:, 1])
@@ -274,14 +286,17 @@ class Outline(Graph):
     def __init__(self, parser: Parser) -> None:
         zone = matting.oval(HEAD_VIEW, 65, 160, 172, 0.02)
         core = matting.oval(HEAD_VIEW, 145, 72, 82, 0.02)
-        super().__init__({"head": _WIDE}, ("cover",), parser=parser, zone=zone, core=core)
+        outputs = ("cover", "wide_front") if parser.config["gestures"] else ("cover",)
+        super().__init__({"head": _WIDE}, outputs, parser=parser, zone=zone, core=core)
 
     def forward(self, head: Tensor) -> tuple[Tensor, ...]:
-        logits = self.parser(head)[0]
+        watching = "wide_front" in self.outputs
+        logits, *_, front = self.parser.watch(head) if watching else self.parser(head)
         person = matting.grow((matting.person(logits) > 0.25).to(head.dtype), 2) * self.zone
         # A long chin reaches below the zone, which spares the neck and shoulders.
         face = torch.maximum((logits.softmax(1)[:, 1:2] > 0.3).to(head.dtype), self.core)
-        return (matting.feather(torch.maximum(person, matting.grow(face, 1))),)
+        cover = matting.feather(torch.maximum(person, matting.grow(face, 1)))
+        return (cover, front.sigmoid()) if watching else (cover,)
 
 
 class Estimate(Graph):
@@ -323,6 +338,9 @@ class Perturb(Graph):
 def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
     """Every graph of a bundle, from its networks by name. Those that it asks for are optional."""
     encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
+    encoders = {"encoder": encoder}
+    if disennet.second_size:
+        encoders["encoder2"] = networks["encoder2"]
     graphs = {
         "detector": Detect(networks["detector"]),
         "encoder": Encode(encoder),
@@ -330,8 +348,8 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         "styles": Style(networks["generator"]),
         "mapper": Map(networks["mapper"], networks["generator"]),
         "generator": Generate(networks["generator"]),
-        "attributes": Describe(disennet, encoder),
-        "blend": Blend(disennet, encoder),
+        "attributes": Describe(disennet, **encoders),
+        "blend": Blend(disennet, **encoders),
         "disennet": Hide(disennet),
         "matte": Matte(parser),
         "outline": Outline(parser),
@@ -340,10 +358,11 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
     if youth := networks.get("youth"):
         graphs["adult"] = StyleAdult(networks["generator"], youth)
+    if disennet.second_size or "space" in networks:
+        graphs["encoder2"] = EncodeSecond(networks["encoder2"])
     if space := networks.get("space"):
-        encoder2 = networks["encoder2"]
-        graphs |= {"encoder2": EncodeSecond(encoder2), "pseudonym": Turn(space)}
-        graphs["refine"] = Refine(disennet, encoder, encoder2, space)
+        graphs["pseudonym"] = Turn(space)
+        graphs["refine"] = Refine(disennet, encoder, networks["encoder2"], space)
     if san := networks.get("san"):
         graphs |= {"labels": Estimate(san, encoder), "neutral": Neutralise(san)}
         graphs |= {f"san{member}": Perturb(san, member) for member in range(san.members)}

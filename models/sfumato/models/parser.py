@@ -10,13 +10,19 @@ from sfumato.models.network import Network
 CLASSES = ("background", "skin", "brows", "eyes", "nose", "lips", "rest of person")
 PARSER_SIZE = 128
 POSE_UNIT_DEGREES = 15.0
+# Left, right, top and bottom: of the gap between the lips, and of each eye from the left.
+MARKS = 12
+MIRRORED_MARKS = [1, 0, 2, 3, 9, 8, 10, 11, 5, 4, 6, 7]
 
 
 class Parser(Network):
-    """N x 3 x 128 x 128 RGB in [-1, 1] to 64 x 64 class logits, and yaw and pitch in degrees."""
+    """N x 3 x 128 x 128 RGB in [-1, 1] to 64 x 64 class logits, and yaw and pitch in degrees.
 
-    def __init__(self, classes: int = len(CLASSES)) -> None:
-        super().__init__(classes=classes)
+    With `gestures` it can also `watch`. Its classes then carry on behind what is in front.
+    """
+
+    def __init__(self, classes: int = len(CLASSES), gestures: bool = False) -> None:
+        super().__init__(classes=classes, gestures=gestures)
         self.down = nn.ModuleList(
             [
                 conv_bn(3, 16, 5, 2),
@@ -32,16 +38,39 @@ class Parser(Network):
         self.narrow = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in ((96, 64), (64, 32), (32, 16)))
         self.up = nn.ModuleList(conv_bn(width, width) for width in (64, 32, 16))
         self.classify = nn.Conv2d(16, classes, 1)
+        if gestures:
+            self.mark = nn.Sequential(conv_bn(32, 24), nn.Conv2d(24, MARKS, 1))
+            self.front = nn.Sequential(conv_bn(32, 16), nn.Conv2d(16, 1, 1))
+            self.front_edge = nn.Conv2d(16, 1, 3, padding=1)
 
-    def forward(self, crop: Tensor) -> tuple[Tensor, Tensor]:
+    def _levels(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A summary, and the features at 32 and 64 cells."""
         skips = [crop]
         for stage in self.down:
             skips.append(stage(skips[-1]))
         summary = self.summary(skips[-1])
-        x = skips.pop() + summary[:, :, None, None]
+        levels = [skips.pop() + summary[:, :, None, None]]
         for narrow, up in zip(self.narrow, self.up, strict=True):
-            x = up(F.interpolate(narrow(x), scale_factor=2) + skips.pop())
-        return self.classify(x), self.pose(summary) * POSE_UNIT_DEGREES
+            levels.append(up(F.interpolate(narrow(levels[-1]), scale_factor=2) + skips.pop()))
+        return summary, levels[-2], levels[-1]
+
+    def forward(self, crop: Tensor) -> tuple[Tensor, Tensor]:
+        summary, _, fine = self._levels(crop)
+        return self.classify(fine), self.pose(summary) * POSE_UNIT_DEGREES
+
+    def watch(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """As `forward`; then logits for each mark's place, and that a thing is in front."""
+        summary, coarse, fine = self._levels(crop)
+        front = F.interpolate(self.front(coarse), scale_factor=2, mode="bilinear")
+        pose = self.pose(summary) * POSE_UNIT_DEGREES
+        return self.classify(fine), pose, self.mark(coarse), front + self.front_edge(fine)
+
+
+def marks_of(places: Tensor) -> Tensor:
+    """N x `MARKS` x 2, as shares of the crop's side."""
+    axis = ((torch.arange(PARSER_SIZE // 4) + 0.5) / (PARSER_SIZE // 4)).to(places)
+    chances = places.flatten(2).softmax(2).reshape(places.shape)
+    return torch.stack([(chances.sum(other) * axis).sum(2) for other in (2, 3)], 2)
 
 
 def layout_of(logits: Tensor) -> Tensor:

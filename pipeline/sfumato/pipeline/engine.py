@@ -82,6 +82,7 @@ class Engine:
             max_faces,
             smallest_face,
             tuple(map(int, turn)),
+            int(manifest.graphs["disennet"].inputs.get("second", (0,))[-1]),
         )
         self.info = EngineInfo(
             manifest.name,

@@ -12,9 +12,10 @@ from sfumato.media.codec import decode_image
 from sfumato.media.video import VideoFrame
 from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
-from sfumato.pipeline.errors import InputError, UnsupportedError
+from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Mode, Options
+from sfumato.pipeline.options import Options
+from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result
 from sfumato.runtime.errors import ModelError
 
@@ -67,11 +68,7 @@ def in_process(
     options: Options, bundle: str | None, backend: str, smallest_face: int | None
 ) -> Iterator[LocalProtection]:
     # With neither a key nor a secret, anyone could work out which look a photo gets.
-    secret = b"" if options.key or options.mode is Mode.PSEUDONYM else secrets.token_bytes(32)
+    secret = b"" if options.key or MODES[options.mode].keyed else secrets.token_bytes(32)
     with Engine(bundle, backend, secret=secret, smallest_face=smallest_face) as engine:
-        if options.mode not in (offered := engine.info.modes):
-            raise UnsupportedError(
-                f"the bundle has no {options.mode} mode; it offers {', '.join(offered)}"
-            )
         engine.check(options)
         yield LocalProtection(engine, options, smallest_face)

@@ -52,6 +52,7 @@ def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
 def take_in(kit: Kit, job: Job) -> Search:
     options, recipe = job.options, MODES[job.options.mode]
     shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
+    draws_second = recipe.takes_effort and kit.setup.second_size > 0
     image = job.image if job.progressive else progressive(job.image)
     picture = Picture(
         image,
@@ -61,7 +62,8 @@ def take_in(kit: Kit, job: Job) -> Search:
         aligned=job.aligned,
         shows_scene=shows_scene,
         needs_labels="labels" in recipe.graphs,
-        needs_second="encoder2" in recipe.graphs or options.effort is Effort.HIGH,
+        needs_second=recipe.keyed or options.effort is Effort.HIGH or draws_second,
+        glimpses=job.stream.glimpses if job.stream else None,
     )
     landmarks_xy = job.landmarks_xy
     if job.aligned:

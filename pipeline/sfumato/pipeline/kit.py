@@ -27,6 +27,7 @@ class Setup:
     """What an engine was opened with.
 
     `members` counts the bundle's SANs, and `turn_shape` is that of a pseudonym's rotation.
+    `second_size` is that of the second embedding if DisenNet takes one, and otherwise 0.
     """
 
     framing: Framing
@@ -36,6 +37,7 @@ class Setup:
     max_faces: int
     smallest_face_px: int | None
     turn_shape: tuple[int, ...]
+    second_size: int = 0
 
     @property
     def refines(self) -> bool:

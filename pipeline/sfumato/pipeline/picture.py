@@ -1,6 +1,7 @@
 """A job's picture, as the stages see it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Picture:
         shows_scene: Some of its own pixels are returned, so every face in it must be found.
         needs_labels: Its mode needs each face's gender labels.
         needs_second: Its mode or its effort needs each face's second embedding.
+        glimpses: Its stream's, which `glimpses.spared` keeps.
     """
 
     image: np.ndarray
@@ -29,6 +31,7 @@ class Picture:
     shows_scene: bool
     needs_labels: bool
     needs_second: bool = False
+    glimpses: dict[str, Any] | None = None
 
     @property
     def size(self) -> tuple[int, int]:

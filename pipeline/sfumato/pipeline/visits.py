@@ -72,7 +72,9 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
     # A visit can last for hours, and must not hold on to the frame.
     options = replace(best.face.picture.options, visits=False)
     blank = np.empty((0, 0, 3), np.uint8)
-    picture = replace(best.face.picture, image=blank, frame=None, options=options, still=True)
+    picture = replace(
+        best.face.picture, image=blank, frame=None, options=options, still=True, glimpses=None
+    )
     subject = replace(best.subject, face=replace(best.face, picture=picture, memory=Memory()))
     return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
 

@@ -1,4 +1,4 @@
-"""Model-labels face crops with MediaPipe's face mesh and person segmenter.
+"""Model-labels face crops with MediaPipe's face mesh, person segmenter and hand tracker.
 
 MediaPipe's pins clash with ours, so this file runs alone, in another environment:
 `python mediapipe_labeller.py CROPS.npy LABELS.npz`. It imports nothing from Sfumato.
@@ -34,6 +34,23 @@ _NOSE = [
 ]
 
 
+# In the order of the parser's marks: the mouth's corners, its inner lips, then each eye.
+_MARKS = [61, 291, 13, 14, 33, 133, 159, 145, 362, 263, 386, 374]
+_PALM = [0, 1, 2, 5, 9, 13, 17]
+
+
+def _hand(size: int, points_xy: np.ndarray) -> np.ndarray:
+    """A little thinner than the hand, so that all of it is hand."""
+    mask, joints = np.zeros((size, size), np.uint8), points_xy.round().astype(np.int32)
+    knuckles, palm = (np.linalg.norm(points_xy[a] - points_xy[b]) for a, b in ((5, 17), (0, 9)))
+    width = max(2, round(max(0.3 * knuckles, 0.2 * palm)))
+    hull = cv2.convexHull(joints[_PALM])
+    cv2.fillConvexPoly(mask, hull, (1,))
+    cv2.polylines(mask, [hull], True, (1,), round(1.3 * width))
+    cv2.polylines(mask, list(joints[1:].reshape(5, 4, 2)), False, (1,), width)
+    return mask > 0
+
+
 def _paint(labels: np.ndarray, points_xy: np.ndarray, label: int) -> None:
     hull = cv2.convexHull(np.round(points_xy * 16).astype(np.int32))
     cv2.fillConvexPoly(labels, hull, (label,), shift=4)
@@ -64,12 +81,17 @@ def main(crops_path: str, labels_path: str) -> None:
     size = crops.shape[1]
     labels = np.zeros(crops.shape[:3], np.uint8)
     poses = np.full((len(crops), 2), np.nan, np.float32)
+    marks = np.full((len(crops), len(_MARKS), 2), np.nan, np.float32)
+    hands = np.zeros(crops.shape[:3], bool)
     parts = _parts(solutions.face_mesh)
     with (
         solutions.face_mesh.FaceMesh(static_image_mode=True, refine_landmarks=True) as mesher,
         solutions.selfie_segmentation.SelfieSegmentation(model_selection=0) as segmenter,
+        solutions.hands.Hands(static_image_mode=True, min_detection_confidence=0.6) as tracker,
     ):
         for index, crop in enumerate(crops):
+            for hand in tracker.process(crop).multi_hand_landmarks or ():
+                hands[index] |= _hand(size, np.array([(p.x, p.y) for p in hand.landmark]) * size)
             meshes = mesher.process(crop).multi_face_landmarks
             if not meshes:
                 continue
@@ -79,8 +101,8 @@ def main(crops_path: str, labels_path: str) -> None:
             labels[index][segmenter.process(crop).segmentation_mask > 0.5] = 6
             for indices, label in parts:
                 _paint(labels[index], points[indices, :2] - 0.5, label)
-            poses[index] = _pose(points)
-    np.savez_compressed(labels_path, labels=labels, poses=poses)
+            poses[index], marks[index] = _pose(points), points[_MARKS, :2] - 0.5
+    np.savez_compressed(labels_path, labels=labels, poses=poses, marks=marks, hands=hands)
 
 
 if __name__ == "__main__":

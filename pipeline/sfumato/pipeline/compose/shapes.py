@@ -21,23 +21,26 @@ def _grid(cells: int, view: float) -> tuple[np.ndarray, np.ndarray]:
     return np.abs(axis)[None], axis[:, None] + 0.5
 
 
-def _oval(cells: int, view: float, middle: float, width: float, height: float) -> np.ndarray:
+@cache
+def oval(cells: int, view: float, middle: float, width: float, height: float) -> np.ndarray:
     """The distance from a point of the middle column, where 1 is on the oval of these half axes."""
     x, y = _grid(cells, view)
     return np.hypot(x / width, (y - middle) / height)
 
 
-def skin_of(layout: np.ndarray) -> np.ndarray:
+def skin_of(layout: np.ndarray, hidden: np.ndarray | None = None) -> np.ndarray:
     """The parser's skin above where a beard grows, or the face's middle if it finds too little."""
     cells = layout.shape[-1]
-    skin = (layout[SKIN] > 0.5) & (_oval(cells, 1, 0.52, 0.23, 0.24) < 1)
-    return skin if skin.mean() > 0.025 else _oval(cells, 1, 0.6, 0.16, 0.15) < 1
+    skin = (layout[SKIN] > 0.5) & (oval(cells, 1, 0.52, 0.23, 0.24) < 1)
+    if hidden is not None:
+        skin &= hidden < 0.5
+    return skin if skin.mean() > 0.025 else oval(cells, 1, 0.6, 0.16, 0.15) < 1
 
 
 def face_of(layout: np.ndarray) -> np.ndarray:
     """The skin and all that it encloses."""
     face = np.zeros(layout.shape[1:], np.float32)
-    near = (layout[SKIN] > 0.5) & (_oval(len(face), 1, 0.58, 0.36, 0.44) < 1)
+    near = (layout[SKIN] > 0.5) & (oval(len(face), 1, 0.58, 0.36, 0.44) < 1)
     if near.any():
         cv2.fillConvexPoly(face, cv2.convexHull(cv2.findNonZero(near.astype(np.uint8))), 1)
     return face
@@ -54,7 +57,7 @@ def _must_go(layout: np.ndarray) -> np.ndarray:
     shift = (cells - 1) / 2 * (1 - scale)
     to_view = np.array([[scale, 0, shift], [0, scale, shift]])
     face = cv2.warpAffine(face_of(layout), to_view, (cells, cells))
-    face = np.maximum(face, _oval(cells, HEAD_VIEW, 0.566, 0.26, 0.3) < 1)
+    face = np.maximum(face, oval(cells, HEAD_VIEW, 0.566, 0.26, 0.3) < 1)
     return cv2.blur(cv2.dilate(face, np.ones((3, 3), np.uint8)), (3, 3))
 
 
@@ -66,8 +69,8 @@ def erasure(cover: np.ndarray, layout: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """
     cells, face = len(cover), _must_go(layout)
     x, y = _grid(cells, HEAD_VIEW)
-    usual = _oval(cells, HEAD_VIEW, 0.44, 0.46, 0.56)
-    outer = (usual > 1.1) & (_oval(cells, HEAD_VIEW, 0.25, 0.6, 0.65) < 1)
+    usual = oval(cells, HEAD_VIEW, 0.44, 0.46, 0.56)
+    outer = (usual > 1.1) & (oval(cells, HEAD_VIEW, 0.25, 0.6, 0.65) < 1)
     cluttered = np.clip((cover[outer].mean() - 0.3) / 0.25, 0, 1)
     head = cover * np.maximum(1 - cluttered * ((usual - 1) / 0.08).clip(0, 1), face)
     neck = ((0.26 - x) / 0.04).clip(0, 1) * ((y - 0.74) / 0.04).clip(0, 1)

@@ -29,7 +29,7 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
         for face, reason in faces
         if reason is None
     ]
-    readings = (reading or Reason.MODEL_FAULT for reading in kit.each(read, fit))
+    readings = (reading or Reason.MODEL_FAULT for reading in read(kit, fit))
     kit.lap("embed")
     return [
         [

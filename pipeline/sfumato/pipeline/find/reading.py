@@ -2,18 +2,37 @@
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 
 import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Reading
+from sfumato.pipeline.glimpses import Habit, Place, spared
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
 _UNREAD = np.zeros(0, np.float32)
+# Another person, a hand, a turn or a sharper view all change a face by more than this.
+SAME_FACE = Habit("reading", change=0.3, frames=8)
 
 
 def read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:
+    places = [_place(*face) for face in faces]
+    return spared(SAME_FACE, places, lambda rows: kit.each(_read, [faces[row] for row in rows]))
+
+
+def _place(picture: Picture, face: Detection) -> Place | None:
+    """Visits and gender labels are means over frames, to which even a like frame adds."""
+    if picture.options.visits or picture.needs_labels:
+        return None
+    left_eye, right_eye, _, left_mouth, right_mouth = starmap(complex, face.landmarks_xy.tolist())
+    eyes, mouth = (left_eye + right_eye) / 2, (left_mouth + right_mouth) / 2
+    across = right_eye - left_eye - 1j * (mouth - eyes)
+    return Place(picture, (eyes + mouth) / 2, across, picture.needs_second)
+
+
+def _read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:
     crops = kit.cut(
         [picture.frame for picture, _ in faces],
         [kit.framing.to_matcher(face.landmarks_xy) for _, face in faces],

@@ -1,7 +1,7 @@
 """Decides which candidates are faces, and gives each its landmarks and quality.
 
 The cheap locator reads every candidate, at other turns if need be. The costly judge then sees it
-upright, unless it is plainly nothing or, in a stream, plainly a face.
+upright, unless it is plainly nothing or, in a stream, plainly a face or the head around one.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from sfumato.pipeline.find.candidates import distinct
 from sfumato.pipeline.find.detections import FAINT_SCORE, Detection
 from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
 from sfumato.pipeline.find.views import look
+from sfumato.pipeline.glimpses import Habit, Place, spared
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
@@ -29,14 +30,39 @@ _PLAIN_FIRST, _PLAIN_LOGIT = 0.8, 2.5  # The detector's and the locator's.
 _PLAIN_BONUS = 5.0  # Added to the locator's logit, it stands in for the judge's.
 _SURE_ROLL = 0.8
 _SETTLED_RADIANS = 0.35
+_WEAK_FIRST, _ECHO_LOGIT = -0.5, 2.0
+SAME_CANDIDATE = Habit("verdict", change=0.12, frames=8, follows=False)
+
+
+def _is_plain(pictures: Sequence[Picture], candidates: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    # Landmarks are exact only if they were read from a view that was nearly upright.
+    plain = abs(np.angle(faces["across"] * candidates["across"].conj())) < _SETTLED_RADIANS
+    plain &= (faces["first"] > _PLAIN_FIRST) & (faces["upright"] > _PLAIN_LOGIT)
+    return plain & np.array([not picture.still for picture in pictures])[faces["picture"]]
+
+
+def _is_echo(faces: np.ndarray, plain: np.ndarray) -> np.ndarray:
+    """The detector often takes the head and neck around a `plain` face for a faint, larger one.
+
+    What erases that face's head covers so much.
+    """
+    echo = (faces["first"] < _WEAK_FIRST) & (faces["upright"] < _ECHO_LOGIT)
+    if echo.any():
+        weak = faces[echo, None]
+        around = abs(weak["centre"] - plain["centre"]) < 0.5 * plain["height"]
+        around &= weak["height"] < 2.4 * plain["height"]
+        echo[echo] = (around & (weak["picture"] == plain["picture"])).any(1)
+    return echo
 
 
 def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
     located, logits = look(kit, "locator", pictures, candidates)
     located["upright"] = logits
+    echo = _is_echo(located, located[_is_plain(pictures, candidates, located)])
+    located["upright"][echo] = -np.inf
     # A likely face that does not look like one may just be the wrong way up.
     doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 0.6, 0)
-    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > -0.8))
+    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > -0.8) & ~echo)
     if len(again):
         turned = candidates[again].repeat(3)
         turned["across"] *= np.tile([1j, -1, -1j], len(again))
@@ -90,18 +116,41 @@ def _detections(faces: np.ndarray) -> list[Detection]:
     return list(map(Detection, boxes, points, faces["score"].tolist(), faces["quality"].tolist()))
 
 
-def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> list[list[Detection]]:
+def _examined(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
+    """The candidates as they were placed, with the judge's logit as `score`: NaN if hopeless."""
     faces = _located(kit, pictures, candidates)
-    # Landmarks are exact only if they were read from a view that was nearly upright.
-    plain = abs(np.angle(faces["across"] * candidates["across"].conj())) < _SETTLED_RADIANS
-    plain &= (faces["first"] > _PLAIN_FIRST) & (faces["upright"] > _PLAIN_LOGIT)
-    plain &= np.array([not picture.still for picture in pictures])[faces["picture"]]
+    plain = _is_plain(pictures, candidates, faces)
     doubted = ~plain & (faces["first"] + faces["upright"] > _HOPELESS_LOGIT)
-    judged = faces["upright"] + _PLAIN_BONUS
+    faces["score"] = np.where(plain, faces["upright"] + _PLAIN_BONUS, np.nan)
     if doubted.any():
-        faces[doubted], judged[doubted] = look(kit, "verifier", pictures, faces[doubted])
-    faces["score"] = _scores(faces, judged)
-    faces = faces[(plain | doubted) & (faces["score"] >= FAINT_SCORE)]
+        judged, judged["score"] = look(kit, "verifier", pictures, faces[doubted])
+        faces[doubted] = judged
+    return faces
+
+
+def _sparingly(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
+    """A steady camera shows the same weak candidates in every frame."""
+    candidates = candidates[candidates["picture"].argsort(kind="stable")]
+    columns = candidates[["picture", "centre", "height", "first"]].tolist()
+    places = [
+        Place(pictures[number], centre, 1.2 * height) if first < _WEAK_FIRST else None
+        for number, centre, height, first in columns
+    ]
+    if not any(place and not place.picture.still for place in places):
+        return _examined(kit, pictures, candidates)
+    rows = spared(
+        SAME_CANDIDATE, places, lambda new: list(_examined(kit, pictures, candidates[new]))
+    )
+    faces = np.array(rows, candidates.dtype)
+    faces["picture"], faces["first"] = candidates["picture"], candidates["first"]
+    return faces
+
+
+def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> list[list[Detection]]:
+    faces = _sparingly(kit, pictures, candidates)
+    faces = faces[~np.isnan(faces["score"])]
+    faces["score"] = _scores(faces, faces["score"])
+    faces = faces[faces["score"] >= FAINT_SCORE]
     if len(set(faces["picture"].tolist())) < len(faces):
         faces = _without_parts(distinct(faces, faces["score"], 0.4))
     found: list[list[Detection]] = [[] for _ in pictures]

@@ -77,7 +77,10 @@ def draw_neutral(kit: Kit, faces: Sequence[Dressed]) -> list[Drawn]:
         embedding=kit.column([subject.embedding for subject in subjects]),
         labels=kit.column([subject.labels for subject in subjects]),
     )
-    rows = kit.rows(write_identity(kit, faces, neutral["neutral"]))
+    wanted = {"embedding": neutral["neutral"]}
+    if size := kit.setup.second_size:  # Withheld, since it would bring the gender back.
+        wanted["second"] = kit.column([np.zeros(size)] * len(faces))
+    rows = kit.rows(write_identity(kit, faces, wanted))
     return [
         Drawn(face.subject, face.inputs, row["protected"], row["change"])
         for face, row in zip(faces, rows, strict=True)

@@ -1,6 +1,6 @@
 """Writes each face's identity into its virtual face. Only embeddings cross here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from sfumato.pipeline.protect.faces import (
     Subject,
     real_crops,
 )
-from sfumato.pipeline.protect.refine import refine
+from sfumato.pipeline.protect.refine import one_pass, refine
 from sfumato.runtime.backend import Buffer
 
 Identify = Callable[[Kit, Sequence[Subject]], dict[str, Buffer]]
@@ -40,7 +40,7 @@ def hide(
             pictures = [face.subject.face.picture for face in group]
             outputs = refine(kit, _canvases(kit, group) | wanted, pictures)
         else:
-            outputs = write_identity(kit, group, wanted["embedding"])
+            outputs = write_identity(kit, group, wanted)
         crops, changes = kit.backend.download_all(
             [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
         )
@@ -52,9 +52,11 @@ def hide(
     return [outcomes[face] for face in faces]
 
 
-def write_identity(kit: Kit, faces: Sequence[Dressed], embeddings: Buffer) -> dict[str, Buffer]:
+def write_identity(
+    kit: Kit, faces: Sequence[Dressed], wanted: Mapping[str, Buffer]
+) -> dict[str, Buffer]:
     """DisenNet's `protected` crops, and the `change` of each, for `has_identity` to judge."""
-    return kit.run("disennet", embedding=embeddings, **_canvases(kit, faces))
+    return one_pass(kit, {**wanted, **_canvases(kit, faces)})
 
 
 def _canvases(kit: Kit, faces: Sequence[Dressed]) -> dict[str, Buffer]:

@@ -29,13 +29,19 @@ _JITTER = 0.02  # Of half a view's side. Other matchers align faces a little dif
 _RIM = 0.3
 
 
+def one_pass(kit: Kit, inputs: Mapping[str, Buffer]) -> dict[str, Buffer]:
+    """What the `disennet` graph answers. It is given the `second` embedding if it takes one."""
+    taken = (name for name in inputs if name != "second" or kit.setup.second_size)
+    return kit.run("disennet", **{name: inputs[name] for name in taken})
+
+
 def refine(
     kit: Kit, inputs: Mapping[str, Buffer], pictures: Sequence[Picture]
 ) -> dict[str, Buffer]:
     """As the `disennet` graph answers, for its inputs and the `second` embedding."""
     blur = _blurs()
     more = pull = np.zeros((len(pictures), 4, FIELD_CELLS, FIELD_CELLS))
-    outputs = kit.run("disennet", **{k: v for k, v in inputs.items() if k != "second"})
+    outputs = one_pass(kit, inputs)
     for step in range(STEPS + 1):
         if step % _REALIGN_STEPS == 0 and step < STEPS:
             landmarks = _landmarks(kit, outputs["protected"], pictures)

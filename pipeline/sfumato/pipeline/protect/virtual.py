@@ -1,7 +1,8 @@
 """Gives each face a virtual face: its look, in its pose. Only a layout and a pose cross here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
 _REDRAW_SHARE = 7 / 256  # How far the nose may move within the crop: about 7 degrees.
+# After a turn of under twice that, the old virtual face serves for so many frames more, while the
+# new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
+LAG_FRAMES = 3
+
+Inputs = dict[str, Buffer]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +38,16 @@ class Sitting:
 
     seed: bytes
     nose: complex
-    inputs: dict[str, Buffer] | Reason
+    inputs: Inputs | Reason
+    coming: Callable[[], Inputs] | None = None
+    frames_left: int = 0
+
+    def next_frame(self) -> "Sitting":
+        if self.coming is None:
+            return self
+        if self.frames_left:
+            return replace(self, frames_left=self.frames_left - 1)
+        return Sitting(self.seed, self.nose, self.coming())
 
 
 # Chooses a new track's layout, given the real face's and the look's styles.
@@ -63,12 +78,23 @@ def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[D
     for subject in subjects:
         memory = subject.face.memory
         if subject in drawn:
-            memory.keep(Sitting(subject.seed, _nose(subject), drawn[subject]))
-        inputs = memory[Sitting].inputs
+            old = memory.recall(Sitting) if due[subject] else None
+            memory.keep(_sitting(subject, drawn[subject], old))
+        inputs = memory.keep(memory[Sitting].next_frame()).inputs
         refused = isinstance(inputs, Reason)
         dressed.append(Masked(subject.face, inputs) if refused else Dressed(subject, inputs))
     kit.lap("virtual")
     return dressed
+
+
+def _sitting(subject: Subject, new: Callable[[], Inputs] | Reason, old: Sitting | None) -> Sitting:
+    """`old` may serve until `new` is due."""
+    if isinstance(new, Reason):
+        return Sitting(subject.seed, _nose(subject), new)
+    if old is None or isinstance(old.inputs, Reason):
+        return Sitting(subject.seed, _nose(subject), new())
+    shown = old.coming() if old.coming else old.inputs
+    return Sitting(subject.seed, _nose(subject), shown, new, LAG_FRAMES)
 
 
 def _nose(subject: Subject) -> complex:
@@ -76,32 +102,33 @@ def _nose(subject: Subject) -> complex:
     return complex(a, b) * complex(*subject.face.detection.landmarks_xy[2].tolist()) + complex(x, y)
 
 
-def _due(kit: Kit, subjects: Sequence[Subject]) -> list[Subject]:
-    """Those that need a new sitting. A track's later frames in the batch can share it."""
-    due = []
+def _due(kit: Kit, subjects: Sequence[Subject]) -> dict[Subject, bool]:
+    """Those that need a new sitting, and whether each can wait for it.
+
+    A track's later frames in the batch can share it.
+    """
+    due = {}
     planned: dict[int, Sitting] = {}
     for subject in subjects:
         memory, nose = subject.face.memory, _nose(subject)
         kept = planned.get(id(memory)) or memory.recall(Sitting)
-        if (
-            kept is None
-            or kept.seed != subject.seed
-            or abs(nose - kept.nose) > _REDRAW_SHARE * kit.framing.crop_px
-        ):
+        moved = abs(nose - kept.nose) if kept and kept.seed == subject.seed else np.inf
+        if (steps := moved / (_REDRAW_SHARE * kit.framing.crop_px)) > 1:
             planned[id(memory)] = Sitting(subject.seed, nose, {})
-            due.append(subject)
+            due[subject] = steps < 2
     return due
 
 
 def _draw(
-    choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]
-) -> list[dict[str, Buffer] | Reason]:
+    choose: ChooseLayout, kit: Kit, due: Mapping[Subject, bool]
+) -> list[Callable[[], Inputs] | Reason]:
+    subjects = list(due)
     backend = kit.backend
     parsed = kit.run("parser", crop=real_crops(kit, subjects, kit.framing.parser_px))
     poses = backend.download(parsed["pose"])
     reasons = [_objection(*pair) for pair in zip(subjects, poses, strict=True)]
     fit = [row for row, reason in enumerate(reasons) if reason is None]
-    drawn: list[dict[str, Buffer]] = []
+    drawn: list[Callable[[], Inputs]] = []
     if fit:
         looks = kit.column([look_noise(subjects[row].seed) for row in fit])
         graph = "adult" if "adult" in kit.setup.graphs else "styles"
@@ -118,9 +145,20 @@ def _draw(
             layouts.append(kept.parts)
         pose = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
         mixed = kit.run("mapper", layout=backend.stack(layouts), pose=pose, styles=styles)
-        crops = kit.run("generator", styles=mixed["mixed"])["virtual"]
-        drawn = kit.rows({"crop": crops} | kit.run("attributes", crop=crops))
+        drawn = _generated(kit, mixed["mixed"], len(fit), all(due.values()))
     return [reason or drawn.pop(0) for reason in reasons]
+
+
+def _generated(kit: Kit, styles: Buffer, count: int, aside: bool) -> list[Callable[[], Inputs]]:
+    def work(own: Kit) -> list[Inputs]:
+        crops = own.run("generator", styles=styles)["virtual"]
+        return own.rows({"crop": crops} | own.run("attributes", crop=crops))
+
+    # Work that is done aside must not pause the caller's thread.
+    rows = (
+        kit.backend.later(partial(work, Kit(kit.backend, kit.setup))) if aside else work(kit).copy
+    )
+    return [partial(lambda row: rows()[row], row) for row in range(count)]
 
 
 def _objection(subject: Subject, pose: np.ndarray) -> Reason | None:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Stream:
         self.tracks: tuple[Track, ...] = ()
         self.visits: Mapping[int, Attendance] = {}
         self.memory = Memory()
+        self.glimpses: dict[str, Any] = {}
         self._count = 0
         self._scene: Scene | None = None
         self.clock_s = -_FRAME_S
@@ -111,7 +113,8 @@ class Stream:
 def all_or_nothing(streams: Iterable[Stream]) -> Iterator[None]:
     """If the block raises, the streams are left as they were, so its frames can be sent again."""
     states = {stream: vars(stream).copy() for stream in streams}
-    memories = [(o.memory, o.memory.copy()) for s in states for o in s.tracks]
+    memories: list[tuple[dict, dict]] = [(s.glimpses, s.glimpses.copy()) for s in states]
+    memories += [(o.memory, o.memory.copy()) for s in states for o in s.tracks]
     memories += [(stream.memory, stream.memory.copy()) for stream in states]
     try:
         yield

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -30,8 +31,7 @@ from sfumato.training.soap import Soap
 from sfumato.training.virtual import aligned_crops, mapped_faces
 
 WEIGHTS = {
-    "identity": 1.0,
-    "minor critics": 0.3,
+    "identity": 1.3,
     "visual": 3.0,
     "attribute": 0.05,
     "reconstruction": 2.0,
@@ -48,6 +48,8 @@ WEIGHTS = {
     "bridge": 120.0,
 }
 _SHAKE = 0.2
+_JUDGED = 2  # Faces that one critic sees at a time. The critics take turns.
+_WITHHELD = 0.1  # The share of faces drawn with no second embedding, as in `both` mode.
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
 
 
@@ -57,10 +59,13 @@ class DisenNetTrainer(Trainer):
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
         self.photos = Photos(settings)
-        self.encoder = IdentityEncoder.load(settings.trained("encoder")).to(settings.device)
+        names = ["encoder", *["encoder2"] * settings.checkpoint("encoder2").exists()]
+        paths = [settings.trained(name) for name in names]
+        self.encoders = [IdentityEncoder.load(path).to(settings.device) for path in paths]
         self.faces = mapped_faces(settings, self.photos)
-        self._describe_faces()
-        self.identities = self._embed_photos(self.encoder, fingerprint(settings.trained("encoder")))
+        self._describe_faces(fingerprint(*paths))
+        parts = list(map(self._embed_photos, self.encoders, map(fingerprint, paths)))
+        self.sizes, self.identities = [part.shape[1] for part in parts], torch.cat(parts, 1)
         covariance = torch.cov(self.identities.T)
         # A floor on the variances covers kinds of face that the photos lack.
         floor = 0.15 * covariance.diagonal().mean() * torch.eye(len(covariance)).to(covariance)
@@ -69,7 +74,10 @@ class DisenNetTrainer(Trainer):
         speed_up: Callable[..., Callable] = partial(
             torch.compile, dynamic=False, disable=not settings.compile
         )
-        self.critics = [Critic(speed_up(self.encoder), self.identities, self.identities)]
+        self.critics = [
+            Critic(speed_up(encoder), self.identities, part)
+            for encoder, part in zip(self.encoders, parts, strict=True)
+        ]
         for path in settings.teachers:
             teacher = OnnxMatcher(path).to(settings.device)
             theirs = self._embed_photos(teacher, fingerprint(path))
@@ -77,8 +85,10 @@ class DisenNetTrainer(Trainer):
                 Critic(speed_up(partial(teacher, shake=_SHAKE)), self.identities, theirs)
             )
 
-        self.network = DisenNet(self.identities.shape[1], fine=True)
-        self.network.mean_embedding.copy_(self.identities.mean(0))
+        self.network = DisenNet(self.sizes[0], fine=True, second_size=sum(self.sizes[1:]))
+        self.network.mean_embedding.copy_(parts[0].mean(0))
+        if self.network.second_size:
+            self.network.mean_second.copy_(parts[1].mean(0))
         self.fields = speed_up(self.network.fields)
         self.companions = MultiScaleDiscriminator((32, 48, 96))
         self.optimisers = [
@@ -87,7 +97,9 @@ class DisenNetTrainer(Trainer):
         ]
 
     def adopt(self, stored: Network) -> None:
-        """A checkpoint without the fine outputs fills its part of each tensor; they start at 0."""
+        """An older checkpoint fills its part of each tensor. What it lacks starts at 0."""
+        if stored.config.get("second_size", 0) > self.network.second_size:
+            self.settings.trained("encoder2")
         own = self.network.state_dict()
         for name, tensor in stored.state_dict().items():
             own[name][: len(tensor)] = tensor
@@ -112,7 +124,7 @@ class DisenNetTrainer(Trainer):
             device=self.settings.device,
         )
 
-    def _describe_faces(self) -> None:
+    def _describe_faces(self, encoders: str) -> None:
         """The landmarks and the embedding of each virtual face."""
 
         def landmarks() -> np.ndarray:
@@ -122,13 +134,13 @@ class DisenNetTrainer(Trainer):
         def views(indices: np.ndarray) -> Tensor:
             return matcher_view(to_batch(self.faces[indices], self.settings.device))
 
-        name = f"{hash_of(self.faces)}-{fingerprint(self.settings.trained('encoder'))}"
+        name = f"{hash_of(self.faces)}-{encoders}"
         self.landmarks_xy = cached(
             self.settings.cache(f"landmarks-{hash_of(self.faces)}.npy"), landmarks
         )
         own = cached(
             self.settings.cache(f"own-{name}.npy"),
-            lambda: self._embed(self.encoder, views, len(self.faces)),
+            lambda: np.hstack([self._embed(e, views, len(self.faces)) for e in self.encoders]),
         )
         self.own_embeddings = torch.tensor(own, device=self.settings.device)
 
@@ -142,12 +154,11 @@ class DisenNetTrainer(Trainer):
 
     def _sample_identities(self, rng: np.random.Generator, count: int) -> Tensor:
         """Anywhere between a real person and a draw from the Gaussian that fits them all."""
-        mean = self.network.mean_embedding
+        mean = self.identities.mean(0)
         real = self.identities[rng.integers(len(self.identities), size=count)] - mean
         angle = torch.rand_like(real[:, :1]) * torch.pi / 2
-        return F.normalize(
-            mean + angle.cos() * real + angle.sin() * (torch.randn_like(real) @ self.spread.T)
-        )
+        drawn = mean + angle.cos() * real + angle.sin() * (torch.randn_like(real) @ self.spread.T)
+        return torch.cat([F.normalize(part) for part in drawn.split(self.sizes, 1)], 1)
 
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         count = self.settings.batch or 8
@@ -159,12 +170,14 @@ class DisenNetTrainer(Trainer):
         crops = torch.cat([virtual, real])
         attributes = self.network.attributes(crops)
         itself = self.identities[person]
-        flow, shade = self.fields(
-            torch.cat([identities, itself]), torch.cat([own, itself]), attributes
-        )
+        told = torch.cat([identities, itself])
+        told[:, self.sizes[0] :] *= torch.rand_like(told[:, :1]) > _WITHHELD
+        flow, shade = self.fields(told, torch.cat([own, itself]), attributes)
         protected, rebuilt = self.network.paint(crops, flow, shade).split(count)
         landmarks = _follow(landmarks, flow[:count].detach())
-        terms = self._matching(backend_view(rng, protected, landmarks), identities)
+        terms = {
+            "identity": self._mismatch(rng, backend_view(rng, protected, landmarks), identities)
+        }
         terms |= blemishes(flow[:count], shade[:count], landmarks)
         # The discriminator sees each face before and after, so it learns the changes and not the
         # faces. Both are resampled: given that blur to spot, it would forbid any flow.
@@ -183,16 +196,10 @@ class DisenNetTrainer(Trainer):
         )
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
 
-    def _matching(self, views: Tensor, identities: Tensor) -> dict[str, Tensor]:
-        # The encoder and its teacher know the same things, so they share the batch between them.
-        major, minor = self.critics[:2], self.critics[2:]
-        shares = zip(major, views.chunk(len(major)), identities.chunk(len(major)), strict=True)
-        return {
-            "identity": torch.stack([critic.distance(*share) for critic, *share in shares]).mean(),
-            "minor critics": sum(
-                (critic.distance(views, identities) for critic in minor), views.new_zeros(())
-            ),
-        }
+    def _mismatch(self, rng: np.random.Generator, views: Tensor, identities: Tensor) -> Tensor:
+        turns = cycle(rng.permutation(len(self.critics)))
+        shares = zip(turns, views.split(_JUDGED), identities.split(_JUDGED), strict=False)
+        return torch.stack([self.critics[n].distance(*share) for n, *share in shares]).mean()
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         people = rng.integers(len(self.photos), size=7)

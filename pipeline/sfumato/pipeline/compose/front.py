@@ -1,0 +1,56 @@
+"""What is surely in front of a face, and so stays in front of the new one.
+
+It shows through holes in this head's own layers. Other heads and masks still cover it.
+"""
+
+import cv2
+import numpy as np
+
+from sfumato.pipeline.compose.shapes import oval
+from sfumato.runtime.alignment import HEAD_VIEW
+
+CELLS = 128  # Over the head's view.
+SMALLEST_CROP_PX = 64  # In a smaller face the parser cannot tell a hand from a cheek.
+_LIKELY, _SURE, _SECOND_OPINION = 0.6, 0.95, 0.3
+_LEAST_SURE_SHARE = 0.25  # Of one thing's cells.
+_LEAST_OUTSIDE = 40  # Cells. A thing comes from somewhere; an island is a mouth or an eye.
+_MOST_OF_FACE = 0.55  # More is likelier a face that the parser has not understood.
+_MOST_OF_EYES = 0.3  # So is one that spans the eyes: glasses, a fringe or a shadow.
+
+
+def rescaled(mask: np.ndarray, view: float, cells: int, to_view: float) -> np.ndarray:
+    """A mask that spans `view` times a crop, as one that spans `to_view` times. Beyond it is 0."""
+    scale = cells / to_view * view / len(mask)
+    shift = (cells - 1) / 2 - scale * (len(mask) - 1) / 2
+    return cv2.warpAffine(mask, np.array([[scale, 0, shift], [0, scale, shift]]), (cells, cells))
+
+
+def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
+    """The weight of what stays, from the parser's chances over the crop and the head's view."""
+    if max(near.max(), wide.max()) < _SURE:
+        return None
+    wide = cv2.resize(wide, (CELLS, CELLS))
+    inside = rescaled(np.ones_like(near), 1, CELLS, HEAD_VIEW) > 0.999
+    chance = np.where(inside, rescaled(near, 1, CELLS, HEAD_VIEW) * (wide > _SECOND_OPINION), wide)
+    count, things = cv2.connectedComponents((chance > _LIKELY).astype(np.uint8), connectivity=4)
+    face, eyes = (oval(CELLS, HEAD_VIEW, *at) < 1 for at in ((0.6, 0.25, 0.3), (0.47, 0.2, 0.06)))
+
+    def cells(where: np.ndarray) -> np.ndarray:
+        return np.bincount(things[where], minlength=count)
+
+    kept = cells(chance > _SURE) >= _LEAST_SURE_SHARE * cells(chance > _LIKELY)
+    kept &= (cells(~face) >= _LEAST_OUTSIDE) & (cells(eyes) < _MOST_OF_EYES * eyes.sum())
+    kept[0] = False
+    stays = kept[things]
+    if not stays.any() or stays[face].mean() > _MOST_OF_FACE:
+        return None
+    # Softened inwards only, since just beyond a thing's outline lies the real face.
+    soft = cv2.blur(stays.astype(np.float32), (3, 3))
+    return (3 * soft - 2).clip(0, 1)
+
+
+def opened(alpha: np.ndarray, view: float, front: np.ndarray | None) -> np.ndarray:
+    """A layer's `alpha`, which spans `view` times a crop, less what is in `front`."""
+    if front is None:
+        return alpha
+    return cv2.resize(alpha, (CELLS, CELLS)) * (1 - rescaled(front, HEAD_VIEW, CELLS, view))
