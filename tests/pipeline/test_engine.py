@@ -26,7 +26,11 @@ def test_only_embedding_layout_and_key_decide_the_crop(engine, portraits, monkey
     first = {}
 
     def same_as_first(graph, inputs, outputs):
-        return first.setdefault(graph, outputs) if graph in ("encoder", "parser") else outputs
+        return (
+            first.setdefault(graph, outputs)
+            if graph in ("encoder", "encoder2", "parser")
+            else outputs
+        )
 
     intercept(monkeypatch, engine, same_as_first)
     np.testing.assert_array_equal(*(crop_of(engine, p, subject_id="s") for p in portraits[:2]))

@@ -33,6 +33,8 @@ def test_a_coarse_disennet_becomes_a_fine_one_that_paints_alike(frozen):
     fine = DisenNet.load(train("disennet", frozen))
     assert fine.config["fine"] and not coarse.config["fine"]
     crop = torch.nn.functional.interpolate(torch.rand(1, 3, 8, 8), 256, mode="bilinear")
+    assert fine.config["overdrive"] > coarse.config["overdrive"] == 1
+    fine.config["overdrive"] = 1
     assert fine.second_size and not coarse.second_size
     identity, own = torch.randn(2, 1, coarse.config["embedding_size"] + fine.second_size)
     before, after = (net(identity, crop, own, net.attributes(crop)) for net in (coarse, fine))

@@ -28,7 +28,7 @@ def train(
         typer.Option(
             exists=True,
             file_okay=False,
-            help="Folder of photos with a faces.csv, for detector and verifier. Repeatable.",
+            help="Folder of photos with a faces.csv, for detector, verifier and parser. Repeatable.",
         ),
     ] = None,
     negatives: Annotated[
@@ -36,7 +36,7 @@ def train(
         typer.Option(
             exists=True,
             file_okay=False,
-            help="Folder of photos with no face, for detector and verifier. Repeatable.",
+            help="Folder of photos with no face, for detector, verifier and parser. Repeatable.",
         ),
     ] = None,
     teacher: Annotated[

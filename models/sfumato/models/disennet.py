@@ -169,6 +169,7 @@ class DisenNet(Disentangler):
         depths: Sequence[int] = (2, 2, 2),
         fine: bool = False,
         second_size: int = 0,
+        overdrive: float = 1.0,
     ) -> None:
         super().__init__(
             embedding_size=embedding_size,
@@ -177,6 +178,7 @@ class DisenNet(Disentangler):
             depths=depths,
             fine=fine,
             second_size=second_size,
+            overdrive=overdrive,
         )
         self.second_size = second_size
         if second_size:
@@ -212,6 +214,8 @@ class DisenNet(Disentangler):
             )
             identities = identities + self.from_second((wanted - own) * self.second_size**0.5)
         flow, shade = self.generator(identities, attributes)
+        if not self.training and (overdrive := self.config["overdrive"]) != 1:
+            flow, shade = overdrive * flow, overdrive * shade
         return flow * self.flow_fade, shade * self.shade_fade
 
     def move(self, face: Tensor, flow: Tensor) -> Tensor:

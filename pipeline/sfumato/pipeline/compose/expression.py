@@ -9,9 +9,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-_MOST_GAP, _MOST_LIFT, _MOST_SMILE_CHANGE = 0.09, 0.035, 0.025
+_MOST_GAP, _MOST_SMILE, _MOST_SMILE_CHANGE = 0.09, 0.04, 0.025
 _SHUT_GAP = 0.006  # Closed lips are marked this far apart.
 _SHUT_EYE, _OPEN_EYE = 0.12, 0.2  # An eye's height over its width. Above this, shape is identity.
+_RESTING_WIDTH = 0.205  # Below this, width is identity.
 _TEETH = 0.034
 _THROAT_RGB = np.array([0.2, 0.1, 0.12], np.float32)  # As shares of the skin's colour.
 
@@ -20,21 +21,23 @@ class Expression(NamedTuple):
     """
     Attributes:
         gap: Between the lips.
-        lift: Of the mouth's corners above the upper lip's middle.
+        smile: How far the mouth's corners are lifted, and drawn wider than a mouth at rest.
         blink: From 0 for open eyes to 1 for closed ones.
     """
 
     gap: float
-    lift: float
+    smile: float
     blink: float
 
     @classmethod
     def of(cls, marks: np.ndarray) -> "Expression":
         (left, right, top, bottom), *eyes = (marks @ (1, 1j)).reshape(3, 4).tolist()
         opening = max((eye[3] - eye[2]).imag / (abs(eye[1] - eye[0]) + 1e-6) for eye in eyes)
+        lift = (0.7 * top + 0.3 * bottom - (left + right) / 2).imag
+        smile = 0.4 * lift + 0.5 * max(abs(right - left) - _RESTING_WIDTH, 0)
         return cls(
             min(max((bottom - top).imag - _SHUT_GAP, 0), _MOST_GAP),
-            min(max((top - (left + right) / 2).imag, -_MOST_LIFT), _MOST_LIFT),
+            min(max(smile, -_MOST_SMILE), _MOST_SMILE),
             min(max((_OPEN_EYE - opening) / (_OPEN_EYE - _SHUT_EYE), 0), 1),
         )
 
@@ -42,7 +45,7 @@ class Expression(NamedTuple):
         """Jitter is smoothed, and a real movement is followed at once."""
         share = min(max(abs(new.gap - self.gap) / 0.015, 0.4), 1)
         gap = self.gap + share * (new.gap - self.gap)
-        return Expression(gap, (self.lift + new.lift) / 2, new.blink)
+        return Expression(gap, (self.smile + new.smile) / 2, new.blink)
 
 
 def animate(crop: np.ndarray, marks: np.ndarray, wanted: Expression) -> np.ndarray:
@@ -87,7 +90,7 @@ def _move_lips(crop: np.ndarray, mouth: np.ndarray, own: Expression, wanted: Exp
     window, x, y = _window(
         crop, middle - 0.27 * side, top - 0.13 * side, middle + 0.27 * side, top + 0.27 * side
     )
-    lift = side * min(max(wanted.lift - own.lift, -_MOST_SMILE_CHANGE), _MOST_SMILE_CHANGE)
+    lift = side * min(max(wanted.smile - own.smile, -_MOST_SMILE_CHANGE), _MOST_SMILE_CHANGE)
     opening = side * (wanted.gap - own.gap)
     across = _ramp(1 - ((x - middle) / (0.27 * side)) ** 2) ** 2
     near = _ramp(1 - ((y - top) / (0.13 * side)) ** 2) ** 2
@@ -95,7 +98,9 @@ def _move_lips(crop: np.ndarray, mouth: np.ndarray, own: Expression, wanted: Exp
     place = _outline(mouth, x)[0]
     source_x = x - 0.9 * lift * place.clip(-1.2, 1.2) * across * near
     _, line, arch = _outline(mouth, x - 0.9 * lift * place.clip(-1.2, 1.2) * across)
-    rise = (lift * np.minimum(place**2, 1) * _ramp(1.4 * across) + 0.15 * opening * arch) * near
+    rise = (
+        0.7 * lift * np.minimum(place**2, 1) * _ramp(1.4 * across) + 0.15 * opening * arch
+    ) * near
     upper_y = y + rise
     lip = line + (top - float(mouth[:2, 1].mean())) * arch
     below = (upper_y - lip).astype(np.float32)
@@ -117,7 +122,7 @@ def _inside(crop: np.ndarray, below: np.ndarray, arch: np.ndarray, gap: np.ndarr
     """An open mouth: a row of teeth, the dark behind them, and a hint of the tongue."""
     side = len(crop)
     skin = np.array(cv2.mean(crop[side // 2 : side * 5 // 8, side // 3 : -side // 3])[:3], "f")
-    teeth = _ramp((np.minimum(_TEETH * arch**0.3, 0.6 * gap) - below) * side * 0.7 + 0.5)
+    teeth = _ramp((np.minimum(_TEETH * arch**0.3, 0.8 * gap) - below) * side * 0.7 + 0.5)
     teeth *= _ramp(1.5 * arch - 0.35) * _ramp(0.45 + below / 0.012)
     tongue = _ramp((below - 0.045) / 0.05) * arch
     dark = skin * _THROAT_RGB * (1 + 1.8 * tongue[..., None])

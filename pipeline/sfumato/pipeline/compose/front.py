@@ -7,13 +7,16 @@ import cv2
 import numpy as np
 
 from sfumato.pipeline.compose.shapes import oval
+from sfumato.pipeline.geometry import move_points
 from sfumato.runtime.alignment import HEAD_VIEW
 
 CELLS = 128  # Over the head's view.
-SMALLEST_CROP_PX = 64  # In a smaller face the parser cannot tell a hand from a cheek.
-_LIKELY, _SURE, _SECOND_OPINION = 0.6, 0.95, 0.3
-_LEAST_SURE_SHARE = 0.25  # Of one thing's cells.
-_LEAST_OUTSIDE = 40  # Cells. A thing comes from somewhere; an island is a mouth or an eye.
+# In a smaller face, a dim one or one near profile, the parser takes a cheek for a hand.
+SMALLEST_CROP_PX, LEAST_QUALITY = 64, 0.55
+_LIKELY, _LIKELY_ON_FACE, _SURE, _SECOND_OPINION = 0.3, 0.5, 0.75, 0.15
+_LEAST_SURE_SHARE = 0.15  # Of one thing's cells.
+_LEAST_OUTSIDE = 0.55  # Of its cells. A thing comes from somewhere; an island is a mouth or an eye.
+_LEAST_LOW = 0.3
 _MOST_OF_FACE = 0.55  # More is likelier a face that the parser has not understood.
 _MOST_OF_EYES = 0.3  # So is one that spans the eyes: glasses, a fringe or a shadow.
 
@@ -25,6 +28,15 @@ def rescaled(mask: np.ndarray, view: float, cells: int, to_view: float) -> np.nd
     return cv2.warpAffine(mask, np.array([[scale, 0, shift], [0, scale, shift]]), (cells, cells))
 
 
+def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Beyond a picture's edge its last pixels are drawn out, and the streaks look like a thing."""
+    if chances.max() < _SECOND_OPINION:
+        return chances
+    corners = move_points(np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size, from_picture)
+    inside = cv2.fillConvexPoly(np.zeros_like(chances), corners.round().astype(np.int32), 1)
+    return chances * cv2.erode(inside, np.ones((3, 3), np.uint8))
+
+
 def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
     """The weight of what stays, from the parser's chances over the crop and the head's view."""
     if max(near.max(), wide.max()) < _SURE:
@@ -32,14 +44,18 @@ def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
     wide = cv2.resize(wide, (CELLS, CELLS))
     inside = rescaled(np.ones_like(near), 1, CELLS, HEAD_VIEW) > 0.999
     chance = np.where(inside, rescaled(near, 1, CELLS, HEAD_VIEW) * (wide > _SECOND_OPINION), wide)
-    count, things = cv2.connectedComponents((chance > _LIKELY).astype(np.uint8), connectivity=4)
     face, eyes = (oval(CELLS, HEAD_VIEW, *at) < 1 for at in ((0.6, 0.25, 0.3), (0.47, 0.2, 0.06)))
+    likely = chance > np.where(face, _LIKELY_ON_FACE, _LIKELY)
+    count, things = cv2.connectedComponents(likely.astype(np.uint8), connectivity=4)
 
     def cells(where: np.ndarray) -> np.ndarray:
         return np.bincount(things[where], minlength=count)
 
-    kept = cells(chance > _SURE) >= _LEAST_SURE_SHARE * cells(chance > _LIKELY)
-    kept &= (cells(~face) >= _LEAST_OUTSIDE) & (cells(eyes) < _MOST_OF_EYES * eyes.sum())
+    kept = cells(chance > _SURE) >= _LEAST_SURE_SHARE * cells(likely)
+    kept &= cells(~face) >= _LEAST_OUTSIDE * cells(likely)
+    kept &= cells(eyes) < _MOST_OF_EYES * eyes.sum()
+    # What lies only above the eyes is a hat or hair.
+    kept &= cells(np.indices(things.shape)[0] > CELLS // 2) >= _LEAST_LOW * cells(likely)
     kept[0] = False
     stays = kept[things]
     if not stays.any() or stays[face].mean() > _MOST_OF_FACE:

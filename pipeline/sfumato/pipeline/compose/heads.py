@@ -107,8 +107,10 @@ def _fit(kit: Kit, placing: Placing, matte: Matte, seen: Seen) -> Fitted:
 
     cover, erased = shapes.erasure(seen.cover, seen.layout)
     things = None
-    if seen.front is not None and seen.wide_front is not None and side >= front.SMALLEST_CROP_PX:
-        things = front.in_front(seen.front, seen.wide_front)
+    legible = side >= front.SMALLEST_CROP_PX and head.face.detection.quality >= front.LEAST_QUALITY
+    if legible and seen.front is not None and seen.wide_front is not None:
+        to_cells = chain(to_crop, framing.from_crop(len(seen.wide_front), HEAD_VIEW))
+        things = front.in_front(seen.front, front.within(seen.wide_front, to_cells, picture.size))
         cover = np.maximum(cover, seen.wide_front > 0.5)  # A hand is no background.
     known = cv2.resize(cover, (wide_side, wide_side)) < 0.05
     known &= ~_near_faces(placing.faces, to_wide, wide_side)

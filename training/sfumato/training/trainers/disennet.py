@@ -48,6 +48,7 @@ WEIGHTS = {
     "bridge": 120.0,
 }
 _SHAKE = 0.2
+_OVERDRIVE = 1.2  # Of the fields in service. Matchers that it never met need more than its critics.
 _JUDGED = 2  # Faces that one critic sees at a time. The critics take turns.
 _WITHHELD = 0.1  # The share of faces drawn with no second embedding, as in `both` mode.
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
@@ -85,7 +86,9 @@ class DisenNetTrainer(Trainer):
                 Critic(speed_up(partial(teacher, shake=_SHAKE)), self.identities, theirs)
             )
 
-        self.network = DisenNet(self.sizes[0], fine=True, second_size=sum(self.sizes[1:]))
+        self.network = DisenNet(
+            self.sizes[0], fine=True, second_size=sum(self.sizes[1:]), overdrive=_OVERDRIVE
+        )
         self.network.mean_embedding.copy_(parts[0].mean(0))
         if self.network.second_size:
             self.network.mean_second.copy_(parts[1].mean(0))

@@ -1,0 +1,136 @@
+"""In a scene, the new face acts as the real one does, and what is in front stays in front."""
+
+import cv2
+import numpy as np
+import pytest
+
+from sfumato.pipeline.compose import front
+from sfumato.pipeline.compose.expression import Expression, animate
+from sfumato.pipeline.geometry import FFHQ_XY
+from tests.pipeline.scenes import difference, intercept, protect, scene
+
+
+def marks_of(engine, crop):
+    small = engine.backend.warp([crop], [engine.framing.from_crop(128)], (128, 128))
+    return engine.backend.run("parser", {"crop": small})["marks"][0]
+
+
+def framed(engine, portrait, *others, **options):
+    """The crop's own square of the frame."""
+    picture, landmarks = scene((portrait, 100, 30, 256), *others), FFHQ_XY[None] + (100, 30)
+    result = protect(engine, picture, None, landmarks, output="frame", subject_id="s", **options)
+    assert result.faces[0].reason is None
+    return np.ascontiguousarray(result.frame[30:286, 100:356])
+
+
+def acting(engine, portrait, *expression):
+    return animate(portrait, marks_of(engine, portrait), Expression(*expression))
+
+
+def test_the_new_lips_part_as_the_real_ones_do(engine, portraits):
+    real = [acting(engine, portraits[3], gap, 0.005, 0) for gap in (0, 0.03, 0.07)]
+    gaps = [Expression.of(marks_of(engine, framed(engine, one))).gap for one in real]
+    assert gaps[0] + 0.012 < gaps[1] < gaps[2] - 0.012
+
+
+def test_the_new_eyes_close_with_the_real_ones(engine, portraits):
+    real = [acting(engine, portraits[3], 0, 0, blink) for blink in (0, 1)]
+    awake, asleep = (Expression.of(marks_of(engine, framed(engine, one))).blink for one in real)
+    assert awake < 0.2 and asleep > 0.6
+
+
+def test_a_crop_with_a_generated_background_keeps_its_own_expression(engine, portraits):
+    real = [acting(engine, portraits[3], gap, 0, 0) for gap in (0, 0.07)]
+    crops = [protect(engine, one, subject_id="s").faces[0].crop for one in real]
+    assert np.ptp([Expression.of(marks_of(engine, crop)).gap for crop in crops]) < 0.02
+
+
+def test_only_three_numbers_cross_and_not_the_shape_of_the_mouth_or_the_eyes(engine, portraits):
+    marks = marks_of(engine, portraits[1]) * (0.8, 1)
+    other = marks * (0.9, 1) + (0.01, 0.02)
+    other[[6, 10], 1] -= 0.005
+    assert Expression.of(other) == pytest.approx(Expression.of(marks), abs=1e-6)
+
+
+@pytest.mark.parametrize("side", [32, 256])
+def test_any_marks_give_a_picture(portraits, side):
+    crop, noise = cv2.resize(portraits[0], (side, side)), np.random.default_rng(0)
+    for marks in (np.zeros((12, 2)), np.ones((12, 2)), *noise.random((30, 12, 2))):
+        assert animate(crop, marks, Expression.of(noise.random((12, 2)))).shape == crop.shape
+
+
+def with_cup(portrait):
+    """The portrait behind a cup, and where the cup is."""
+    cup = np.zeros((256, 256), np.uint8)
+    cv2.fillConvexPoly(cup, np.array([[110, 186], [180, 186], [172, 256], [118, 256]]), 1)
+    shading = 1 - 0.4 * ((np.arange(256) - 140) / 40) ** 2
+    glaze = (shading.clip(0.3)[None, :, None] * (40, 90, 210)).astype(np.uint8)
+    return np.where(cup[..., None], glaze, portrait), cup > 0
+
+
+@pytest.mark.parametrize("person", range(4))
+def test_a_cup_stays_in_front_and_no_part_of_the_face_comes_with_it(
+    engine, portraits, monkeypatch, person
+):
+    real, cup = with_cup(portraits[person])
+    frame = framed(engine, real)
+    assert (np.abs(frame.astype(int) - real).max(2) < 12)[cup].mean() > 0.6
+    monkeypatch.setattr(front, "in_front", lambda *_: None)
+    let_through = np.abs(frame.astype(int) - framed(engine, real)).max(2) > 12
+    face = np.hypot(*((np.indices((256, 256)).T - (150, 128)) / (75, 62)).T) < 1
+    beside = ~cv2.dilate(cup.astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool)
+    assert not (let_through & face & beside).any()
+
+
+def chances(*places):
+    """Over the crop and the head's view, for boxes in the crop's pixels."""
+    wide = np.zeros((410, 410), np.float32)
+    for top, bottom, left, right in places:
+        wide[77 + top : 77 + bottom, 77 + left : 77 + right] = 1
+    return cv2.resize(wide[77:333, 77:333], (64, 64)), cv2.resize(wide, (64, 64))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        (170, 215, 95, 160),
+        (100, 140, 20, 236),
+        (60, 300, 50, 206),
+        (-77, 333, -77, 333),
+        (-20, 100, 60, 190),
+    ],
+    ids=["a mouth", "glasses", "the whole face", "everything", "a cap"],
+)
+def test_a_part_of_the_face_that_the_parser_takes_for_a_thing_is_drawn_over(mistake):
+    assert front.in_front(*chances(mistake)) is None
+
+
+def test_a_thing_must_be_sure_in_the_crop_and_likely_in_the_wider_view():
+    near, wide = chances((170, 300, 95, 160))
+    assert front.in_front(near, wide).max() == 1
+    assert front.in_front(0.7 * near, 0.7 * wide) is None
+    assert front.in_front(near, 0.1 * wide) is None
+
+
+def test_streaks_beyond_the_pictures_edge_are_no_thing():
+    near, wide = chances((120, 230, 170, 333))
+    to_cells = np.array([[1, 0, 77], [0, 1, 77]]) * 64 / 410
+    assert front.in_front(near, front.within(wide, to_cells, (333, 333))) is not None
+    assert front.in_front(near, front.within(wide, to_cells, (185, 333))) is None
+
+
+def test_a_neighbour_is_not_let_through_as_a_thing(engine, portraits, monkeypatch):
+    near, wide = chances((150, 333, 170, 333))
+
+    def all_in_front(graph, _, outputs):
+        maps = {"front": near, "wide_front": wide}
+        return {
+            k: np.broadcast_to(maps[k], v.shape) if k in maps else v for k, v in outputs.items()
+        }
+
+    intercept(monkeypatch, engine, all_in_front)
+    picture = scene((portraits[3], 100, 30, 256), (portraits[1], 290, 190, 110))
+    result = protect(engine, picture, output="frame")
+    assert len(result.faces) == 2
+    middle = np.s_[235:275, 325:365]
+    assert difference(result.frame[middle], picture[middle]) > 8
