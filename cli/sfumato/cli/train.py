@@ -28,7 +28,7 @@ def train(
         typer.Option(
             exists=True,
             file_okay=False,
-            help="Folder of photos with a faces.csv, for detector, verifier and parser. Repeatable.",
+            help="Folder of scenes with a faces.csv, for finding and parsing. Repeatable.",
         ),
     ] = None,
     negatives: Annotated[
