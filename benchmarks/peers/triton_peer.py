@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from harness import arguments, measure, protect_jpeg
 from tritonclient.grpc import aio as triton_grpc
-from tritonclient.utils import InferenceServerException
 
 from sfumato.benchmarks.speed.load import Answer
 from sfumato.pipeline import Engine, Stream
@@ -24,7 +23,7 @@ _HOST, _MODEL = "127.0.0.1", "sfumato"
 
 def serve(bundle: str | None, parent: Connection) -> None:
     """Sends its gRPC port when ready, and stops when the parent's end of the pipe closes."""
-    from pytriton.model_config import DynamicBatcher, ModelConfig, QueuePolicy, Tensor
+    from pytriton.model_config import ModelConfig, Tensor
     from pytriton.triton import Triton, TritonConfig
 
     with ExitStack() as stack:
@@ -53,10 +52,7 @@ def serve(bundle: str | None, parent: Connection) -> None:
         jpeg, *outputs = (
             Tensor(name=n, dtype=np.uint8, shape=(-1,)) for n in ("jpeg", "frame", "answer")
         )
-        # Its nearest to live delivery: one frame may wait, and later ones are refused.
-        queue = DynamicBatcher(default_queue_policy=QueuePolicy(max_queue_size=1))
-        model = ModelConfig(max_batch_size=1, batcher=queue)
-        triton.bind(_MODEL, infer, [jpeg], outputs, config=model)
+        triton.bind(_MODEL, infer, [jpeg], outputs, config=ModelConfig(batching=False))
         triton.run()
         parent.send(grpc_port)
         with suppress(EOFError):
@@ -64,26 +60,33 @@ def serve(bundle: str | None, parent: Connection) -> None:
 
 
 def _tensor(data: bytes) -> np.ndarray:
-    return np.frombuffer(data, np.uint8)[None]
+    return np.frombuffer(data, np.uint8)
 
 
 class TritonLink:
+    """Live delivery, done by the caller: one frame is in flight, and only the newest waits.
+
+    Triton's own bounded queue served a sixth of its capacity when it was full.
+    """
+
     def __init__(self, client: triton_grpc.InferenceServerClient) -> None:
-        self._client = client
-        self._calls: deque[asyncio.Task[Any]] = deque()
+        self._client, self._turn, self._sent = client, asyncio.Lock(), 0
+        self._calls: deque[asyncio.Task[Answer]] = deque()
 
     async def send(self, jpeg: bytes) -> None:
-        request = triton_grpc.InferInput("jpeg", [1, len(jpeg)], "UINT8")
-        request.set_data_from_numpy(_tensor(jpeg))
-        self._calls.append(asyncio.create_task(self._client.infer(_MODEL, [request])))
+        self._sent += 1
+        self._calls.append(asyncio.create_task(self._call(jpeg, self._sent)))
 
     async def receive(self) -> Answer:
-        try:
-            reply = await self._calls.popleft()
-        except InferenceServerException as error:
-            if "maximum queue size" not in str(error):
-                raise
-            return Answer(outcome="dropped")
+        return await self._calls.popleft()
+
+    async def _call(self, jpeg: bytes, number: int) -> Answer:
+        async with self._turn:
+            if number < self._sent:
+                return Answer(outcome="dropped")
+            request = triton_grpc.InferInput("jpeg", [len(jpeg)], "UINT8")
+            request.set_data_from_numpy(_tensor(jpeg))
+            reply = await self._client.infer(_MODEL, [request])
         return Answer(**json.loads(reply.as_numpy("answer").tobytes()))
 
 
