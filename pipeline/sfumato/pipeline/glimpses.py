@@ -45,13 +45,13 @@ class Place(NamedTuple):
     across: complex
     question: object = None
 
-    def pixels(self, picture: Picture) -> np.ndarray:
+    def pixels(self) -> np.ndarray:
         step = self.across / _SIDE
         corner = self.centre - step * _MIDDLE
         back = np.array([[step.real, -step.imag, corner.real], [step.imag, step.real, corner.imag]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(
-            picture.image, back, (_SIDE, _SIDE), None, flags, cv2.BORDER_REPLICATE
+            self.picture.image, back, (_SIDE, _SIDE), None, flags, cv2.BORDER_REPLICATE
         )
 
 
@@ -69,7 +69,7 @@ class _Glimpse:
             return False
         seen = place if habit.follows else Place(place.picture, self.centre, self.across)
         contrast = _SIDE * cv2.norm(cv2.meanStdDev(self.pixels)[1])
-        return cv2.norm(seen.pixels(place.picture), self.pixels) <= habit.change * contrast
+        return cv2.norm(seen.pixels(), self.pixels) <= habit.change * contrast
 
 
 def spared(
@@ -98,7 +98,7 @@ def spared(
         for row, place in group:
             near = min(earlier, key=lambda one: abs(one.centre - place.centre), default=None)
             if near is None or not near.is_like(place, habit):
-                near = _Glimpse(place.centre, place.across, place.question, place.pixels(picture))
+                near = _Glimpse(place.centre, place.across, place.question, place.pixels())
                 fresh[near] = row
             chosen[row], now[near] = near, earlier.pop(near, 0) + 1
         picture.glimpses[habit.name] = now

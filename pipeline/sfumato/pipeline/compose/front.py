@@ -6,7 +6,7 @@ It shows through holes in this head's own layers. Other heads and masks still co
 import cv2
 import numpy as np
 
-from sfumato.pipeline.compose.shapes import oval
+from sfumato.pipeline.compose.shapes import oval, rescaled
 from sfumato.pipeline.geometry import move_points
 from sfumato.runtime.alignment import HEAD_VIEW
 
@@ -19,13 +19,6 @@ _LEAST_OUTSIDE = 0.55  # Of its cells. A thing comes from somewhere; an island i
 _LEAST_LOW = 0.3
 _MOST_OF_FACE = 0.55  # More is likelier a face that the parser has not understood.
 _MOST_OF_EYES = 0.3  # So is one that spans the eyes: glasses, a fringe or a shadow.
-
-
-def rescaled(mask: np.ndarray, view: float, cells: int, to_view: float) -> np.ndarray:
-    """A mask that spans `view` times a crop, as one that spans `to_view` times. Beyond it is 0."""
-    scale = cells / to_view * view / len(mask)
-    shift = (cells - 1) / 2 - scale * (len(mask) - 1) / 2
-    return cv2.warpAffine(mask, np.array([[scale, 0, shift], [0, scale, shift]]), (cells, cells))
 
 
 def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:

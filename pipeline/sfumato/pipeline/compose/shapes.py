@@ -28,6 +28,13 @@ def oval(cells: int, view: float, middle: float, width: float, height: float) ->
     return np.hypot(x / width, (y - middle) / height)
 
 
+def rescaled(mask: np.ndarray, view: float, cells: int, to_view: float) -> np.ndarray:
+    """A mask that spans `view` times a crop, as one that spans `to_view` times. Beyond it is 0."""
+    scale = cells / to_view * view / len(mask)
+    shift = (cells - 1) / 2 - scale * (len(mask) - 1) / 2
+    return cv2.warpAffine(mask, np.array([[scale, 0, shift], [0, scale, shift]]), (cells, cells))
+
+
 def skin_of(layout: np.ndarray, hidden: np.ndarray | None = None) -> np.ndarray:
     """The parser's skin above where a beard grows, or the face's middle if it finds too little."""
     cells = layout.shape[-1]
@@ -53,10 +60,8 @@ def features_of(layout: np.ndarray) -> np.ndarray:
 
 def _must_go(layout: np.ndarray) -> np.ndarray:
     """Over the head's view: the face, and a face's usual place whatever the parser says."""
-    cells, scale = layout.shape[-1], 1 / HEAD_VIEW
-    shift = (cells - 1) / 2 * (1 - scale)
-    to_view = np.array([[scale, 0, shift], [0, scale, shift]])
-    face = cv2.warpAffine(face_of(layout), to_view, (cells, cells))
+    cells = layout.shape[-1]
+    face = rescaled(face_of(layout), 1, cells, HEAD_VIEW)
     face = np.maximum(face, oval(cells, HEAD_VIEW, 0.566, 0.26, 0.3) < 1)
     return cv2.blur(cv2.dilate(face, np.ones((3, 3), np.uint8)), (3, 3))
 
