@@ -6,7 +6,7 @@ from sfumato.server import Settings
 from sfumato.server.pacing import Pace
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.server.rig import LIVE, hold_engine, rig, statuses
-from tests.server.toys import eventually, frame, picture, raw, tag_of
+from tests.server.toys import PATIENCE_S, eventually, frame, picture, raw, tag_of
 
 
 def still(toy, tag):
@@ -25,6 +25,20 @@ def test_cameras_and_stills_are_served_beside_several_crowds(toy):
     toy.engine.endless = set()
     assert all(tag_of(crowd.result().result) == tag for tag, crowd in crowds.items())
     camera.finish()
+
+
+def test_large_frames_never_take_the_time_of_ordinary_batches():
+    """Run as a batch, one would keep the engine for all of this patience."""
+    with rig(batch_target_ms=1000 * PATIENCE_S) as toy:
+        toy.engine.endless = {101}
+        large = toy.open().send(frame(101, image=raw(picture(101, 2160, 3840))))
+        eventually(lambda: toy.engine.tags)
+        small = still(toy, 1)
+        try:
+            assert tag_of(small.result(PATIENCE_S).result) == 1
+        finally:
+            toy.engine.endless = set()
+        assert statuses(large.finish()) == ["OK"]
 
 
 def test_a_crowd_gets_its_turns_beside_a_backlog(toy):

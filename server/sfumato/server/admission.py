@@ -13,6 +13,7 @@ from sfumato.server.memory import Read
 from sfumato.server.metrics import Metrics
 from sfumato.server.refusals import Cause, Refusal
 from sfumato.server.settings import Settings
+from sfumato.server.turnstile import Turnstile
 from sfumato.server.wire import Buffer
 
 CallKind = Literal["stills", "streams"]
@@ -43,6 +44,7 @@ class Admission:
         self._open = dict.fromkeys(self._limits, 0)
         self._uploads: dict[str, list[_Upload]] = {kind: [] for kind in self._limits}
         self._watch: asyncio.TimerHandle | None = None
+        self._turnstile = Turnstile()
 
     @contextmanager
     def admitted(self, kind: CallKind) -> Iterator[None]:
@@ -73,7 +75,7 @@ class Admission:
             self._watch = asyncio.get_running_loop().call_later(_WATCH_S, self._watch_memory)
         try:
             async with upload.timeout:
-                return await read()
+                return await (read() if still else self._turnstile.read(read))
         except TimeoutError:
             raise Refusal(*upload.refusal) from None
         finally:

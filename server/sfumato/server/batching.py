@@ -56,6 +56,7 @@ class Batcher:
         coders = min(max(os.cpu_count() or 2, 2), 8)
         on_gpu = runner.engine.info.on_gpu
         self._memory = runner.engine.backend.frame_memory if on_gpu else None
+        self._on_gpu = on_gpu
         self._pace = Pace(settings, on_gpu)
         self.scheduler = Scheduler(
             settings.max_batch,
@@ -142,12 +143,16 @@ class Batcher:
         work: _Work = ticket.work
         if work.order is None or work.outcome.done():
             return False
-        if ticket.lane.slow and self._slices.is_full(ticket.lane):
+        if (ticket.lane.slow or self._is_long(ticket)) and self._slices.is_full(ticket.lane):
             return False
         if not work.claim.share.has_room(work.order.working_bytes, work.claim.owner):
             return False
         work.claim.set(work.order.working_bytes)
         return True
+
+    def _is_long(self, ticket: Ticket) -> bool:
+        """Whether it is sure to need slices. Tried as a batch first, it would use cameras' time."""
+        return ticket.lane.large and not self._on_gpu
 
     def _advance(self) -> None:
         self._woken = False
@@ -172,6 +177,9 @@ class Batcher:
             run = Run([ticket.work.job for ticket in batch])
             if len(batch) == 1:
                 batch[0].work.run = run
+                if self._is_long(batch[0]):
+                    self._slices.add(batch[0])
+                    return self._dispatch(now)
             self._runner.advance(run, self._pace.patience_s, partial(self._ran, batch, False))
         elif self._slices and due is None:
             ticket = self._slices.next()

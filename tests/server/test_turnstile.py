@@ -1,0 +1,54 @@
+import asyncio
+from functools import partial
+
+from sfumato.server import turnstile
+
+
+def run(scene):
+    async def main():
+        gate, reading = turnstile.Turnstile(), {}
+
+        async def read(name):
+            reading[name] = asyncio.Future()
+            return await reading[name]
+
+        tasks = {name: asyncio.create_task(gate.read(partial(read, name))) for name in "abcd"}
+        await settle()
+        await asyncio.wait_for(scene(tasks, reading), 60)
+
+    asyncio.run(main())
+
+
+async def settle():
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+def test_one_stream_reads_at_a_time_and_one_that_leaves_passes_its_turn_on(monkeypatch):
+    monkeypatch.setattr(turnstile, "_TURN_S", 600)
+
+    async def scene(tasks, reading):
+        assert list(reading) == ["a"]
+        reading["a"].set_result(b"frame")
+        assert await tasks["a"] == b"frame"
+        await settle()
+        assert list(reading) == ["a", "d"]
+        tasks["c"].cancel()
+        await settle()
+        tasks["d"].cancel()
+        await settle()
+        assert list(reading) == ["a", "d", "b"]
+
+    run(scene)
+
+
+def test_silent_streams_lose_their_turns_and_go_on_waiting_for_a_frame(monkeypatch):
+    monkeypatch.setattr(turnstile, "_LONGEST_WAIT_S", 600)
+
+    async def scene(tasks, reading):
+        while len(reading) < len(tasks):
+            await asyncio.sleep(0.01)
+        reading["a"].set_result(b"late")
+        assert await tasks["a"] == b"late"
+
+    run(scene)
