@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline import Job, Options, Reason, Status, Stream
+from sfumato.pipeline import InputError, Job, Options, Reason, Status, Stream
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import count_runs, intercept, protect, scene
@@ -36,6 +36,32 @@ def test_a_retried_batch_gives_what_it_would_have_given(engine, portraits, monke
         engine.process(rest)
     for expected, job in zip(wanted[1:], rest, strict=True):
         assert np.abs(engine.process([job])[0].frame.astype(int) - expected.frame).max() <= 1
+
+
+def test_searching_ahead_changes_no_answer_and_searches_each_frame_once(
+    engine, portraits, monkeypatch
+):
+    def jobs():
+        stream, options = Stream("camera"), Options(output="frame")
+        frames = [np.roll(portraits[n // 6], 3 * n, 1) for n in range(12)]
+        frames[4] = frames[4][..., 0]
+        return [Job(frame, options, stream) for frame in frames]
+
+    runs = count_runs(monkeypatch, engine)
+    wanted = [engine.process([job])[0] for job in jobs()]
+    searches = runs["detector"]
+    found = list(engine.process_all(jobs()))
+    assert isinstance(found.pop(4), InputError) and isinstance(wanted.pop(4), InputError)
+    assert runs["detector"] == 2 * searches
+    for one, other in zip(wanted, found, strict=True):
+        assert [face.status for face in other.faces] == [Status.PROTECTED]
+        np.testing.assert_array_equal(one.frame, other.frame)
+
+
+def test_a_detector_that_fails_ahead_gives_no_picture(engine, portraits, monkeypatch):
+    intercept(monkeypatch, engine, lambda _, __, out: {k: v * np.nan for k, v in out.items()})
+    with pytest.raises(ModelError):
+        next(engine.process_all([Job(portraits[0], Options(output="frame"))]))
 
 
 def test_a_face_that_is_too_turned_draws_nothing_and_keeps_its_layout(

@@ -1,7 +1,10 @@
 """The engine: a bundle on a back end, protecting batches of pictures."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +13,8 @@ import numpy as np
 from sfumato.pipeline import flow, intake, visits
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.search import find_faces
+from sfumato.pipeline.find.found import Search
+from sfumato.pipeline.find.search import find_faces, scout
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.framing import Framing
 from sfumato.pipeline.job import Job
@@ -26,6 +30,8 @@ from sfumato.pipeline.track.stream import Stream
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
+
+_BATCH, _AHEAD = 8, 6
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,39 @@ class Engine:
         results = iter(flow.run(self._kit(pause), sound))
         return [next(results) if fault is None else fault for fault in faults]
 
+    def process_all(self, jobs: Iterable[Job]) -> Generator[Result | InputError, None, None]:
+        """The answers of `process`, sooner, for pictures that are all at hand, such as a file's.
+
+        It reads a few jobs ahead. A GPU takes them in batches. A CPU searches the next ones on
+        another thread while it protects this one.
+        """
+        jobs = iter(jobs)
+        if self.backend.name != "cpu":
+            while batch := list(islice(jobs, _BATCH)):
+                yield from self.process(batch)
+            return
+
+        def ahead(job: Job) -> tuple[Job, Kit, Search] | InputError:
+            if fault := self._fault(job):
+                return fault
+            kit = self._kit()
+            search = scout(kit, intake.take_in(kit, job))
+            kit.lap("detect")
+            return job, kit, search
+
+        with ThreadPoolExecutor(1, "sfumato-scout") as pool:
+            started = (pool.submit(ahead, job) for job in jobs)
+            waiting = deque(islice(started, _AHEAD))
+            while waiting:
+                ready = waiting.popleft().result()
+                waiting.extend(islice(started, 1))
+                if isinstance(ready, InputError):
+                    yield ready
+                else:
+                    job, kit, search = ready
+                    kit.restart()
+                    yield from flow.run(kit, [job], [search])
+
     def check(self, options: Options) -> None:
         """Raises the `InputError` that every picture would meet under these options."""
         intake.check(options, self.info.modes, self._setup)
@@ -160,7 +199,7 @@ class Engine:
         """The faces in a still, best first."""
         job, kit = Job(image), self._kit()
         job.check()
-        (faces,) = find_faces(kit, [intake.take_in(kit, job).picture])
+        (faces,) = find_faces(kit, [intake.take_in(kit, job)])
         return [face for face in faces if face.score >= SUSPECT_SCORE]
 
     def parse(self, crops: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

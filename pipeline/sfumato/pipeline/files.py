@@ -1,10 +1,9 @@
 """An engine in this process as the `Protection` of a run over files (`sfumato.clients.files`)."""
 
 import secrets
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result
 from sfumato.runtime.errors import ModelError
-
-_GPU_BATCH = 8
 
 
 class LocalProtection:
@@ -38,29 +35,28 @@ class LocalProtection:
         return decode_image(data)
 
     def still(self, loaded: np.ndarray, encoding: str, subject_id: str) -> Result:
-        return next(self._process([Job(loaded, self._options_for(subject_id))]))
+        (result,) = self._process([Job(loaded, self._options_for(subject_id))])
+        return result
 
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
         stream, options = Stream(stream_id), self._options_for(subject_id)
         jobs = (Job(f.image, options, stream, timestamp_s=f.shown.time_s) for f in frames)
-        size = 1 if self._engine.info.backend == "cpu" else _GPU_BATCH
-        while batch := list(islice(jobs, size)):
-            yield from self._process(batch)
+        return self._process(jobs)
 
     def _options_for(self, subject_id: str) -> Options:
         return replace(self._options, subject_id=subject_id or self._options.subject_id)
 
-    def _process(self, jobs: Sequence[Job]) -> Iterator[Result]:
+    def _process(self, jobs: Iterable[Job]) -> Generator[Result, None, None]:
         try:
-            results = self._engine.process(jobs)
+            with closing(self._engine.process_all(jobs)) as results:
+                for result in results:
+                    if isinstance(result, InputError):
+                        raise result
+                    yield result
         except ModelError as error:
             raise InputError(str(error)) from error  # which fails this file alone
-        for result in results:
-            if isinstance(result, InputError):
-                raise result
-            yield result
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sfumato.pipeline.compose import compose
 from sfumato.pipeline.find import find
+from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.intake import take_in
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit
@@ -15,9 +16,9 @@ from sfumato.pipeline.track.stream import all_or_nothing
 from sfumato.pipeline.visits import attend
 
 
-def run(kit: Kit, jobs: Sequence[Job]) -> list[Result]:
+def run(kit: Kit, jobs: Sequence[Job], scouted: Sequence[Search] = ()) -> list[Result]:
     with all_or_nothing(job.stream for job in jobs if job.stream):
-        moments = follow(kit, jobs)
+        moments = follow(kit, jobs, scouted)
         outcomes = protect(kit, [face for moment in moments for face in moment.faces])
         pictures = {moment: [outcomes[face] for face in moment.faces] for moment in moments}
         results = compose(kit, pictures)
@@ -29,8 +30,8 @@ def run(kit: Kit, jobs: Sequence[Job]) -> list[Result]:
         ]
 
 
-def follow(kit: Kit, jobs: Sequence[Job]) -> list[Moment]:
-    searches = [take_in(kit, job) for job in jobs]
+def follow(kit: Kit, jobs: Sequence[Job], scouted: Sequence[Search] = ()) -> list[Moment]:
+    searches = scouted or [take_in(kit, job) for job in jobs]
     moments = [
         track(job.stream, search.picture, faces, job.timestamp_s, kit.setup.secret)
         for job, search, faces in zip(jobs, searches, find(kit, searches), strict=True)

@@ -61,6 +61,10 @@ class Kit:
         self.timings_ms[stage] += 1000 * (now_s - self._lap_s)
         self._lap_s = now_s
 
+    def restart(self) -> None:
+        """The time since the last lap was spent waiting, and is no stage's."""
+        self._lap_s = time.perf_counter()
+
     def run(self, graph: str, **inputs: Buffer) -> dict[str, Buffer]:
         if self._pause:
             start_s = time.perf_counter()

@@ -16,7 +16,7 @@ from sfumato.pipeline.results import Reason
 
 def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     """Each picture's faces: the caller's first, and then ours from the largest down."""
-    ours = iter(find_faces(kit, [search.picture for search in searches if search.whole]))
+    ours = iter(find_faces(kit, [search for search in searches if search.whole]))
     rated = iter(rate(kit, [(s.picture, face) for s in searches for face in s.given]))
     judged = [
         _judge(kit, [next(rated) for _ in search.given], next(ours) if search.whole else [])

@@ -15,11 +15,13 @@ class Search:
     Attributes:
         given: The faces that the caller has pointed out.
         whole: Whether to look for faces beyond those.
+        candidates: The first pass's, if that has been made.
     """
 
     picture: Picture
     given: tuple[Detection, ...] = ()
     whole: bool = True
+    candidates: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

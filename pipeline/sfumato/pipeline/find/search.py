@@ -6,19 +6,29 @@ from dataclasses import replace
 from sfumato.pipeline.find import upright
 from sfumato.pipeline.find.candidates import around, propose
 from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.verify import verify
 from sfumato.pipeline.find.views import look
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
 
-def find_faces(kit: Kit, pictures: Sequence[Picture]) -> list[list[Detection]]:
+def scout(kit: Kit, search: Search) -> Search:
+    """Makes the first pass ahead of time. It touches no stream, so any thread may."""
+    if not search.whole or "verifier" not in kit.setup.graphs:
+        return search
+    return replace(search, candidates=propose(kit, [search.picture]))
+
+
+def find_faces(kit: Kit, searches: Sequence[Search]) -> list[list[Detection]]:
     """For each picture its faces down to `FAINT_SCORE`, best first."""
+    pictures = [search.picture for search in searches]
     if not pictures:
         return []
     if "verifier" not in kit.setup.graphs:
         return upright.find_faces(kit, pictures)
-    return verify(kit, pictures, propose(kit, pictures))
+    scouted = searches[0].candidates if len(searches) == 1 else None
+    return verify(kit, pictures, propose(kit, pictures) if scouted is None else scouted)
 
 
 def rate(kit: Kit, given: Sequence[tuple[Picture, Detection]]) -> list[Detection]:
