@@ -81,7 +81,8 @@ def test_augmentation_averages_seven_different_lightings():
 
 
 def test_the_line_up_observer_loads_from_a_folder(tmp_path):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     config = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
     transformers.Dinov2Model(config).save_pretrained(tmp_path)
     observer = open_observer(str(tmp_path))

@@ -12,6 +12,15 @@ from sfumato.evaluation.verification import auc, interval, resampled_people
 _CURVE_RATES = np.linspace(0, 1, 41)
 
 
+def equal_error(men: np.ndarray, women: np.ndarray) -> float:
+    """The share that is misread, at the threshold where it is the same for both."""
+    if not (len(men) and len(women)):
+        return np.nan
+    cuts = np.unique([-np.inf, *men, *women])
+    low_men, low_women = (np.searchsorted(np.sort(s), cuts, "right") / len(s) for s in (men, women))
+    return float(np.interp(1, low_men + low_women, low_men))
+
+
 def separation(scores: np.ndarray, dataset: Dataset) -> dict[str, Any]:
     """How well one score for each photo tells male from female. Photos without one are left out.
 
@@ -28,6 +37,7 @@ def separation(scores: np.ndarray, dataset: Dataset) -> dict[str, Any]:
         "auc": area,
         "auc_interval": interval(draws),
         "disclosure": max(area, 1 - area),
+        "equal_error": equal_error(scores[men], scores[women]),
         "roc": {
             "women_called_men": [*(float(np.mean(scores[women] > cut)) for cut in cuts), 1.0],
             "men_called_men": [*(float(np.mean(scores[men] > cut)) for cut in cuts), 1.0],

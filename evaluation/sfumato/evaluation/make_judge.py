@@ -72,7 +72,7 @@ def labelled_faces(data: Path, size: int, portrait: bool, limit: int) -> tuple[n
 
 
 def make_judge(
-    model: Annotated[str, typer.Argument(help="A ResNet, ViT or DINOv2: a repo id or a folder.")],
+    model: Annotated[str, typer.Argument(help="A ResNet, ViT, Swin or DINOv2: id or folder.")],
     data: Annotated[Path, typer.Argument(help="Photos of other people, with a labels.csv.")],
     out: Annotated[Path, typer.Argument(help="The ONNX file to write.")],
     size: Annotated[int, typer.Option(min=28, help="The input's side in pixels.")] = 112,

@@ -239,12 +239,13 @@ def _gender(name: str, variants: dict[str, Any]) -> Iterator[Table]:
         f"Gender read by {name}",
         "Disclosure is max(AUC, 1 - AUC); 0.5 tells nothing. 'Protected' is what a server returns, "
         "with the member chosen at random by the key.",
-        ["Picture", "AUC", "Disclosure", "Faces"],
+        ["Picture", "AUC", "Disclosure", "Equal error", "Faces"],
         [
             [
                 title(key),
                 _number(r["auc"], r["auc_interval"]),
                 _number(r["disclosure"]),
+                _number(r["equal_error"]),
                 str(r["faces"]),
             ]
             for key, r in variants.items()
