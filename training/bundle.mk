@@ -3,7 +3,6 @@ WORK ?= runs
 DATA ?= $(SFUMATO_TEST_DATA)/data
 TEACHERS ?= $(SFUMATO_TEST_DATA)/models
 PHOTOS ?= --data $(DATA)/lfw-train --data $(DATA)/congress
-CRITICS = --teacher $(TEACHERS)/mobilefacenet-zq.onnx --teacher $(TEACHERS)/mobileface-v3.onnx
 SCENES ?= --scenes $(DATA)/wider-train --negatives $(DATA)/things
 TRAIN = $(SFUMATO) train --work $(WORK) $(PHOTOS) $(TRAIN_FLAGS)
 
@@ -19,6 +18,7 @@ BACKBONE = $(WORK)/resnet18/model.safetensors
 
 sources: wheels
 	$(VENV)/bin/hf download timm/resnet18.a1_in1k model.safetensors --local-dir $(dir $(BACKBONE))
+	$(VENV)/bin/hf download facebook/dinov2-small model.safetensors config.json --local-dir $(WORK)/dinov2
 	test -d $(WORK)/mediapipe || python3 -m venv $(WORK)/mediapipe
 	$(WORK)/mediapipe/bin/pip install --quiet mediapipe==0.10.14
 
@@ -36,5 +36,6 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) disennet --minutes 250 --samples 3600 --compile \
 	    $(foreach name,zq esp esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)
 	$(TRAIN) classifiers --minutes 4
-	$(TRAIN) san --minutes 100 --backbone $(BACKBONE) $(CRITICS)
+	$(TRAIN) san --minutes 72 --backbone $(BACKBONE) --transformer $(WORK)/dinov2 \
+	    $(foreach name,zq esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)
 	$(SFUMATO) export --work $(WORK) --out runtime/sfumato/runtime/default

@@ -87,9 +87,10 @@ def test_the_released_bundle_draws_the_crops_that_it_drew(release, enrolled, por
                 assert difference(today, crop) < 0.5
 
 
-def test_crops_enrolled_with_the_release_match_todays(engine, enrolled, portraits):
-    today = [embedding(engine, protect(engine, p, key="new").faces[0].crop) for p in portraits]
-    gallery = [embedding(engine, crop) for crop in enrolled[Mode.IDENTITY]]
+@pytest.mark.parametrize("mode", [Mode.IDENTITY, Mode.GENDER, Mode.BOTH])
+def test_crops_enrolled_with_the_release_match_todays(engine, enrolled, portraits, mode):
+    crops = [protect(engine, p, mode=mode, key="new").faces[0].crop for p in portraits]
+    today, gallery = ([embedding(engine, crop) for crop in own] for own in (crops, enrolled[mode]))
     assert (np.array(gallery) @ np.array(today).T).argmax(1).tolist() == [3, 4, 5]
 
 

@@ -16,7 +16,8 @@ from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.bundle import open_bundle
 from sfumato.training.gender.classifiers import entropy_diversity
 from sfumato.training.gender.groups import Groups
-from sfumato.training.gender.probes import fit_estimator, fit_probe
+from sfumato.training.gender.probes import Gap, fit_estimator, fit_probe
+from sfumato.training.gender.readers import general_models
 from sfumato.training.importers.resnet import ResNet
 from sfumato.training.photos import Photos
 from sfumato.training.settings import TrainingError, TrainSettings
@@ -111,6 +112,23 @@ def test_probes_and_the_estimator_read_a_planted_label_and_no_other():
     assert fit_estimator(noise, male)[2] > 0.35
 
 
+def test_a_gap_closes_only_if_the_change_has_no_side_effect_that_stands_out():
+    torch.manual_seed(0)
+    male = torch.arange(2000) % 2 == 1
+    common, rare = torch.ones(60), torch.tensor([0.0] * 58 + [1, -1])
+    features = torch.randn(2000, 60) + 5 * torch.randn(2000, 1) * common
+    features[male, :4] += 3
+    gap, push = Gap.fit(features, male), torch.tensor([[1.4], [-0.6]])
+
+    def left(change):
+        return gap.left(push * change, push).norm().item()
+
+    assert left(0 * gap.across) == pytest.approx(1) and left(gap.across / 2) < 1e-5
+    # People differ along `common` anyway, so a side effect of the same length there says little.
+    plain, hidden = (left(gap.across / 2 + way / way.norm()) for way in (rare, common))
+    assert plain > 10 * hidden
+
+
 def multiply_adds(network, *inputs):
     with FlopCounterMode(display=False) as counter:
         network(*inputs)
@@ -133,11 +151,24 @@ def test_a_backbone_is_read_or_refused(resnet, work):
         ResNet(work / "parser.safetensors", "cpu")
 
 
+@pytest.fixture
+def dinov2(tmp_path):
+    import transformers
+
+    config = transformers.Dinov2Config(hidden_size=12, num_hidden_layers=3, num_attention_heads=2)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "dinov2")
+    return tmp_path / "dinov2"
+
+
+def test_a_folder_that_holds_no_transformer_is_refused(tmp_path):
+    with pytest.raises(TrainingError, match="DINOv2 folder"):
+        general_models(TrainSettings(transformer=tmp_path))
+
+
 @pytest.mark.slow
-def test_classifiers_and_a_san_train_from_labelled_photos(work, photos, resnet):
-    settings = TrainSettings(
-        work=work, data=(photos,), steps=3, batch=4, samples=4, backbone=resnet
-    )
+def test_classifiers_and_a_san_train_from_labelled_photos(work, photos, resnet, dinov2):
+    settings = TrainSettings(work=work, data=(photos,), steps=3, batch=4, samples=4)
+    settings = replace(settings, backbone=resnet, transformer=dinov2)
     with pytest.raises(TrainingError, match="sfumato train classifiers"):
         train("san", settings)
     stored = load_file(train("classifiers", replace(settings, scheme="E3")))

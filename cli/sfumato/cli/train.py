@@ -56,6 +56,9 @@ def train(
             help="ImageNet ResNet-18 safetensors, for verifier and san.",
         ),
     ] = None,
+    transformer: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="A DINOv2 folder, for san.")
+    ] = None,
     scheme: Annotated[str, typer.Option(help="E1, E2 or E3: how classifiers differ.")] = "E2",
     profile: Annotated[
         str, typer.Option(help="compact, or paper for the papers' sizes and settings.")
@@ -115,6 +118,7 @@ def train(
         teachers=tuple(teacher or ()),
         labeller=labeller,
         backbone=backbone,
+        transformer=transformer,
         scheme=scheme,
         minutes=minutes,
         steps=steps,

@@ -98,10 +98,13 @@ class San(Ensemble):
     A push is a move along gender, on a scale where women average -1 and men 1. Each member
     pushes every face to its own aim, so its output does not depend on where the face began, and
     the unknown aim buries what remains. The paper's flip would give gender away when it works.
+
+    In service, `balance` scales the push for the flow and for each of the five kinds of paint.
     """
 
     aims: Tensor
     gains: Tensor
+    balance: Tensor
     axis: Tensor
     tint: Tensor
     limits: Tensor
@@ -116,6 +119,7 @@ class San(Ensemble):
         attributes: int = 1,
         members: int = MEMBERS,
         widths: Sequence[int] = (8, 20, 40, 64, 96),
+        balance: Sequence[float] = (1.0,) * 6,
     ) -> None:
         super().__init__(
             _SMALL,
@@ -124,6 +128,7 @@ class San(Ensemble):
             attributes=attributes,
             members=members,
             widths=widths,
+            balance=balance,
         )
         code_size = 16
         self.from_push = nn.Linear(2, code_size)
@@ -135,10 +140,11 @@ class San(Ensemble):
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in list(pairwise(widths))[::-1])
         self.polish = conv_leaky(widths[0], widths[0])
         self.heads = nn.ModuleList(_Member(code_size, widths[3], widths[0]) for _ in range(members))
-        # Aims further out would hide more, but the longest pushes mottle the skin.
-        self.register_buffer("aims", torch.linspace(-0.4, 0.45, members))
-        self.register_buffer("gains", torch.tensor([2.6, 2.7]))  # Towards women, and towards men.
+        # Aims further out would hide more, but the longest pushes cost matching.
+        self.register_buffer("aims", torch.linspace(-0.6, 0.6, members))
+        self.register_buffer("gains", torch.tensor([2.4, 2.4]))  # Towards women, and towards men.
         constants = {
+            "balance": torch.tensor(balance),
             "axis": (torch.arange(_CROP) * 2 + 1) / _CROP - 1,
             "tint": torch.tensor(_SKIN_GAIN).view(1, 3, 1, 1),
             "limits": torch.tensor(_PAINT_LIMITS).view(1, 5, 1, 1),
@@ -150,7 +156,7 @@ class San(Ensemble):
             self.register_buffer(name, value, persistent=False)
 
     def push(self, labels: Tensor, member: int) -> Tensor:
-        """N x 1. Classifiers that were never trained against move less, which the gains make up."""
+        """N x 1. Training stops short of the push that it asks for, which the gains make up."""
         way = self.aims[member] - (2 * labels[:, :1] - 1)
         length = way.abs().clamp_min(_LEAST_PUSH)
         return length * torch.where(way > 0, self.gains[1], -self.gains[0])
@@ -174,17 +180,17 @@ class San(Ensemble):
         return [levels[1], self.polish(x)]
 
     def fields(
-        self, crop: Tensor, labels: Tensor, push: Tensor, member: int
+        self, crop: Tensor, labels: Tensor, push: Tensor, member: int, balanced: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Flow, and paint: light, three colours and detail. Both vanish with the push."""
         own: Any = self.heads[member]
         coarse, fine = self.decode(crop, labels, push, own.code)
-        amount = 0.2 * push[:, :, None, None]
-        paint = self.limits * torch.tanh(amount * own.to_paint(fine) / self.limits)
+        amount = (0.2 * push * (self.balance if balanced else 1)).expand(-1, 6)[:, :, None, None]
+        paint = self.limits * torch.tanh(amount[:, 1:] * own.to_paint(fine) / self.limits)
         # Fine strokes stay between the brows and the chin. Elsewhere they would be stripes of hair.
         broad = F.interpolate(F.avg_pool2d(paint, 16), scale_factor=16, mode="bilinear")
         paint = broad * self.face + (paint - broad) * self.features
-        return torch.tanh(amount * own.to_flow(coarse)) * self.head, paint
+        return torch.tanh(amount[:, :1] * own.to_flow(coarse)) * self.head, paint
 
     def retouch(self, crop: Tensor, flow: Tensor, paint: Tensor) -> Tensor:
         flow = F.interpolate(flow * (2 * _FLOW_PX / _CROP), _CROP, mode="bilinear")
@@ -200,4 +206,5 @@ class San(Ensemble):
         return F.grid_sample(crop, grid, padding_mode="border", align_corners=False)
 
     def forward(self, crop: Tensor, labels: Tensor, member: int) -> Tensor:
-        return self.retouch(crop, *self.fields(crop, labels, self.push(labels, member), member))
+        push = self.push(labels, member)
+        return self.retouch(crop, *self.fields(crop, labels, push, member, balanced=True))

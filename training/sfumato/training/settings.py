@@ -31,6 +31,7 @@ class TrainSettings:
     mixed_precision: bool = False
     scenes: tuple[Path, ...] = ()
     negatives: tuple[Path, ...] = ()
+    transformer: Path | None = None
 
     def checkpoint(self, network: str) -> Path:
         return self.work / f"{network}.safetensors"

@@ -23,8 +23,8 @@ def _areas(logits: Tensor, size: torch.Size) -> list[Tensor]:
     return [chances[:, group].sum(1, keepdim=True) for group in groups]
 
 
-def blemishes(logits: Tensor, flow: Tensor, paint: Tensor) -> dict[str, Tensor]:
-    """`logits` are the parser's for the real faces; the fields are those of `San.fields`.
+def blemishes(logits: Tensor, paint: Tensor) -> dict[str, Tensor]:
+    """`logits` are the parser's for the real faces; `paint` is that of `San.fields`.
 
     Faint patterns sway classifiers and are plain to see on even skin or a wall. A square would
     cost them almost nothing, so spill and streaks are absolute values.
@@ -39,5 +39,4 @@ def blemishes(logits: Tensor, flow: Tensor, paint: Tensor) -> dict[str, Tensor]:
         "streaks": (fine.abs() * plain).mean(),
         "rough": roughness(tones),
         "chroma": (tones[:, 1:].square() * (1 - 0.7 * lips)).mean(),
-        "stretch": roughness(flow),
     }

@@ -28,16 +28,16 @@ from sfumato.training.settings import TrainingError, TrainSettings
 class EnsembleTrainer(Trainer):
     network: Ensemble
 
-    def __init__(self, settings: TrainSettings, kind: Any) -> None:
+    def __init__(self, settings: TrainSettings, kind: Any, **config: Any) -> None:
+        """`config` is for a new network of that `kind`. A stored one keeps its own."""
         self.settings = settings
         self.groups = Groups(settings, Photos(settings))
         self.classifiers = Classifiers.load(settings.trained("classifiers")).to(settings.device)
         encoder = load_network(settings.trained("encoder")).to(settings.device)
         assert isinstance(encoder, Encoder)
         self.encoder = encoder
-        self.network = (
-            self._stored(kind) if settings.checkpoint("san").exists() else self._new(kind)
-        )
+        resumed = settings.checkpoint("san").exists()
+        self.network = self._stored(kind) if resumed else self._new(kind, config)
         # Small folders are drawn from more often, so that their kind of photo is learnt too.
         paths = [self.groups.photos.paths[index] for index in self.groups.indices]
         roots = [folder.resolve() for folder in settings.data]
@@ -48,13 +48,14 @@ class EnsembleTrainer(Trainer):
         sizes = Counter(sources)
         self.balance = np.array([sizes[source] ** -0.5 for source in sources])
 
-    def _new(self, kind: Any) -> Ensemble:
+    def _new(self, kind: Any, config: dict[str, Any]) -> Ensemble:
         blank = torch.zeros(1, 3, MATCHER_SIZE, MATCHER_SIZE, device=self.settings.device)
         network: Ensemble = kind(
             feature_size=self.encoder.middle(blank).shape[1],
             embedding_size=self.encoder(blank).shape[1],
             attributes=self.groups.labels.shape[1],
             members=len(self.classifiers.members),
+            **config,
         )
         network.prototypes.copy_(self.groups.prototypes(network.prototypes.shape[-1]))
         return network

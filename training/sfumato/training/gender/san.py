@@ -1,109 +1,69 @@
 """Trains the compact ensemble, with the paper's pixel, matching and gender losses."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from rich.progress import track
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.disennet import inner
-from sfumato.models.encoder import Encoder
 from sfumato.models.parser import Parser
 from sfumato.models.san import San
+from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.training import losses
 from sfumato.training.critics import backend_view
 from sfumato.training.gender import examples
 from sfumato.training.gender.blemishes import blemishes
 from sfumato.training.gender.ensemble import EnsembleTrainer
-from sfumato.training.gender.probes import descriptions, fit_probe
-from sfumato.training.generated import fingerprint
-from sfumato.training.importers.onnx_matcher import OnnxMatcher
-from sfumato.training.importers.resnet import ResNet
+from sfumato.training.gender.readers import Reader, general_models, matchers
 from sfumato.training.settings import TrainSettings
 from sfumato.training.soap import Soap
 
 WEIGHTS = {
-    "gender": 1.0,
-    "auxiliary": 0.3,
-    "matching": 2.5,
+    "gender": 4.5,
+    "gap": 3.5,
+    "auxiliary": 0.4,
+    "matching": 7.0,
     "pixels": 3.0,
-    "spill": 60.0,
-    "blotches": 2.0,
-    "streaks": 55.0,
+    "spill": 30.0,
+    "blotches": 1.0,
+    "streaks": 70.0,
     "rough": 100.0,
     "chroma": 10.0,
     "stretch": 2.0,
-    "adversarial": 0.15,
+    "adversarial": 0.1,
     "discriminator": 1.0,
-    "examples": 10.0,
+    "examples": 6.0,
 }
-IMITATION = 0.06  # The share of the budget spent on generated examples, before real faces.
-
-
-@dataclass
-class Reader:
-    """A frozen network in one framing: `stages` gives feature maps, then perhaps an embedding."""
-
-    source: Path
-    stages: Callable[[Tensor], list[Tensor]]
-    portrait: bool = False
-    probes: list[Tensor] = field(default_factory=list)
-    mean_embedding: Tensor | None = None
-
-    def describe(self, faces: Tensor) -> tuple[list[Tensor], Tensor | None]:
-        outputs = self.stages(faces)
-        embedding = F.normalize(outputs[-1]) if outputs[-1].ndim == 2 else None
-        return descriptions([output for output in outputs if output.ndim == 4]), embedding
-
-    def read(self, faces: Tensor) -> tuple[Tensor, Tensor | None]:
-        vectors, embedding = self.describe(faces)
-        scores = [vector @ probe for probe, vector in zip(self.probes, vectors, strict=True)]
-        if embedding is not None and self.mean_embedding is not None:
-            embedding = embedding - self.mean_embedding
-        return torch.cat(scores, 1), embedding
-
-
-def _matcher_stages(matcher: OnnxMatcher, faces: Tensor) -> list[Tensor]:
-    *maps, embedding = matcher.stages(faces)
-    last_of_each_size = {stage.shape[-1]: stage for stage in maps if stage.shape[-1] <= 28}
-    return [*last_of_each_size.values(), embedding]
-
-
-def _encoder_stages(encoder: Encoder, faces: Tensor) -> list[Tensor]:
-    return [encoder.middle(faces)[:, :, None, None], encoder(faces)]
+IMITATION = 0.06  # The share of the budget spent on generated examples alone.
+# A general model's is 1. A matcher's reading of gender moves easily, and at the cost of matching.
+_MATCHERS_SHARE = 0.3
+# Flow and light cost the most matching, and detail the least. More colour would blotch the skin.
+_BALANCE = (0.7, 0.8, 1.1, 1.1, 1.1, 1.7)
+_NEWEST = 0.2  # One batch's share in the running estimate of a gap.
 
 
 class SanTrainer(EnsembleTrainer):
     network: San
 
     def __init__(self, settings: TrainSettings) -> None:
-        super().__init__(settings, San)
-        speed_up: Callable[..., Callable] = partial(
-            torch.compile, dynamic=False, disable=not settings.compile
-        )
-        self.readers = [
-            Reader(path, partial(_matcher_stages, OnnxMatcher(path).to(settings.device)))
-            for path in settings.teachers
-        ] or [Reader(settings.trained("encoder"), partial(_encoder_stages, self.encoder))]
-        self.general = []
-        if settings.backbone:
-            resnet = ResNet(settings.backbone, settings.device)
-            self.general = [
-                Reader(settings.backbone, lambda x: resnet.stages(x)[1:], portrait)
-                for portrait in (False, True)
-            ]
-        self.parser = Parser.load(settings.trained("parser")).to(settings.device)
-        self._fit_probes()
+        super().__init__(settings, San, balance=_BALANCE)
         self.pairs = examples.gender_pairs(settings, self.classifiers)
-        self.readers[0].stages = speed_up(self.readers[0].stages)
-        self.retouch = speed_up(self.network.retouch)
+        self.matchers = matchers(settings, self.encoder)
+        self.readers = self.matchers + general_models(settings)
+        self._fit_readers()
+        shares = torch.ones(len(self.readers), device=settings.device)
+        shares[: len(self.matchers)] = _MATCHERS_SHARE
+        self.shares = shares / shares.sum()
+        self.gaps_left: dict[tuple[str, int], Tensor] = {}
+        self.parser = Parser.load(settings.trained("parser")).to(settings.device)
+        self.retouch = torch.compile(
+            self.network.retouch, dynamic=False, disable=not settings.compile
+        )
         self.companions = MultiScaleDiscriminator((32, 48, 96))
         self.optimisers = [
             Soap(self.network.parameters(), 3e-3),
@@ -111,54 +71,62 @@ class SanTrainer(EnsembleTrainer):
         ]
 
     @torch.no_grad()
-    def _fit_probes(self) -> None:
-        rng = np.random.default_rng(self.settings.seed)
-        chosen = self.sample()
+    def _fit_readers(self) -> None:
+        rng, chosen = np.random.default_rng(self.settings.seed), self.sample()
         male = torch.tensor(self.groups.male[chosen], device=self.settings.device)
-        for reader in (*self.readers, *self.general):
-            network = f"{fingerprint(reader.source)}-{reader.portrait:d}"
-            name = f"{network}-{self.groups.digest}-{len(chosen)}"
-            path = self.settings.cache(f"probes-{name}.safetensors")
-            if not path.exists():
-                found = []
-                for batch in track(np.array_split(chosen, -(-len(chosen) // 8)), "fitting probes"):
-                    views = backend_view(rng, *self.faces(batch), reader.portrait)
-                    found.append(reader.describe(views))
-                vectors, embeddings = zip(*found, strict=True)
-                fitted = {
-                    str(number): fit_probe(torch.cat(parts), male)
-                    for number, parts in enumerate(zip(*vectors, strict=True))
-                }
-                if embeddings[0] is not None:
-                    fitted["mean"] = torch.cat(embeddings).mean(0)
-                save_file(fitted, path)
-            fitted = load_file(path, self.settings.device)
-            reader.mean_embedding = fitted.pop("mean", None)
-            reader.probes = [fitted[str(number)] for number in range(len(fitted))]
 
-    def _imitate(self, rng: np.random.Generator, count: int) -> Tensor:
+        def views(portrait: bool) -> Iterator[Tensor]:
+            for batch in track(np.array_split(chosen, -(-len(chosen) // 8)), "fitting probes"):
+                yield backend_view(rng, *self.faces(batch), portrait)
+
+        for reader in self.readers:
+            name = f"gaps-{reader.name}-{self.groups.digest}-{len(chosen)}.safetensors"
+            reader.fit(views(reader.portrait), male, self.settings.cache(name))
+
+    def _examples(self, rng: np.random.Generator, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Generated faces, their labels, and how a push of 1 should change each."""
         before, after, male = examples.draw_examples(rng, self.pairs, count, self.settings.device)
         labels = F.pad(male, (0, self.groups.labels.shape[1] - 1), value=0.5)
-        member = int(rng.integers(self.network.members))
-        fields = self.network.fields(before, labels, examples.PUSH * (1 - 2 * male), member)
-        error = (self.retouch(before, *fields) - after).abs()
-        return error.mean() + 2 * inner(error).mean() + 0.2 * losses.roughness(fields[0])
+        return before, labels, (after - before) / (examples.PUSH * (1 - 2 * male))[..., None, None]
+
+    def _push(self, labels: Tensor, member: int) -> Tensor:
+        """About the member's own push, so that aims and gains can be adjusted after training."""
+        aim = self.network.aims[member] + torch.empty_like(labels[:, :1]).uniform_(-0.3, 0.3)
+        return (aim - (2 * labels[:, :1] - 1)) * torch.empty_like(aim).uniform_(1, 1.4)
+
+    def _gender(self, reader: Reader, changes: list[Tensor], push: Tensor) -> tuple[Tensor, Tensor]:
+        """How far the probes missed the push, and the share of the genders' gap that is left."""
+        moves, shares = [], []
+        for number, (gap, change) in enumerate(zip(reader.gaps, changes, strict=True)):
+            moves.append(change @ gap.probes)
+            # A few faces give a noisy mean, whose square would count every change against the SAN.
+            left, key = gap.left(change, push), (reader.name, number)
+            running = torch.lerp(self.gaps_left.get(key, left.detach()), left.detach(), _NEWEST)
+            self.gaps_left[key] = running
+            shares.append((running + left - left.detach()).square().sum())
+        moved = torch.cat(moves, 1)
+        return F.smooth_l1_loss(moved, push.expand_as(moved)), torch.stack(shares).mean()
 
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
-        count = self.settings.batch or 8
-        if progress < IMITATION:
-            return {"examples": WEIGHTS["examples"] * self._imitate(rng, count)}
-        chosen = self.groups.draw(rng, count, self.balance)
-        crops, landmarks = self.faces(chosen, rng)
-        labels = self.groups.known(chosen, self.settings.device)
-        member = int(rng.integers(self.network.members))
-        push = self.network.push(labels, member) * torch.empty_like(labels[:, :1]).uniform_(
-            0.8, 1.3
-        )
+        count, member = self.settings.batch or 8, int(rng.integers(self.network.members))
+        drawn = count if progress < IMITATION else max(1, count // 4)
+        crops, labels, lesson = self._examples(rng, drawn)
+        landmarks = np.stack([FFHQ_XY] * drawn)
+        if drawn < count:
+            chosen = self.groups.draw(rng, count - drawn, self.balance)
+            real, points = self.faces(chosen, rng)
+            crops, landmarks = torch.cat([crops, real]), np.concatenate([landmarks, points])
+            labels = torch.cat([labels, self.groups.known(chosen, self.settings.device)])
+        push = self._push(labels, member)
         flow, paint = self.network.fields(crops, labels, push, member)
         protected = self.retouch(crops, flow, paint)
+        error = ((protected - crops)[:drawn] - push[:drawn, :, None, None] * lesson).abs()
+        terms = {
+            "examples": error.mean() + 2 * inner(error).mean(),
+            "stretch": losses.roughness(flow),
+        }
 
-        def paired(read: Callable, portrait: bool, rows: slice = slice(None)) -> tuple:
+        def paired(read: Callable, portrait: bool, rows: np.ndarray) -> tuple:
             """Readings before and after, under the same random view."""
             seed = int(rng.integers(2**62))
             pair = []
@@ -170,24 +138,27 @@ class SanTrainer(EnsembleTrainer):
                 pair.append(read(view))
             return tuple(pair)
 
-        misses, distances = [], []
-        shares = [(reader, slice(None)) for reader in self.readers]
-        shares += zip(self.general, (slice(count // 2), slice(count // 2, None)), strict=False)
-        for reader, rows in shares:
-            (before, identity), (after, kept) = paired(reader.read, reader.portrait, rows)
-            misses.append(F.smooth_l1_loss(after - before, push[rows].expand_as(after)))
-            if identity is not None:
-                distances.append(losses.identity_distance(kept, identity))
-        before, after = paired(partial(self.classifiers, member=member), False)
-        terms = {
-            "gender": torch.stack(misses).mean(),
-            "auxiliary": F.smooth_l1_loss((after - before) / 4, push[:, 0]),
-            "matching": distances[0] + 0.2 * sum(distances[1:]),
-            "pixels": F.mse_loss(protected, crops),
-            **blemishes(self.parser(F.avg_pool2d(crops, 2))[0], flow, paint),
-        }
-        fake, genuine = (
-            F.avg_pool2d(f[:, :, 48:240, 32:224], 2) for f in (protected, crops[: count // 2])
-        )
-        terms |= losses.adversarial(self.companions, fake, genuine)
+        if drawn < count:
+            genders, distances = [], []
+            halves = np.array_split(rng.permutation(count), 2)
+            for number, reader in enumerate(self.readers):
+                rows = halves[number % 2]
+                before, after = paired(reader.describe, reader.portrait, rows)
+                changes = [new - old for old, new in zip(before, after, strict=True)]
+                genders.append(torch.stack(self._gender(reader, changes, push[rows])))
+                if number < len(self.matchers):
+                    mean = reader.gaps[-1].mean
+                    distances.append(losses.identity_distance(after[-1] - mean, before[-1] - mean))
+            terms["gender"], terms["gap"] = self.shares @ torch.stack(genders)
+            terms["matching"] = torch.stack(distances).mean()
+            before, after = paired(
+                partial(self.classifiers, member=member), False, np.arange(count)
+            )
+            terms["auxiliary"] = F.smooth_l1_loss((after - before) / 4, push[:, 0])
+            terms["pixels"] = F.mse_loss(protected, crops)
+            terms |= blemishes(self.parser(F.avg_pool2d(crops, 2))[0], paint)
+            fake, genuine = (
+                F.avg_pool2d(f[:, :, 48:240, 32:224], 2) for f in (protected, crops[: count // 2])
+            )
+            terms |= losses.adversarial(self.companions, fake, genuine)
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
