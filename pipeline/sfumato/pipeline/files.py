@@ -17,6 +17,7 @@ from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result
 from sfumato.runtime.errors import ModelError
+from sfumato.runtime.sessions import default_threads
 
 
 class LocalProtection:
@@ -61,10 +62,14 @@ class LocalProtection:
 
 @contextmanager
 def in_process(
-    options: Options, bundle: str | None, backend: str, smallest_face: int | None
+    options: Options, bundle: str | None, backend: str, smallest_face: int | None, videos: bool
 ) -> Iterator[LocalProtection]:
     # With neither a key nor a secret, anyone could work out which look a photo gets.
     secret = b"" if options.key or MODES[options.mode].keyed else secrets.token_bytes(32)
-    with Engine(bundle, backend, secret=secret, smallest_face=smallest_face) as engine:
+    # Two frames of a video are worked on at once, and more threads than cores would undo the gain.
+    threads = default_threads(at_once=2) if videos else None
+    with Engine(
+        bundle, backend, secret=secret, threads=threads, smallest_face=smallest_face
+    ) as engine:
         engine.check(options)
         yield LocalProtection(engine, options, smallest_face)

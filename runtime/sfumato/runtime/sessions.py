@@ -17,6 +17,12 @@ onnxruntime.set_default_logger_severity(3)  # Its warnings would break up a serv
 _MOST_THREADS = 4  # The networks are too small to gain from more.
 
 
+def default_threads(at_once: int = 1) -> int:
+    """For each of so many networks that run at the same time."""
+    # OpenCV's count respects the affinity mask and a container's quota.
+    return min(max(1, cv2.getNumberOfCPUs() // at_once), _MOST_THREADS)
+
+
 def open_session(
     model: Path | bytes,
     threads: int | None = None,
@@ -24,8 +30,7 @@ def open_session(
     profile_to: Path | None = None,
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    # OpenCV's count respects the affinity mask and a container's quota.
-    options.intra_op_num_threads = threads or min(cv2.getNumberOfCPUs(), _MOST_THREADS)
+    options.intra_op_num_threads = threads or default_threads()
     # Each session has its own pool, and one that spun on after its run would starve the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # An arena would keep the memory of the largest picture ever seen.
