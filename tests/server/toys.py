@@ -72,6 +72,9 @@ class ToyEngine:
             raise
         return [self._answer(job, tag) for job, tag in zip(jobs, tags, strict=True)]
 
+    def process_all(self, jobs):
+        return (self.process([job])[0] for job in jobs)
+
     def check(self, options):
         pass
 
