@@ -81,7 +81,8 @@ def test_repeats_are_interleaved_and_a_comparison_tells_noise_from_change(served
 
 
 @pytest.mark.slow
-def test_server_settings_are_swept_and_the_best_is_named(portraits):
+def test_server_settings_are_swept_and_the_best_is_named(portraits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Image.fromarray(portraits[0]).save("face.png")
     search = "--rate=5", "--cameras-at-p99=60000", "--serve=max_streams=1,2", "--serve=threads=1"
     ended = sfumato(
