@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from sfumato.clients.files.sources import MEDIA_SUFFIXES
 from sfumato.media.errors import InputError
 
 Line = dict[str, Any]
+# By file. Writers share files, and each must see where the last line ended.
+_LOCKS: dict[str, threading.Lock] = {}
 
 
 def frame_line(
@@ -48,17 +51,20 @@ class JsonLines:
 
     def __init__(self, path: Path, *, append: bool = False) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._is_file = path.is_file() or not path.exists()
+        self._is_file = not path.exists() or path.is_file()
         self._file = path.open("a+b" if append and self._is_file else "wb", buffering=0)
-        if append and self._is_file and self._file.seek(0, os.SEEK_END):
-            self._file.seek(-1, os.SEEK_END)
-            if self._file.read(1) != b"\n":  # a power cut tore the last line
-                self._file.write(b"\n")
+        self._lock = _LOCKS.setdefault(os.path.realpath(path), threading.Lock())
+        with self._lock:
+            if append and self._is_file and self._file.seek(0, os.SEEK_END):
+                self._file.seek(-1, os.SEEK_END)
+                if self._file.read(1) != b"\n":  # a power cut tore the last line
+                    self._file.write(b"\n")
 
     def write(self, line: Line, *, durable: bool = False) -> None:
         data = f"{json.dumps(line)}\n".encode()
-        while data:
-            data = data[self._file.write(data) :]
+        with self._lock:
+            while data:
+                data = data[self._file.write(data) :]
         if durable and self._is_file:
             os.fsync(self._file)
 
