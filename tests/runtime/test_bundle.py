@@ -3,9 +3,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from sfumato.runtime.backends import open_backend
+from sfumato.runtime.backends import cpu, open_backend
 from sfumato.runtime.bundle import DEFAULT_FOLDER, open_bundle
 from sfumato.runtime.errors import BackendError, BundleError
 
@@ -80,3 +81,12 @@ def test_the_library_runs_without_torch_or_grpc_and_with_telemetry_off():
         "print(os.environ['ORT_DISABLE_TELEMETRY'], {'torch', 'grpc'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"
+
+
+def test_a_lazy_back_end_loads_only_the_graphs_that_run(monkeypatch):
+    loaded, real = [], cpu.open_session
+    monkeypatch.setattr(cpu, "open_session", lambda p, n: loaded.append(p.stem) or real(p, n))
+    backend = open_backend("cpu", open_bundle(), lazy=True)
+    for _ in range(2):
+        backend.run("styles", {"look": np.zeros((1, 512), np.float32)})
+    assert loaded == ["styles"]

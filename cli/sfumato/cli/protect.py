@@ -75,12 +75,9 @@ def protect(
     with ExitStack() as stack:
         protection: Protection
         if server is None:
-            from sfumato.media.video import VIDEO_SUFFIXES
             from sfumato.pipeline.files import in_process
 
-            videos = any(path.suffix.lower() in VIDEO_SUFFIXES for path in inputs)
-            local = in_process(options, bundle, backend, smallest_face, videos)
-            protection = stack.enter_context(local)
+            protection = stack.enter_context(in_process(options, bundle, backend, smallest_face))
         else:
             from sfumato.clients import Client
             from sfumato.clients.files.remote import RemoteProtection

@@ -28,11 +28,13 @@ class Candidates(NamedTuple):
 
 def decode(maps: Sequence[np.ndarray], least_score: float) -> Candidates:
     """The reference. `maps` holds N x 16 x H x W for each stride."""
-    levels = []
+    levels: list[tuple[np.ndarray, ...]] = []
     # A score is at most that of its larger logit, which rules most cells out cheaply.
     least_logit = math.log(least_score) if least_score > 0 else -math.inf
     for stride, level in zip(STRIDES, maps, strict=True):
         rows, y, x = np.nonzero(np.maximum(level[:, 0], level[:, 1]) >= least_logit)
+        if levels and not len(rows):
+            continue
         scores = np.exp(-0.5 * np.logaddexp(0, -level[rows, :2, y, x]).sum(1))
         rows, y, x, scores = (column[scores >= least_score] for column in (rows, y, x, scores))
         values, cells = level[rows, :, y, x].astype(np.float64), np.column_stack([x, y])

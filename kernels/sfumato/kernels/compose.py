@@ -19,7 +19,12 @@ def compose(frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: 
     `alpha` is 1 x s x s in [0, 1] and spans the patch at a resolution of its own. It is zero
     outside the patch.
     """
-    side = patch.shape[-1]
+    paint(frame, quantise(patch), alpha[0], transform)
+
+
+def paint(frame: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, transform: np.ndarray) -> None:
+    """As `compose`, for a patch that is S x S x 3 uint8 and an s x s `alpha`."""
+    side = len(pixels)
     left, top, right, bottom = reach(transform, (side, side), (frame.shape[1], frame.shape[0]), 1)
     size = (right - left, bottom - top)
     to_region = cv2.invertAffineTransform(transform) - [[0, 0, left], [0, 0, top]]
@@ -27,8 +32,6 @@ def compose(frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: 
     alpha_to_region = to_region @ np.array(
         [[step, 0, (step - 1) / 2], [0, step, (step - 1) / 2], [0, 0, 1]]
     )
-    weight = cv2.warpAffine(alpha[0], alpha_to_region, size)
+    weight = cv2.warpAffine(alpha, alpha_to_region, size)
     region = frame[top:bottom, left:right]
-    region[:] = cv2.blendLinear(
-        resample(quantise(patch), to_region, size), region, weight, 1 - weight
-    )
+    region[:] = cv2.blendLinear(resample(pixels, to_region, size), region, weight, 1 - weight)

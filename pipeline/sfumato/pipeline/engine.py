@@ -59,6 +59,8 @@ class Engine:
         int8: Whether the CPU back end runs the bundle's quantised graphs.
         smallest_face: The height in pixels of the smallest face that must be found. `None`
             has one default for stills and one for streams. Half the size costs four times more.
+        lazy: Whether the CPU back end loads each network only when it is first needed. A short
+            run then ends sooner, and its first pictures take longer.
     """
 
     def __init__(
@@ -71,13 +73,14 @@ class Engine:
         max_faces: int = 128,
         int8: bool = True,
         smallest_face: int | None = None,
+        lazy: bool = False,
     ) -> None:
         if smallest_face is not None and not 8 <= smallest_face <= 512:
             raise InputError(f"the smallest face must be from 8 to 512 px, not {smallest_face}")
         self.bundle = open_bundle(bundle) if int8 else open_bundle(bundle).without_int8()
         manifest = self.bundle.manifest
         self.framing = Framing.of(manifest)
-        self.backend = open_backend(backend, self.bundle, threads)
+        self.backend = open_backend(backend, self.bundle, threads, lazy)
         graphs = frozenset(manifest.graphs)
         turn = manifest.graphs["pseudonym"].inputs["turn"][1:] if "pseudonym" in graphs else ()
         self._setup = Setup(
@@ -161,7 +164,7 @@ class Engine:
             kit.lap("detect")
             return job, kit, search
 
-        with ThreadPoolExecutor(1, "sfumato-scout") as pool:
+        with self.backend.two_at_once(), ThreadPoolExecutor(1, "sfumato-scout") as pool:
             started = (pool.submit(ahead, job) for job in jobs)
             waiting = deque(islice(started, _AHEAD))
             while waiting:

@@ -17,7 +17,6 @@ from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result
 from sfumato.runtime.errors import ModelError
-from sfumato.runtime.sessions import default_threads
 
 
 class LocalProtection:
@@ -36,40 +35,41 @@ class LocalProtection:
         return decode_image(data)
 
     def still(self, loaded: np.ndarray, encoding: str, subject_id: str) -> Result:
-        (result,) = self._process([Job(loaded, self._options_for(subject_id))])
-        return result
+        with _as_this_files_fault():
+            return _sound(*self._engine.process([Job(loaded, self._options_for(subject_id))]))
 
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
         stream, options = Stream(stream_id), self._options_for(subject_id)
         jobs = (Job(f.image, options, stream, timestamp_s=f.shown.time_s) for f in frames)
-        return self._process(jobs)
+        with _as_this_files_fault(), closing(self._engine.process_all(jobs)) as results:
+            yield from map(_sound, results)
 
     def _options_for(self, subject_id: str) -> Options:
         return replace(self._options, subject_id=subject_id or self._options.subject_id)
 
-    def _process(self, jobs: Iterable[Job]) -> Generator[Result, None, None]:
-        try:
-            with closing(self._engine.process_all(jobs)) as results:
-                for result in results:
-                    if isinstance(result, InputError):
-                        raise result
-                    yield result
-        except ModelError as error:
-            raise InputError(str(error)) from error  # which fails this file alone
+
+def _sound(result: Result | InputError) -> Result:
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+@contextmanager
+def _as_this_files_fault() -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(str(error)) from error
 
 
 @contextmanager
 def in_process(
-    options: Options, bundle: str | None, backend: str, smallest_face: int | None, videos: bool
+    options: Options, bundle: str | None, backend: str, smallest_face: int | None
 ) -> Iterator[LocalProtection]:
     # With neither a key nor a secret, anyone could work out which look a photo gets.
     secret = b"" if options.key or MODES[options.mode].keyed else secrets.token_bytes(32)
-    # Two frames of a video are worked on at once, and more threads than cores would undo the gain.
-    threads = default_threads(at_once=2) if videos else None
-    with Engine(
-        bundle, backend, secret=secret, threads=threads, smallest_face=smallest_face
-    ) as engine:
+    with Engine(bundle, backend, secret=secret, smallest_face=smallest_face, lazy=True) as engine:
         engine.check(options)
         yield LocalProtection(engine, options, smallest_face)

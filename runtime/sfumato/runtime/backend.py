@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,6 +80,10 @@ class Backend(ABC):
         result = work()
         return lambda: result
 
+    def two_at_once(self) -> AbstractContextManager[None]:
+        """Within this, two threads may use the back end that is named `cpu`."""
+        return nullcontext()
+
     def profile(self, graph: str, inputs: Mapping[str, Buffer]) -> list[Layer]:
         """The layers of one such `run`. It may leave the back end slower."""
         raise BackendError(f"the {self.name} back end has no profiler")
@@ -101,6 +106,13 @@ class Backend(ABC):
     @abstractmethod
     def compose(self, frame: Buffer, patch: Buffer, alpha: Buffer, transform: np.ndarray) -> None:
         """Blend a 1 x 3 x S x S patch into a frame, through a 1 x 1 x s x s alpha that spans it."""
+
+    def paint(
+        self, frame: Buffer, pixels: np.ndarray, alpha: np.ndarray, transform: np.ndarray
+    ) -> None:
+        """As `compose`, from the host's S x S x 3 uint8 `pixels` and s x s `alpha`."""
+        patch = self.warp([self.upload(pixels)], [np.eye(2, 3)], (len(pixels), len(pixels)))
+        self.compose(frame, patch, self.upload(alpha[None, None]), transform)
 
     @abstractmethod
     def fill(self, frame: Buffer, box: tuple[int, int, int, int], grey: int) -> None:

@@ -22,6 +22,4 @@ class Layer:
         return replace(self, from_canvas=chain(invert(to_canvas), self.from_canvas))
 
     def paint(self, kit: Kit, canvas: Buffer) -> None:
-        backend = kit.backend
-        patch = kit.cut([backend.upload(self.pixels)], [np.eye(2, 3)], len(self.pixels))
-        backend.compose(canvas, patch, backend.upload(self.alpha[None, None]), self.from_canvas)
+        kit.backend.paint(canvas, self.pixels, self.alpha, self.from_canvas)

@@ -21,16 +21,21 @@ _ON_GPU = {
 _log = logging.getLogger(__name__)
 
 
-def open_backend(name: str, bundle: Bundle, threads: int | None = None) -> Backend:
-    """A back end that was asked for and cannot start is an error, never a fallback."""
+def open_backend(
+    name: str, bundle: Bundle, threads: int | None = None, lazy: bool = False
+) -> Backend:
+    """A back end that was asked for and cannot start is an error, never a fallback.
+
+    A `lazy` CPU back end loads each graph when it is first run.
+    """
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose from {', '.join(BACKENDS)}")
     if name == "auto":
-        return _choose(bundle, threads)
+        return _choose(bundle) or open_backend("cpu", bundle, threads, lazy)
     if name == "cpu":
         from sfumato.runtime.backends.cpu import CpuBackend
 
-        return CpuBackend(bundle, threads)
+        return CpuBackend(bundle, threads, lazy)
     if name == "torch" and not _torch_sees_gpu():
         from sfumato.runtime.backends.torch_cpu import TorchCpuBackend
 
@@ -74,10 +79,11 @@ def _open_gpu(name: str, bundle: Bundle) -> Backend:
         return import_module(f"{__name__}.{_ON_GPU[name][0]}").open_gpu(bundle)
 
 
-def _choose(bundle: Bundle, threads: int | None) -> Backend:
+def _choose(bundle: Bundle) -> Backend | None:
+    """The first GPU back end that starts."""
     if not has_driver():
         _log.info("auto chose the cpu back end: there is no NVIDIA driver")
-        return open_backend("cpu", bundle, threads)
+        return None
     refusals: list[str] = []
     for name in _ON_GPU:
         try:
@@ -90,4 +96,4 @@ def _choose(bundle: Bundle, threads: int | None) -> Backend:
     _log.warning(
         "auto chose the cpu back end in spite of an NVIDIA driver: %s", "; ".join(refusals)
     )
-    return open_backend("cpu", bundle, threads)
+    return None

@@ -1,20 +1,22 @@
 """ONNX Runtime and OpenCV on the CPU. Buffers are NumPy arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sfumato.kernels.candidates import Candidates, decode
-from sfumato.kernels.compose import compose, quantise
+from sfumato.kernels.compose import compose, paint, quantise
 from sfumato.kernels.warp import warp
 from sfumato.runtime.backend import Backend, T
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.runtime.layers import Layer, session_layers
-from sfumato.runtime.sessions import open_session
+from sfumato.runtime.sessions import default_threads, open_session
 
 
 class CpuBackend(Backend):
@@ -22,15 +24,31 @@ class CpuBackend(Backend):
     max_batch = 4  # Larger batches fall out of the cache and run slower.
     max_pixels = max_batch * 320 * 320
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self._bundle, self._graphs, self._threads = bundle, bundle.manifest.graphs, threads
+    def __init__(self, bundle: Bundle, threads: int | None = None, lazy: bool = False) -> None:
+        self._bundle, self._graphs, self._given_threads = bundle, bundle.manifest.graphs, threads
+        self._threads = threads or default_threads()
+        self._sessions: dict[tuple[str, int], Any] = {}
+        for graph in () if lazy else self._graphs:
+            self._session(graph)
+
+    def _session(self, graph: str) -> Any:
+        key = graph, self._threads
+        if key not in self._sessions:
+            try:
+                path = self._bundle.graph_path(graph, int8=True)
+                self._sessions[key] = open_session(path, key[1])
+            except Exception as error:
+                raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error
+        return self._sessions[key]
+
+    @contextmanager
+    def two_at_once(self) -> Iterator[None]:
+        # More threads than cores would undo the gain.
+        before, self._threads = self._threads, self._given_threads or default_threads(at_once=2)
         try:
-            self._sessions = {
-                name: open_session(bundle.graph_path(name, int8=True), threads)
-                for name in self._graphs
-            }
-        except Exception as error:
-            raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error
+            yield
+        finally:
+            self._threads = before
 
     def upload(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array)
@@ -60,9 +78,9 @@ class CpuBackend(Backend):
         return batch
 
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        names = list(self._graphs[graph].outputs)
+        names, session = list(self._graphs[graph].outputs), self._session(graph)
         try:
-            return dict(zip(names, self._sessions[graph].run(names, dict(inputs)), strict=True))
+            return dict(zip(names, session.run(names, dict(inputs)), strict=True))
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
             raise ModelError(f"the {graph} failed: {error}") from error
 
@@ -99,6 +117,11 @@ class CpuBackend(Backend):
         self, frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: np.ndarray
     ) -> None:
         compose(frame, patch[0], alpha[0], transform)
+
+    def paint(
+        self, frame: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, transform: np.ndarray
+    ) -> None:
+        paint(frame, pixels, alpha, transform)
 
     def fill(self, frame: np.ndarray, box: tuple[int, int, int, int], grey: int) -> None:
         x, y, width, height = box
