@@ -116,3 +116,40 @@ def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, p
     whole = fp32_engine.process(_turning(portraits, Stream("one"), shifts))
     for job, result in zip(_turning(portraits, Stream("one"), shifts), whole, strict=True):
         assert difference(fp32_engine.process([job])[0].frame, result.frame) < 0.05
+
+
+def _framed(engine, picture, stream):
+    return protect(engine, picture, stream, output="frame", key=KEY)
+
+
+def test_a_still_crowd_is_parsed_once_and_drawn_alike(engine, portraits, monkeypatch):
+    count = engine.backend.max_batch + 1
+    crowd = np.hstack([portraits[0]] * count)
+    stream = Stream()
+    first = _framed(engine, crowd, stream)
+    assert [face.status for face in first.faces] == ["protected"] * count
+    runs = count_runs(monkeypatch, engine)
+    assert difference(_framed(engine, crowd, stream).frame, first.frame) < 0.05
+    assert runs["parser"] == runs["outline"] == 0
+
+
+def test_a_face_is_parsed_again_as_soon_as_its_mouth_opens(engine, portraits, monkeypatch):
+    stream, talking = Stream(), portraits[0].copy()
+    talking[184:194, 110:146] //= 4
+    _framed(engine, portraits[0], stream)
+    runs = count_runs(monkeypatch, engine)
+    _framed(engine, talking, stream)
+    assert runs["parser"] >= 1 and runs["outline"] == 0
+
+
+def test_a_face_with_a_thing_in_front_is_parsed_in_every_frame(engine, portraits, monkeypatch):
+    intercept(
+        monkeypatch,
+        engine,
+        lambda graph, _, out: out | {"front": out["front"] * 0 + 1} if graph == "parser" else out,
+    )
+    stream = Stream()
+    _framed(engine, portraits[0], stream)
+    runs = count_runs(monkeypatch, engine)
+    _framed(engine, portraits[0], stream)
+    assert runs["parser"] == 1 and runs["outline"] == 0

@@ -69,7 +69,7 @@ def reframe(size: int, view: float = 1.0, source_size: int = CROP_SIZE) -> np.nd
 
 def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
     """The transform that applies `first`, and `then` to its result."""
-    return then @ np.vstack([first, [0, 0, 1]])
+    return then @ np.array([*first.tolist(), [0, 0, 1]])
 
 
 def invert(transform: np.ndarray) -> np.ndarray:

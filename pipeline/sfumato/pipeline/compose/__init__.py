@@ -30,7 +30,7 @@ def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Resul
             plate = None if picture.still else observe(moment)
             new = (face for face in faces if isinstance(face, NewHead))
             placings += [heads.Placing(head, moment.faces, plate) for head in new]
-    fits = zip(placings, kit.each(heads.fit, placings), strict=True)
+    fits = zip(placings, heads.fit(kit, placings), strict=True)
     fitted: dict[Outcome, Outcome] = {p.head: fit or Masked(p.head.face) for p, fit in fits}
     pictures = {m.picture: [fitted.get(f, f) for f in faces] for m, faces in moments.items()}
     whole = [picture for picture in pictures if picture.options.output is Output.FRAME]

@@ -21,9 +21,9 @@ def fill(view: np.ndarray, known: np.ndarray) -> np.ndarray:
     """
     if not known.any():
         return np.full_like(view, 96)
-    side = len(view)
+    side, hole = len(view), (~known).view(np.uint8)
     depth, labels = cv2.distanceTransformWithLabels(
-        (~known).astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+        hole, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
     # Labels count the known pixels in reading order, from 1.
     sources = np.flatnonzero(known).take(labels.astype(np.intp) - 1)
@@ -31,9 +31,9 @@ def fill(view: np.ndarray, known: np.ndarray) -> np.ndarray:
     here = _places(side)
     nearest = here.reshape(-1, 2).take(sources, 0)
     # The way out of the hole is smoothed, or each step in its outline would leave a seam.
-    way = cv2.blur(nearest - here, (side // 16 + 1,) * 2) * (~known)[..., None]
-    x, y = cv2.split(here + 2 * way)
-    mirrored = cv2.remap(spread, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    way = cv2.blur(nearest - here, (side // 16 + 1,) * 2)
+    opposite = cv2.copyTo(cv2.scaleAdd(way, 2, here), hole, here.copy())
+    mirrored = cv2.remap(spread, opposite, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     smooth = cv2.blur(cv2.blur(spread, (side // 12 + 1,) * 2), (side // 12 + 1,) * 2)
     weight = (1.5 - 1.5 * depth / (_TEXTURE_REACH * side)).clip(0, 1)
     return cv2.blendLinear(mirrored, smooth, weight, 1 - weight)

@@ -30,6 +30,13 @@ def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int])
     return chances * cv2.erode(inside, np.ones((3, 3), np.uint8))
 
 
+def may_be_in_front(near: np.ndarray | None, wide: np.ndarray | None) -> bool:
+    """Whether `in_front` could keep anything that the closer view shows."""
+    if near is None or wide is None:
+        return False
+    return bool(near.max() > _LIKELY and max(near.max(), wide.max()) >= _SURE)
+
+
 def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
     """The weight of what stays, from the parser's chances over the crop and the head's view."""
     if max(near.max(), wide.max()) < _SURE:

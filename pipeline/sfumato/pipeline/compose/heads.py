@@ -8,21 +8,20 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sfumato.kernels.warp import resample
-from sfumato.pipeline.compose import backdrop, front, shapes
+from sfumato.pipeline.compose import front, shapes
+from sfumato.pipeline.compose.behind import View, background
 from sfumato.pipeline.compose.expression import Expression, animate
 from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.compose.light import Light, Studio, measure, relight
 from sfumato.pipeline.compose.plate import Plate
 from sfumato.pipeline.compose.sight import Seen, is_finite, maps_of, see
-from sfumato.pipeline.geometry import chain, move_points
+from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import NewHead
 from sfumato.pipeline.track import Tracked
 from sfumato.runtime.alignment import HEAD_VIEW
 from sfumato.runtime.backend import Buffer
 
-_FACE_GROWTH = 1.3  # No background is taken from this near to any face.
 _LIGHT_FRAMES = 4
 
 
@@ -47,6 +46,15 @@ class Lit:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Worn:
+    """A `crop` as `pixels`, with the light and expression of the face that gave this `layout`."""
+
+    crop: np.ndarray
+    layout: np.ndarray
+    pixels: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Fitted(NewHead):
     """A new head, ready for its scene. `backdrop` erases the real one, and `head` is drawn."""
 
@@ -64,10 +72,12 @@ class Placing(NamedTuple):
 
 def fit(kit: Kit, placings: Sequence[Placing]) -> list[Fitted | None]:
     heads = [placing.head for placing in placings]
-    sights = see(kit, [head.subject for head in heads])
+    sights, mattes = see(kit, [head.subject for head in heads]), kit.each(_mattes, heads)
     return [
-        _fit(kit, placing, matte, seen) if seen and is_finite(matte.alpha, matte.marks) else None
-        for placing, seen, matte in zip(placings, sights, _mattes(kit, heads), strict=True)
+        _fit(kit, placing, matte, seen)
+        if seen and matte and is_finite(matte.alpha, matte.marks)
+        else None
+        for placing, seen, matte in zip(placings, sights, mattes, strict=True)
     ]
 
 
@@ -96,47 +106,49 @@ def _fit(kit: Kit, placing: Placing, matte: Matte, seen: Seen) -> Fitted:
     in_frame_px = framing.crop_px / math.hypot(*to_crop[:, 0])
     side = min(max(8 * math.ceil(in_frame_px / 8), 32), framing.crop_px)
     wide_side = min(round(side * HEAD_VIEW), framing.crop_px * 3 // 4)
-    to_wide = chain(to_crop, framing.from_crop(wide_side, HEAD_VIEW))
-    wide = resample(picture.image, to_wide, (wide_side, wide_side))
-    to_small = chain(to_crop, framing.from_crop(side))
-    real = resample(picture.image, to_small, (side, side))
-
-    lit = head.face.memory.keep(_lit(head.face.memory.recall(Lit), real, wide, seen))
-    crop = cv2.resize(head.crop, (side, side), interpolation=cv2.INTER_AREA)
-    crop = relight(_acting(head, crop, matte, seen), matte.studio, lit.light, lit.frames)
+    wide = View(picture.image, chain(to_crop, framing.from_crop(wide_side, HEAD_VIEW)), wide_side)
+    real = View(picture.image, chain(to_crop, framing.from_crop(side)), side)
+    worn = head.face.memory.keep(_worn(head, matte, seen, real, wide))
 
     cover, erased = shapes.erasure(seen.cover, seen.layout)
     things = None
     legible = side >= front.SMALLEST_CROP_PX and head.face.detection.quality >= front.LEAST_QUALITY
-    if legible and seen.front is not None and seen.wide_front is not None:
+    if legible and seen.wide_front is not None and seen.front is not None:
         to_cells = chain(to_crop, framing.from_crop(len(seen.wide_front), HEAD_VIEW))
         things = front.in_front(seen.front, front.within(seen.wide_front, to_cells, picture.size))
         cover = np.maximum(cover, seen.wide_front > 0.5)  # A hand is no background.
-    known = cv2.resize(cover, (wide_side, wide_side)) < 0.05
-    known &= ~_near_faces(placing.faces, to_wide, wide_side)
-    if placing.plate:
-        shown, usable = placing.plate.view(to_wide, wide_side)
-        wide, known = np.where((usable & ~known)[..., None], shown, wide), known | usable
-    behind = Layer(backdrop.fill(wide, known), front.opened(erased, HEAD_VIEW, things), to_wide)
+    pixels = background(head.face, wide, cover, seen.cover, placing.faces, placing.plate)
+    behind = Layer(pixels, front.opened(erased, HEAD_VIEW, things), wide.transform)
+    to_small = chain(to_crop, framing.from_crop(len(worn.pixels)))
     if picture.options.keeps_background:
-        rim = round(side * shapes.MARGIN)
-        padded = cv2.copyMakeBorder(crop, rim, rim, rim, rim, cv2.BORDER_REFLECT)
+        rim = round(len(worn.pixels) * shapes.MARGIN)
+        padded = cv2.copyMakeBorder(worn.pixels, rim, rim, rim, rim, cv2.BORDER_REFLECT)
         alpha = front.opened(matte.alpha, 1 + 2 * shapes.MARGIN, things)
         drawn = Layer(padded, alpha, to_small + np.array([0, 0, rim]))
     else:
         cells = np.arange(framing.mask_px, dtype=np.float32)
         ramp = np.clip(np.minimum(cells, cells[::-1]) / 3, 0, 1)
-        drawn = Layer(crop, np.outer(ramp, ramp), to_small)
+        drawn = Layer(worn.pixels, np.outer(ramp, ramp), to_small)
     return Fitted(head.subject, head.crop, head.inputs, behind, drawn)
 
 
-def _lit(kept: Lit | None, real: np.ndarray, wide: np.ndarray, seen: Seen) -> Lit:
-    """Light is measured every few frames, and at once if the crop's mean colour moves."""
-    mean_rgb = np.array(cv2.mean(real)[:3])
+def _worn(head: NewHead, matte: Matte, seen: Seen, real: View, wide: View) -> Worn:
+    kept = head.face.memory.recall(Worn)
+    if kept and kept.layout is seen.layout and np.array_equal(kept.crop, head.crop):
+        return kept
+    lit = head.face.memory.keep(_lit(head.face.memory.recall(Lit), real, wide, seen))
+    small = cv2.resize(head.crop, (real.side, real.side), interpolation=cv2.INTER_AREA)
+    pixels = relight(_acting(head, small, matte, seen), matte.studio, lit.light, lit.frames)
+    return Worn(head.crop.copy(), seen.layout, pixels)
+
+
+def _lit(kept: Lit | None, real: View, wide: View, seen: Seen) -> Lit:
+    """Light is measured at every few readings of a face, and at once if its mean colour moves."""
+    mean_rgb = np.array(cv2.mean(real.pixels)[:3])
     if kept and kept.frames % _LIGHT_FRAMES and np.allclose(mean_rgb, kept.mean_rgb, 0.02):
         light, mean_rgb = kept.measured, kept.mean_rgb
     else:
-        light = measure(real, shapes.skin_of(seen.layout, seen.front), wide)
+        light = measure(real.pixels, shapes.skin_of(seen.layout, seen.front), wide.pixels)
     if kept is None:
         return Lit(light, 1, light, mean_rgb)
     return Lit(kept.light.towards(light), kept.frames + 1, light, mean_rgb)
@@ -149,16 +161,6 @@ def _acting(head: NewHead, crop: np.ndarray, matte: Matte, seen: Seen) -> np.nda
     expression, kept = Expression.of(seen.marks), head.face.memory.recall(Expression)
     wanted = head.face.memory.keep(kept.towards(expression) if kept else expression)
     return animate(crop, matte.marks, wanted)
-
-
-def _near_faces(faces: Sequence[Tracked], to_view: np.ndarray, side: int) -> np.ndarray:
-    near = np.zeros((side, side), np.uint8)
-    boxes = np.array([face.detection.box for face in faces])
-    middles = move_points(boxes[:, :2] + boxes[:, 2:] / 2, to_view)
-    radii = boxes[:, 2:].max(1) / 2 * _FACE_GROWTH * math.hypot(*to_view[:, 0])
-    for middle, radius in zip(middles.round().astype(int).tolist(), radii.tolist(), strict=True):
-        cv2.circle(near, middle, math.ceil(radius), 1, cv2.FILLED)
-    return near > 0
 
 
 def crop_in_scene(kit: Kit, canvas: Buffer, head: Fitted) -> np.ndarray:

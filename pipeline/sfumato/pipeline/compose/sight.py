@@ -7,13 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sfumato.pipeline.glimpses import Habit, Place, spared
+from sfumato.pipeline.compose.front import may_be_in_front
+from sfumato.pipeline.glimpses import Habit, Place, Sparing
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Subject, real_crops
 from sfumato.runtime.alignment import HEAD_VIEW
 from sfumato.runtime.backend import Buffer
 
 SAME_HEAD = Habit("outline", change=0.16, frames=4)
+SAME_FEATURES = Habit("features", change=0.16, frames=3)
+_FEATURES = 0.62, 0.42  # From the brows to under the lips.
+# In a crop that spans fewer pixels, the same change is a smaller movement, and more of it is noise.
+_EXACT_PX, _MOST_SLACK = 224, 1.8
 _Maps = dict[str, np.ndarray]
 
 
@@ -27,31 +32,61 @@ class Seen(NamedTuple):
     wide_front: np.ndarray | None = None
 
 
+class _Wish(NamedTuple):
+    subject: Subject
+    face: bool
+    head: bool
+
+
 def see(kit: Kit, subjects: Sequence[Subject]) -> list[Seen | None]:
-    """The face is read in every frame. The head is outlined at any change, as of hair or a hand."""
-    side = kit.framing.parser_px
-    parsed = kit.run("parser", crop=real_crops(kit, subjects, side))
-    faces: list[_Maps] = []
-
-    def outlines(rows: list[int]) -> list[_Maps | None]:
-        views = real_crops(kit, [subjects[row] for row in rows], side, HEAD_VIEW)
-        faces[:], heads = maps_of(kit, parsed, kit.run("outline", head=views))
-        return [maps if is_finite(*maps.values()) else None for maps in heads]
-
-    heads = spared(SAME_HEAD, [_place(kit, subject) for subject in subjects], outlines)
+    """A face is read at a change as small as a lip's, and a head outlined at one of its hair."""
+    faces = Sparing[_Maps](SAME_FEATURES, [_place(kit, one, *_FEATURES) for one in subjects])
+    heads = Sparing[_Maps](SAME_HEAD, [_place(kit, one, 0.5, HEAD_VIEW) for one in subjects])
+    rows = sorted({*faces.rows, *heads.rows})
+    wishes = [_Wish(subjects[row], row in faces.rows, row in heads.rows) for row in rows]
+    read = dict(zip(rows, (pair or (None, None) for pair in kit.each(_read, wishes)), strict=True))
+    near = faces.answers([read[row][0] for row in faces.rows])
+    wide = heads.answers([read[row][1] for row in heads.rows])
+    # A gap that is left for a hand would show the real face once the hand had moved.
+    again = [
+        row
+        for row, (face, head) in enumerate(zip(near, wide, strict=True))
+        if face
+        and head
+        and row not in faces.rows
+        and may_be_in_front(face.get("front"), head.get("wide_front"))
+    ]
+    wishes = [_Wish(subjects[row], True, False) for row in again]
+    for row, pair in zip(again, kit.each(_read, wishes), strict=True):
+        near[row] = pair[0] if pair else None
     return [
-        Seen(**head, **face) if head and is_finite(*face.values()) else None
-        for head, face in zip(heads, faces or maps_of(kit, parsed)[0], strict=True)
+        Seen(**head, **face) if head and face else None
+        for head, face in zip(wide, near, strict=True)
     ]
 
 
-def _place(kit: Kit, subject: Subject) -> Place:
+def _read(kit: Kit, wishes: Sequence[_Wish]) -> list[tuple[_Maps | None, _Maps | None]]:
+    """The parser's maps of each face and each head, if they were wished for and are sound."""
+    side = kit.framing.parser_px
+    faces = [wish.subject for wish in wishes if wish.face]
+    heads = [wish.subject for wish in wishes if wish.head]
+    runs = maps_of(
+        kit,
+        kit.run("parser", crop=real_crops(kit, faces, side)) if faces else {},
+        kit.run("outline", head=real_crops(kit, heads, side, HEAD_VIEW)) if heads else {},
+    )
+    near, wide = (iter([m if is_finite(*m.values()) else None for m in run]) for run in runs)
+    return [(next(near) if w.face else None, next(wide) if w.head else None) for w in wishes]
+
+
+def _place(kit: Kit, subject: Subject, down: float, width: float) -> Place:
+    """A square of the crop's middle column. `down` and `width` are shares of the crop's side."""
     factor, _, shift = map(complex, *subject.to_crop.tolist())
     side = kit.framing.crop_px
+    centre = complex(0.5, down) * (side - 1)
+    slack = min(max(_EXACT_PX * abs(factor) / side, 1), _MOST_SLACK)
     return Place(
-        subject.face.picture,
-        ((side - 1) / 2 * (1 + 1j) - shift) / factor,
-        HEAD_VIEW * side / factor,
+        subject.face.picture, (centre - shift) / factor, width * side / factor, slack=slack
     )
 
 
