@@ -179,3 +179,8 @@ def test_classifiers_and_a_san_train_from_labelled_photos(work, photos, resnet, 
     assert len(san.prototypes) == 2 and san.gender_gap.any() and san.estimator.weight.any()
     crop = 2 * torch.rand(1, 3, 256, 256) - 1
     assert max((san(crop, torch.ones(1, 1), n) - crop).abs().max() for n in range(5)) > 1e-4
+
+
+def test_a_batch_with_no_room_for_a_photo_is_refused(work, photos):
+    with pytest.raises(TrainingError, match="--batch of 2 or more"):
+        train("san", TrainSettings(work=work, data=(photos,), steps=1, batch=1))

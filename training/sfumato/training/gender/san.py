@@ -20,7 +20,7 @@ from sfumato.training.gender import examples
 from sfumato.training.gender.blemishes import blemishes
 from sfumato.training.gender.ensemble import EnsembleTrainer
 from sfumato.training.gender.readers import Reader, general_models, matchers
-from sfumato.training.settings import TrainSettings
+from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
 WEIGHTS = {
@@ -51,6 +51,8 @@ class SanTrainer(EnsembleTrainer):
     network: San
 
     def __init__(self, settings: TrainSettings) -> None:
+        if settings.batch == 1:
+            raise TrainingError("the SAN needs a --batch of 2 or more, to hold a photo")
         super().__init__(settings, San, balance=_BALANCE)
         self.pairs = examples.gender_pairs(settings, self.classifiers)
         self.matchers = matchers(settings, self.encoder)
@@ -125,40 +127,59 @@ class SanTrainer(EnsembleTrainer):
             "examples": error.mean() + 2 * inner(error).mean(),
             "stretch": losses.roughness(flow),
         }
-
-        def paired(read: Callable, portrait: bool, rows: np.ndarray) -> tuple:
-            """Readings before and after, under the same random view."""
-            seed = int(rng.integers(2**62))
-            pair = []
-            for faces in (crops, protected):
-                torch.manual_seed(seed)
-                view = backend_view(
-                    np.random.default_rng(seed), faces[rows], landmarks[rows], portrait
-                )
-                pair.append(read(view))
-            return tuple(pair)
-
         if drawn < count:
-            genders, distances = [], []
-            halves = np.array_split(rng.permutation(count), 2)
-            for number, reader in enumerate(self.readers):
-                rows = halves[number % 2]
-                before, after = paired(reader.describe, reader.portrait, rows)
-                changes = [new - old for old, new in zip(before, after, strict=True)]
-                genders.append(torch.stack(self._gender(reader, changes, push[rows])))
-                if number < len(self.matchers):
-                    mean = reader.gaps[-1].mean
-                    distances.append(losses.identity_distance(after[-1] - mean, before[-1] - mean))
-            terms["gender"], terms["gap"] = self.shares @ torch.stack(genders)
-            terms["matching"] = torch.stack(distances).mean()
-            before, after = paired(
-                partial(self.classifiers, member=member), False, np.arange(count)
-            )
-            terms["auxiliary"] = F.smooth_l1_loss((after - before) / 4, push[:, 0])
-            terms["pixels"] = F.mse_loss(protected, crops)
-            terms |= blemishes(self.parser(F.avg_pool2d(crops, 2))[0], paint)
-            fake, genuine = (
-                F.avg_pool2d(f[:, :, 48:240, 32:224], 2) for f in (protected, crops[: count // 2])
-            )
-            terms |= losses.adversarial(self.companions, fake, genuine)
+            read = partial(_paired, rng, crops, protected, landmarks)
+            terms |= self._readings(rng, read, push, member) | self._looks(crops, protected, paint)
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
+
+    def _readings(
+        self, rng: np.random.Generator, read: Callable[..., tuple], push: Tensor, member: int
+    ) -> dict[str, Tensor]:
+        """What classifiers and matchers make of the change. Each reader sees half of the batch."""
+        genders, distances = [], []
+        halves = np.array_split(rng.permutation(len(push)), 2)
+        for number, reader in enumerate(self.readers):
+            rows = halves[number % 2]
+            before, after = read(reader.describe, reader.portrait, rows)
+            changes = [new - old for old, new in zip(before, after, strict=True)]
+            genders.append(torch.stack(self._gender(reader, changes, push[rows])))
+            if number < len(self.matchers):
+                mean = reader.gaps[-1].mean
+                distances.append(losses.identity_distance(after[-1] - mean, before[-1] - mean))
+        gender, gap = self.shares @ torch.stack(genders)
+        before, after = read(partial(self.classifiers, member=member), False, np.arange(len(push)))
+        return {
+            "gender": gender,
+            "gap": gap,
+            "matching": torch.stack(distances).mean(),
+            "auxiliary": F.smooth_l1_loss((after - before) / 4, push[:, 0]),
+        }
+
+    def _looks(self, crops: Tensor, protected: Tensor, paint: Tensor) -> dict[str, Tensor]:
+        fake, genuine = (
+            F.avg_pool2d(faces[:, :, 48:240, 32:224], 2)
+            for faces in (protected, crops[: len(crops) // 2])
+        )
+        return {
+            "pixels": F.mse_loss(protected, crops),
+            **blemishes(self.parser(F.avg_pool2d(crops, 2))[0], paint),
+            **losses.adversarial(self.companions, fake, genuine),
+        }
+
+
+def _paired(
+    rng: np.random.Generator,
+    crops: Tensor,
+    protected: Tensor,
+    landmarks: np.ndarray,
+    read: Callable,
+    portrait: bool,
+    rows: np.ndarray,
+) -> tuple:
+    """Readings before and after, under the same random view."""
+    seed, pair = int(rng.integers(2**62)), []
+    for faces in (crops, protected):
+        torch.manual_seed(seed)
+        view = backend_view(np.random.default_rng(seed), faces[rows], landmarks[rows], portrait)
+        pair.append(read(view))
+    return tuple(pair)
