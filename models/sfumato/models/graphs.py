@@ -358,9 +358,8 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
     if youth := networks.get("youth"):
         graphs["adult"] = StyleAdult(networks["generator"], youth)
-    if disennet.second_size or "space" in networks:
-        graphs["encoder2"] = EncodeSecond(networks["encoder2"])
     if space := networks.get("space"):
+        graphs["encoder2"] = EncodeSecond(networks["encoder2"])
         graphs["pseudonym"] = Turn(space)
         graphs["refine"] = Refine(disennet, encoder, networks["encoder2"], space)
     if san := networks.get("san"):
