@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 from sfumato.kernels.candidates import STRIDES
+from sfumato.pipeline import Job, Stream
 from sfumato.pipeline.find.tiles import _tiles
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.gpu.buckets import BATCHES, CANVASES, canvas_for, pieces
 from sfumato.runtime.gpu.networks import Runner
+from tests.pipeline.scenes import intercept
 from tests.runtime.doubles import machine
 from tests.runtime.doubles.host import open_host
 from tests.runtime.doubles.torch_cuda import pose_as_gpu
@@ -61,3 +63,16 @@ def test_every_tile_of_the_search_has_a_canvas(size):
     for degrees, smallest_px in product((0, 90), (8, 15, 20)):
         for tile in _tiles(size, degrees, smallest_px, 190):
             assert canvas_for(*tile.size[::-1]) in CANVASES
+
+
+@pytest.mark.parametrize("shape", [(480, 640), (720, 1280), (1280, 720), (1080, 1920)])
+def test_common_streams_are_searched_with_no_padding(engine, monkeypatch, shape):
+    searched = []
+
+    def note(graph, inputs, outputs):
+        searched.append(inputs["image"].shape[2:] if graph == "detector" else ())
+        return outputs
+
+    intercept(monkeypatch, engine, note)
+    engine.process([Job(np.zeros((*shape, 3), np.uint8), stream=Stream())])
+    assert max(searched) in CANVASES

@@ -8,7 +8,7 @@ from PIL import Image
 
 from sfumato.models.detector import Detector
 from sfumato.models.verifier import Judge
-from sfumato.training.finding.detector import targets
+from sfumato.training.finding.detector import _inset, targets
 from sfumato.training.finding.quality import openness
 from sfumato.training.finding.scenes import FACE, Scenes, cell_corners
 from sfumato.training.finding.views import View
@@ -113,11 +113,22 @@ def test_an_upright_checkpoint_trains_on_from_portraits_as_a_first_pass(work, ph
     settings = TrainSettings(work=work, data=(photos,), steps=1, batch=2, rate=1e-9)
     first_pass, image = Detector.load(train("detector", settings)), torch.rand(1, 3, 64, 64)
     assert first_pass.config["any_roll"]
+    torch.testing.assert_close(first_pass(image), upright(image))
     torch.testing.assert_close(
-        first_pass(image)[0][:, :5], upright(image)[0][:, 1:6], atol=1e-3, rtol=1e-3
+        first_pass.rolled.heads[0][0].weight[1:5], upright.heads[0][2][0].weight
     )
 
 
 def test_a_backbone_of_other_widths_is_refused(resnet):
     with pytest.raises(TrainingError, match="widths of a ResNet-18"):
         start_judge(Judge(), resnet)
+
+
+def test_an_inset_keeps_its_face_and_drops_those_that_it_covers():
+    cut, ground = np.full((192, 192, 3), 200, np.uint8), np.zeros((192, 192, 3), np.uint8)
+    faces = np.zeros(2, FACE)
+    faces["centre"], faces["height"], faces["sure"] = (30 + 30j, 160 + 160j), 30, True
+    picture, (face,) = _inset(np.random.default_rng(0), cut, faces, ground)
+    kept = round(face["centre"].real)
+    assert face["sure"] and picture[kept - 10 : kept + 10, kept - 10 : kept + 10].all()
+    assert not picture[190 - kept, 190 - kept].any()

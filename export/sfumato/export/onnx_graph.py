@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -18,6 +18,7 @@ from sfumato.models.graphs import Graph
 from sfumato.runtime.gpu.mixed import leave_sampling_unnamed
 
 OPSET = 20
+_MASK_BYTES = 2**14
 _SHARED_BYTES = 4096
 
 
@@ -102,12 +103,22 @@ class Constants:
 
     def take_from(self, proto: onnx.GraphProto) -> None:
         for tensor in proto.initializer:
+            if len(tensor.raw_data) >= _MASK_BYTES and tensor.data_type == TensorProto.FLOAT:
+                _halve_mask(proto, tensor)
             if len(data := tensor.raw_data) > _SHARED_BYTES:
                 if data not in self._places:
                     with self._path.open("ab") as file:
                         self._places[data] = Location(self._path.name, file.tell(), len(data))
                         file.write(data)
                 _point(tensor, self._places[data])
+
+
+def _halve_mask(proto: onnx.GraphProto, tensor: TensorProto) -> None:
+    """Values from 0 to 1 are stored in fp16, as weights are."""
+    name, values = tensor.name, numpy_helper.to_array(tensor)
+    if values.min() >= 0 and values.max() <= 1:
+        tensor.CopyFrom(numpy_helper.from_array(values.astype("float16"), f"{name}h"))
+        proto.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
 
 
 def _name_layers(proto: onnx.GraphProto, weights: Mapping[str, Tensor]) -> None:

@@ -24,7 +24,7 @@ from sfumato.runtime.parity import Reference, in_order
 from sfumato.server import local_server
 
 Figures = dict[str, Any]
-_DETECTOR_720P = (480, 864)
+_DETECTOR_720P = (576, 1024)
 
 
 def camera_frame(portrait: np.ndarray) -> np.ndarray:

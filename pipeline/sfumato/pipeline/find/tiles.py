@@ -15,7 +15,7 @@ from sfumato.pipeline.kit import Kit, chunks
 from sfumato.pipeline.picture import Picture
 
 _SEEN_PX = 16  # The height of the smallest face that the detector finds reliably.
-_STREAM_FACE_PX = {1080: 20, 480: 24}  # For frames whose shorter side is at least this long.
+_STREAM_FACE_PX, _SMALL_FRAME_PX = 20, 480  # A frame with a shorter side is searched as a still.
 _LEVEL_STEP = 4
 _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
@@ -77,8 +77,7 @@ def _tiles(size: tuple[int, int], degrees: int, smallest_px: int, largest_px: in
 
 
 def _default_face_px(picture: Picture) -> int:
-    reached = (px for side, px in _STREAM_FACE_PX.items() if min(picture.size) >= side)
-    return _SEEN_PX if picture.still else next(reached, _SEEN_PX)
+    return _SEEN_PX if picture.still or min(picture.size) < _SMALL_FRAME_PX else _STREAM_FACE_PX
 
 
 def scan(

@@ -17,13 +17,14 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
 # The evidence for a face is a weighted sum of logits. docs/training.md says how these were set.
-_FIRST, _JUDGE = 0.85, 0.47
-_COMPANY = 0.37  # For the logarithm of how many clear faces of its size share its picture.
+_FIRST = 0.85
+_JUDGE_FOR, _JUDGE_AGAINST = 0.47, 0.2  # The judge is apt to reject a half-hidden face.
+_COMPANY = 0.45  # For the logarithm of how many clear faces of its size share its picture.
 _CLEAR_EVIDENCE, _CLEAR_SCORE = 4.0, 0.75
-_SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.7, 3.0
+_SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.1, 3.0
 # A large face seldom leaves doubt, so a large candidate needs more to be suspected.
 _LARGE_PX, _MORE_FOR_LARGE = (50, 100, 200), (0, 0.7, 1.4)
-_EVIDENCE = (-6.0, -2.2, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
+_EVIDENCE = (-6.0, -1.6, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
 _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, _CLEAR_SCORE, 1.0)
 _HOPELESS_LOGIT = -6.0  # Of the detector's and the locator's together.
 _PLAIN_FIRST, _PLAIN_LOGIT = 0.8, 2.5  # The detector's and the locator's.
@@ -77,7 +78,7 @@ def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
 
 def _scores(faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """`judged` holds the judge's logits."""
-    evidence = _FIRST * faces["first"] + _JUDGE * judged
+    evidence = _FIRST * faces["first"] + np.where(judged > 0, _JUDGE_FOR, _JUDGE_AGAINST) * judged
     clear = evidence > _CLEAR_EVIDENCE / 2
     # Sizes count in half octaves, and a face's company is in its own and the two next to it.
     sizes = 32 * faces["picture"] + (2 * np.log2(faces["height"])).clip(1, 30).astype(int)

@@ -13,7 +13,7 @@ Canvas = tuple[int, ...]  # Height and width; empty for a graph whose pictures h
 BATCHES = (1, 4, 8, 16, 32, 64)
 # By area. VGA, 720p and 1080p streams, as the pipeline scales them, fit with no padding.
 CANVASES: tuple[Canvas, ...] = (
-    *((256, 256), (320, 448), (480, 864), (864, 480), (736, 1280)),
+    *((256, 256), (384, 512), (576, 1024), (1024, 576), (864, 1536)),
     (1536, 1536),  # The search's largest tile.
 )
 # A graph that takes any size gets one more input, with a value for each cell of the canvas: 1 on
@@ -21,7 +21,7 @@ CANVASES: tuple[Canvas, ...] = (
 # neighbours, which then meets zeros at the picture's edge, as it would with no canvas. Black
 # padding alone moves landmarks by several pixels.
 INSIDE, CELL_PX = "inside", 32
-MOST_PIXELS = 32 * 480 * 864  # In one run.
+MOST_PIXELS = 64 * 384 * 512  # In one run.
 _MOST_FULL_SIZE_ROWS = 16  # One face's attribute maps take 30 MB in the `paper` profile.
 
 

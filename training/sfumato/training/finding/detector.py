@@ -1,12 +1,13 @@
-"""Fine-tunes YuNet into a first pass that finds faces at any roll.
+"""Trains a second top for YuNet, which makes it a first pass that finds faces at any roll.
 
 It sees mosaics of cuts from the scenes, zoomed and turned at random. It has to miss nothing,
 and leaves false finds and landmarks to the verifier.
 """
 
+import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sfumato.models.detector import Detector
@@ -22,7 +23,8 @@ from sfumato.training.soap import Soap, in_proportion
 _SIDE = 192
 _FACE_PX = {_SIDE: (44, 180), _SIDE // 2: (12, 64)}  # By the side of the cut.
 _SMALLEST_PX, _LARGEST_PX = 10, 200  # Faces beyond these are neither asked for nor forbidden.
-_UPRIGHT_SHARE = 0.1  # The published network beside it finds those.
+_UPRIGHT_SHARE = 0.15  # The published top beside it finds those.
+_INSET_SHARE = 0.4
 _CORNERS, _STRIDES = cell_corners(_SIDE)
 # The face heights that each cell must find. It may also find those a third beyond.
 _LOW_PX = np.where(_STRIDES == 8, 0, 2.75 * _STRIDES)[:, None]
@@ -54,6 +56,27 @@ def targets(faces: np.ndarray) -> np.ndarray:
     return wanted
 
 
+def _inset(
+    rng: np.random.Generator, cut: np.ndarray, faces: np.ndarray, ground: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A piece of `cut` on another `ground`, as on a poster or a screen: no body gives it away."""
+    centre, height = complex(*rng.uniform(0.2, 0.8, 2) * len(cut)), rng.uniform(0.1, 0.5) * len(cut)
+    if faces["sure"].any():
+        centre, height = rng.choice(faces[faces["sure"]])[["centre", "height"]].tolist()
+    sides = height * rng.uniform(1.5, 2.6) * rng.uniform(0.9, 1.1, 2)
+    shape = (centre.real, centre.imag), tuple(sides), rng.uniform(0, 180)
+    inside = np.zeros(cut.shape[:2], np.uint8)
+    if rng.random() < 0.6:
+        cv2.ellipse(inside, shape, (1,), -1)
+    else:
+        cv2.fillConvexPoly(inside, cv2.boxPoints(shape).astype(np.int32), (1,))
+    distances = abs(faces["centre"] - centre)
+    faces["sure"] &= distances + 0.4 * faces["height"] < sides.min() / 2
+    return cv2.copyTo(cut, inside, ground), faces[
+        distances < 0.7 * sides.max() + faces["height"] / 2
+    ]
+
+
 class DetectorTrainer(Trainer):
     network: Detector
 
@@ -62,9 +85,14 @@ class DetectorTrainer(Trainer):
         self.scenes = Scenes(settings)
         self.network = Detector(any_roll=True)
         published = read_yunet(settings.wheel("yuface"))
-        self.network.get_submodule("upright").load_state_dict(published.state_dict())
+        self.network.load_state_dict(published.state_dict(), strict=False)
+        assert self.network.rolled is not None
+        self.network.requires_grad_(False)
+        self._rolled = rolled = self.network.rolled.requires_grad_(True)
         self.adopt(published)
-        self.optimisers = [Soap(in_proportion(self.network, 4e-3), lr=0)]
+        inherited = nn.ModuleList([rolled.stages, rolled.laterals, rolled.heads])
+        added = {"params": [*rolled.early.parameters(), *rolled.deeper.parameters()], "lr": 2e-3}
+        self.optimisers = [Soap([*in_proportion(inherited, 4e-3), added], lr=0)]
         self._odds = self.scenes.odds(24, portrait=0.08)
         pictures, kinds = self.scenes.pictures, self.scenes.kinds
         self._backgrounds = np.concatenate(
@@ -72,15 +100,20 @@ class DetectorTrainer(Trainer):
         )
 
     def adopt(self, stored: Network) -> None:
-        """An upright detector gives its trunk, and the heads of its score and box."""
-        state = self.network.state_dict() | stored.state_dict()
-        if not stored.config["any_roll"]:
-            for key, ours in self.network.state_dict().items():
-                if key.startswith("heads."):
-                    _, level, _, rest = key.split(".", 3)
-                    score, box = (state[f"heads.{level}.{head}.{rest}"] for head in (1, 2))
-                    state[key] = torch.cat([score, box, 0.3 * ours[5:].to(box)])
-        self.network.load_state_dict({key: state[key] for key in self.network.state_dict()})
+        """An upright detector gives the second top its layers, and the score's and box's heads."""
+        if stored.config["any_roll"]:
+            return super().adopt(stored)
+        assert isinstance(stored, Detector)
+        self._rolled.stages.load_state_dict(nn.ModuleList(stored.stages[2:]).state_dict())
+        self._rolled.laterals.load_state_dict(stored.laterals.state_dict())
+        theirs = stored.heads.state_dict()
+        for key, ours in self._rolled.heads.state_dict().items():
+            level, rest = key.split(".", 1)
+            score, box = (theirs[f"{level}.{head}.{rest}"].to(ours) for head in (1, 2))
+            ours.copy_(torch.cat([score, box, 0.3 * ours[5:]]))
+
+    def _maps(self, seen: Tensor) -> list[Tensor]:
+        return self._rolled(*self.network.trunk(seen))
 
     def _cut(self, rng: np.random.Generator, side: int) -> tuple[np.ndarray, np.ndarray]:
         """A square around a face or anywhere, and the faces in and around it."""
@@ -108,7 +141,10 @@ class DetectorTrainer(Trainer):
         outside = np.maximum(abs(offsets.real), abs(offsets.imag)) - side / 2
         faces["sure"] &= outside < 0
         cut = view.cut(self.scenes.paths[picture], self.scenes.ground(rng, side))
-        return spoil(rng, expose(rng, cut), 0.08), faces[outside < 0.3 * faces["height"]]
+        faces = faces[outside < 0.3 * faces["height"]]
+        if rng.random() < _INSET_SHARE and (ground := self.scenes.ground(rng, side)) is not None:
+            cut, faces = _inset(rng, cut, faces, ground)
+        return spoil(rng, expose(rng, cut), 0.08), faces
 
     def _mosaic(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         side = _SIDE if rng.random() < 0.45 else _SIDE // 2
@@ -127,7 +163,7 @@ class DetectorTrainer(Trainer):
 
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         seen, wanted = self._batch(rng, self.settings.batch or 12)
-        ours = torch.cat([level.flatten(2) for level in self.network(seen)], 2).float()
+        ours = torch.cat([level.flatten(2) for level in self._maps(seen)], 2).float()
         score = F.binary_cross_entropy_with_logits(ours[:, 0], wanted[:, 0], reduction="none")
         box = F.smooth_l1_loss(ours[:, 1:5], wanted[:, 1:5], reduction="none", beta=0.1)
         roll = (ours[:, 5:] - wanted[:, 5:7]).square().sum(1)
@@ -141,5 +177,5 @@ class DetectorTrainer(Trainer):
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         """Mosaics, and below them the scores."""
         seen, _ = self._batch(rng, 6)
-        scores = [F.interpolate(level[:, :1].sigmoid(), _SIDE) for level in self.network(seen)]
+        scores = [F.interpolate(level[:, :1].sigmoid(), _SIDE) for level in self._maps(seen)]
         return [seen, torch.cat(scores, 1) * 2 - 1]

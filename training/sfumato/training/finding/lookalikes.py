@@ -19,23 +19,21 @@ _SIDE = 320
 def lookalikes(settings: TrainSettings, scenes: Scenes) -> np.ndarray:
     """As `FACE` rows, whose `clarity` is the score that the detector gave.
 
-    The trained detector has learnt these very pictures, so the published one searches them too.
+    The trained top has learnt these very pictures, so the published one searches them too.
     """
 
     def build() -> np.ndarray:
-        ours = Detector.load(settings.trained("detector"))
-        published = ours.upright or ours
-        for detector in (ours, published):
-            detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        detector = Detector.load(settings.trained("detector"))
+        detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         rng, found = np.random.default_rng(0), [np.zeros(0, FACE)]
         searched = scenes.pictures[scenes.kinds[scenes.pictures] != "portrait"]
         for picture in track(searched, "finding lookalikes"):
-            for detector, reach in ((ours, 1.0), (ours, 0.45), (ours, 0.7), (published, 0.8)):
+            for rolled, reach in ((True, 1.0), (True, 0.45), (True, 0.7), (False, 0.8)):
                 height, width = read_scene(scenes.paths[picture]).shape[:2]
                 zoom = _SIDE / (reach * max(width, height))
                 centre = complex(*(0.5 + rng.uniform(-0.5, 0.5, 2) * (1 - reach)) * (width, height))
                 view = View(centre, zoom * 1j ** rng.integers(4), _SIDE)
-                found.append(_false_finds(detector, scenes, picture, view))
+                found.append(_false_finds(detector, rolled, scenes, picture, view))
         return np.concatenate(found)
 
     found = np.array(cached(settings.cache(f"lookalikes-{scenes.digest}.npy"), build))
@@ -44,10 +42,13 @@ def lookalikes(settings: TrainSettings, scenes: Scenes) -> np.ndarray:
     return found
 
 
-def _false_finds(detector: Detector, scenes: Scenes, picture: int, view: View) -> np.ndarray:
-    maps = detector(to_batch([view.cut(scenes.paths[picture])]))
+def _false_finds(
+    detector: Detector, rolled: bool, scenes: Scenes, picture: int, view: View
+) -> np.ndarray:
+    image, top = to_batch([view.cut(scenes.paths[picture])]), detector.rolled if rolled else None
+    maps = top(*detector.trunk(image)) if top else detector(image)
     cells = np.concatenate([level[0].flatten(1).numpy() for level in maps], 1)
-    if not detector.config["any_roll"]:
+    if not top:
         cells = np.vstack([cells[1:6], np.ones_like(cells[0]), np.zeros_like(cells[0])])
     corners, strides = cell_corners(_SIDE)
     finds = np.zeros(len(corners), FACE)
