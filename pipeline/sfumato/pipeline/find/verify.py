@@ -21,10 +21,10 @@ _FIRST = 0.85
 _JUDGE_FOR, _JUDGE_AGAINST = 0.47, 0.2  # The judge is apt to reject a half-hidden face.
 _COMPANY = 0.45  # For the logarithm of how many clear faces of its size share its picture.
 _CLEAR_EVIDENCE, _CLEAR_SCORE = 4.0, 0.75
-_SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.1, 3.0
+_SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.4, 3.0
 # A large face seldom leaves doubt, so a large candidate needs more to be suspected.
 _LARGE_PX, _MORE_FOR_LARGE = (50, 100, 200), (0, 0.7, 1.4)
-_EVIDENCE = (-6.0, -1.6, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
+_EVIDENCE = (-6.0, -1.8, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
 _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, _CLEAR_SCORE, 1.0)
 _HOPELESS_LOGIT = -6.0  # Of the detector's and the locator's together.
 _PLAIN_FIRST, _PLAIN_LOGIT = 0.8, 2.5  # The detector's and the locator's.
@@ -63,7 +63,7 @@ def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
     located["upright"][echo] = -np.inf
     # A likely face that does not look like one may just be the wrong way up.
     doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 0.6, 0)
-    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > -0.8) & ~echo)
+    again = np.flatnonzero((logits < _PLAIN_LOGIT) & (candidates["first"] + doubt > -1.4) & ~echo)
     if len(again):
         turned = candidates[again].repeat(3)
         turned["across"] *= np.tile([1j, -1, -1j], len(again))
