@@ -31,7 +31,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) youth
 	$(TRAIN) parser --minutes 43 --labeller $(WORK)/mediapipe/bin/python $(SCENES)
 	$(TRAIN) mapper --minutes 5
-	$(TRAIN) detector --minutes 100 --batch 16 $(SCENES)
+	$(TRAIN) detector --minutes 115 --batch 16 $(SCENES)
 	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)
 	$(TRAIN) disennet --minutes 250 --samples 3600 --compile \
 	    $(foreach name,zq esp esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)

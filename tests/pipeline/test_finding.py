@@ -10,6 +10,7 @@ from sfumato.benchmarks.recall.cases import rolled
 from sfumato.media.codec import decode_image
 from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.find import tiles
+from sfumato.pipeline.find.candidates import CANDIDATE
 from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
@@ -149,3 +150,24 @@ def test_photos_of_no_face_get_no_head_and_few_masks(engine, shared):
     found = [protect(engine, decode_image(path.read_bytes())).faces for path in paths]
     assert not [face for faces in found for face in faces if face.status == "protected"]
     assert sum(map(bool, found)) <= 0.15 * len(paths)
+
+
+@pytest.mark.parametrize(
+    ("x", "still", "judged"), [(240, False, False), (20, False, True), (240, True, True)]
+)
+def test_only_a_stream_spares_the_judge_a_large_faint_shape_and_not_at_its_edge(
+    engine, monkeypatch, x, still, judged
+):
+    faint = np.zeros(1, CANDIDATE)
+    faint[["centre", "width", "height", "across", "first"]] = x + 160j, 120, 150, 1, -1.6
+    monkeypatch.setattr("sfumato.pipeline.find.search.propose", lambda *_: faint)
+
+    def doubtful(graph, _, outputs):
+        if graph == "locator":
+            outputs["reading"][:, 0] = -2
+        return outputs
+
+    intercept(monkeypatch, engine, doubtful)
+    runs = count_runs(monkeypatch, engine)
+    protect(engine, scene(), None if still else Stream())
+    assert bool(runs["verifier"]) == judged

@@ -1,7 +1,8 @@
 """Decides which candidates are faces, and gives each its landmarks and quality.
 
 The cheap locator reads every candidate, at other turns if need be. The costly judge then sees it
-upright, unless it is plainly nothing or, in a stream, plainly a face or the head around one.
+upright, unless it is plainly nothing or, in a stream, plainly a face, the head around one, or
+large and faint.
 """
 
 from collections.abc import Sequence
@@ -32,14 +33,19 @@ _PLAIN_BONUS = 5.0  # Added to the locator's logit, it stands in for the judge's
 _SURE_ROLL = 0.8
 _SETTLED_RADIANS = 0.35
 _WEAK_FIRST, _ECHO_LOGIT = -0.5, 2.0
+_CLUTTER_FIRST, _CLUTTER_PX = -1.2, 120
 SAME_CANDIDATE = Habit("verdict", change=0.12, frames=8, follows=False)
+
+
+def _streamed(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
+    return np.array([not picture.still for picture in pictures])[faces["picture"]]
 
 
 def _is_plain(pictures: Sequence[Picture], candidates: np.ndarray, faces: np.ndarray) -> np.ndarray:
     # Landmarks are exact only if they were read from a view that was nearly upright.
     plain = abs(np.angle(faces["across"] * candidates["across"].conj())) < _SETTLED_RADIANS
     plain &= (faces["first"] > _PLAIN_FIRST) & (faces["upright"] > _PLAIN_LOGIT)
-    return plain & np.array([not picture.still for picture in pictures])[faces["picture"]]
+    return plain & _streamed(pictures, faces)
 
 
 def _is_echo(faces: np.ndarray, plain: np.ndarray) -> np.ndarray:
@@ -56,10 +62,23 @@ def _is_echo(faces: np.ndarray, plain: np.ndarray) -> np.ndarray:
     return echo
 
 
+def _is_clutter(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
+    """Large, faint and unlike a face, as a moving arm is. A stream meets these in most frames.
+
+    So is the sliver of a face that is coming into view, so nothing at a picture's edge counts.
+    """
+    sizes = np.array([picture.size for picture in pictures])[faces["picture"]]
+    centres = np.stack([faces["centre"].real, faces["centre"].imag], 1)
+    within = np.minimum(centres, sizes - centres).min(1) > faces["height"] / 2
+    clutter = (faces["first"] < _CLUTTER_FIRST) & (faces["upright"] < 0)
+    return clutter & within & (faces["height"] > _CLUTTER_PX) & _streamed(pictures, faces)
+
+
 def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
     located, logits = look(kit, "locator", pictures, candidates)
     located["upright"] = logits
     echo = _is_echo(located, located[_is_plain(pictures, candidates, located)])
+    echo |= _is_clutter(pictures, located)
     located["upright"][echo] = -np.inf
     # A likely face that does not look like one may just be the wrong way up.
     doubt = np.where(abs(candidates["across"]) < _SURE_ROLL, 0.6, 0)
