@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from sfumato.server.scheduler import Kind, Lane, Scheduler, Skip, Ticket
+from sfumato.server.scheduler import STALE_S, Kind, Lane, Scheduler, Skip, Ticket
 from sfumato.server.slices import Slices
 
 TICK_S = 0.001
@@ -119,7 +119,7 @@ def test_at_twice_the_capacity_for_a_minute_age_levels_off_and_the_engine_stays_
             world.add(lanes[len(world.added) % cameras])
         world.step()
     ages = [at - ticket.work for ticket, at in world.started.items()]
-    assert max(ages) < gap_s + 0.02
+    assert max(ages) < gap_s + STALE_S + 0.025
     assert len(ages) > 0.9 * 60 / 0.025
     served = Counter(ticket.lane for ticket in world.started)
     assert max(served.values()) - min(served[lane] for lane in lanes) <= 0.1 * len(ages) / cameras

@@ -49,8 +49,3 @@ def test_millions_of_landmarks_are_refused_unparsed(toy):
         "OVER_LIMIT",
         "besides its image, a request may hold at most 1,048,576 bytes",
     )
-
-
-def test_parts_of_any_size_are_joined_whole():
-    long = bytes(range(251)) * 40_000
-    assert wire.joined([b"", b"a", memoryview(long), b"z"]) == b"a" + long + b"z"

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-# A staged live frame gives way to a newer one once it has been ready for twice as long as it took
-# to decode, or for this long. Giving way at once would keep a decoder busy for each such frame.
+# A staged live frame that has been ready for this long gives way to a newer one. Giving way at
+# once would decode every frame of an overloaded camera.
 STALE_S = 0.05
 
 
@@ -58,13 +58,7 @@ class Ticket:
     work: Any = None
     deadline: float = math.inf
     cost: float = 0.0
-    staged_at: float = 0.0
     ready_at: float | None = None
-
-    def is_stale(self, now: float) -> bool:
-        if self.ready_at is None:
-            return False
-        return now - self.ready_at >= min(2 * (self.ready_at - self.staged_at), STALE_S)
 
 
 class Scheduler:
@@ -142,8 +136,6 @@ class Scheduler:
             self._staged.append(chosen[-1])
             if lane.waiting:
                 self._enqueue(lane)
-        for ticket in chosen:
-            ticket.staged_at = now
         return chosen
 
     def ready(self, ticket: Ticket, now: float, least_cost: float = 0.0) -> None:
@@ -189,9 +181,10 @@ class Scheduler:
         fresh = []
         for index, old in enumerate(self._staged):
             lane = old.lane
+            stale = old.ready_at is not None and now - old.ready_at >= STALE_S
             # One that was taken back may have a later frame of its stream staged behind it.
             replaceable = lane.kind is Kind.LIVE and lane.waiting and old.cost < math.inf
-            if replaceable and old.is_stale(now) and self._admit(lane.waiting[0]):
+            if stale and replaceable and self._admit(lane.waiting[0]):
                 lane.turn -= lane.cost  # it takes over a turn that is already paid for
                 self._staged[index] = self._take(lane)
                 fresh.append(self._staged[index])

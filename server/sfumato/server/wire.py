@@ -3,9 +3,8 @@
 Each copy holds the GIL, so that every other call waits, and takes the image's size in memory again.
 """
 
-import io
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
@@ -18,7 +17,6 @@ Request = TypeVar("Request", pb.ProtectRequest, pb.ProtectStreamRequest)
 
 # What a large request may hold besides its image. Parsed, landmarks take thirty times their size.
 MAX_EXTRA_BYTES = 1 << 20
-_PIECE_BYTES = 1 << 22
 _MAX_LEADING_FIELDS = 64
 _VARINT, _FIXED64, _LENGTH, _FIXED32 = 0, 1, 2, 5
 # The field numbers that lead from either request to an image's bytes.
@@ -88,12 +86,3 @@ def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
 def _varint(value: int) -> bytes:
     septets = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
     return bytes([*(septet | 0x80 for septet in septets[:-1]), septets[-1]])
-
-
-def joined(parts: Iterable[Buffer]) -> bytes:
-    """As `bytes.join`, which would hold up every other thread while it copied a huge picture."""
-    whole = io.BytesIO()
-    for part in parts:
-        for start in range(0, len(part), _PIECE_BYTES):
-            whole.write(memoryview(part)[start : start + _PIECE_BYTES])
-    return whole.getvalue()
