@@ -153,3 +153,13 @@ def test_a_face_with_a_thing_in_front_is_parsed_in_every_frame(engine, portraits
     runs = count_runs(monkeypatch, engine)
     _framed(engine, portraits[0], stream)
     assert runs["parser"] == 1 and runs["outline"] == 0
+
+
+def test_a_crowd_pauses_for_each_head_although_no_network_runs_for_it(
+    engine, portraits, monkeypatch
+):
+    job = Job(np.hstack([portraits[0]] * 3), Options(output="frame"), Stream())
+    engine.process([job])
+    runs, pauses = count_runs(monkeypatch, engine), []
+    engine.process([job], lambda: pauses.append(1))
+    assert len(pauses) >= sum(runs.values()) + 3

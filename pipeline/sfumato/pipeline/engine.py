@@ -137,7 +137,7 @@ class Engine:
         the pictures: `ModelError` is raised, and their streams are left as they were.
         `BackendError` means that the engine is dead.
 
-        `pause` is called before each run of a network, and may process other streams' jobs.
+        `pause` is called between short pieces of work, and may process other streams' jobs.
         """
         faults = [self._fault(job) for job in jobs]
         sound = [job for job, fault in zip(jobs, faults, strict=True) if fault is None]

@@ -45,7 +45,7 @@ class Setup:
 
 
 class Kit:
-    """`pause` is called before each run of a network."""
+    """`pause` is called before each run of a network, and before each head is fitted."""
 
     def __init__(
         self, backend: Backend, setup: Setup, pause: Callable[[], None] | None = None
@@ -65,11 +65,15 @@ class Kit:
         """The time since the last lap was spent waiting, and is no stage's."""
         self._lap_s = time.perf_counter()
 
-    def run(self, graph: str, **inputs: Buffer) -> dict[str, Buffer]:
+    def pause(self) -> None:
+        """Lets other work in. Long work that runs no network must call this."""
         if self._pause:
             start_s = time.perf_counter()
             self._pause()
             self._lap_s += time.perf_counter() - start_s
+
+    def run(self, graph: str, **inputs: Buffer) -> dict[str, Buffer]:
+        self.pause()
         return self.backend.run(graph, inputs)
 
     def each(

@@ -101,6 +101,7 @@ def _mattes(kit: Kit, heads: Sequence[NewHead]) -> list[Matte]:
 
 def _fit(kit: Kit, placing: Placing, matte: Matte, seen: Seen) -> Fitted:
     """All pixels are worked at about the size that they have in the frame."""
+    kit.pause()
     head = placing.head
     framing, picture, to_crop = kit.framing, head.face.picture, head.subject.to_crop
     in_frame_px = framing.crop_px / math.hypot(*to_crop[:, 0])
