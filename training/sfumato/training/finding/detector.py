@@ -72,9 +72,8 @@ def _inset(
         cv2.fillConvexPoly(inside, cv2.boxPoints(shape).astype(np.int32), (1,))
     distances = abs(faces["centre"] - centre)
     faces["sure"] &= distances + 0.4 * faces["height"] < sides.min() / 2
-    return cv2.copyTo(cut, inside, ground), faces[
-        distances < 0.7 * sides.max() + faces["height"] / 2
-    ]
+    in_sight = distances < 0.7 * sides.max() + faces["height"] / 2
+    return cv2.copyTo(cut, inside, ground), faces[in_sight]
 
 
 class DetectorTrainer(Trainer):
