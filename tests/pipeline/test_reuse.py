@@ -100,19 +100,19 @@ def _turning(portraits, stream, shifts):
     return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
 
 
-@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (22, 0)])
+@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES + 1), (22, 0)])
 def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     engine, portraits, monkeypatch, shift, lag
 ):
     runs, mattes = count_runs(monkeypatch, engine), []
-    for job in _turning(portraits, Stream("one"), [0, *[shift] * 5]):
+    for job in _turning(portraits, Stream("one"), [0, *[shift] * 7]):
         engine.process([job])
         mattes.append(runs["matte"])
-    assert mattes == [1] * (1 + lag) + [2] * (5 - lag)
+    assert mattes == [1] * (1 + lag) + [2] * (7 - lag)
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
-    shifts = [0, 0, 12, 12, 12, 12, 12, 1, 1, 1, 1, 1]
+    shifts = [0, 0, *[12] * 7, *[1] * 7]
     whole = fp32_engine.process(_turning(portraits, Stream("one"), shifts))
     for job, result in zip(_turning(portraits, Stream("one"), shifts), whole, strict=True):
         assert difference(fp32_engine.process([job])[0].frame, result.frame) < 0.05

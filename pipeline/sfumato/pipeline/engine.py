@@ -119,13 +119,19 @@ class Engine:
         """Run a generated face through every stage, and fail if it does not come out protected."""
         image = generated_faces(self, 1)[0]
         for mode in self.info.modes:
-            every = MODES[mode].takes_members
-            options = Options(mode=mode, output=Output.FRAME, key=bytes(32), all_members=every)
-            (result,) = self.process([Job(image, options, landmarks_xy=self.framing.crop_xy[None])])
-            if isinstance(result, InputError) or result.faces[0].status is not Status.PROTECTED:
-                raise BackendError(
-                    f"the {self.info.backend} back end could not protect a generated face ({mode})"
-                )
+            self._rehearse(image, mode)
+        if self.backend.name == "cpu":
+            with self.backend.two_at_once():  # As when a stream's face is redrawn aside.
+                self._rehearse(image, Mode.IDENTITY)
+
+    def _rehearse(self, image: np.ndarray, mode: Mode) -> None:
+        every = MODES[mode].takes_members
+        options = Options(mode=mode, output=Output.FRAME, key=bytes(32), all_members=every)
+        (result,) = self.process([Job(image, options, landmarks_xy=self.framing.crop_xy[None])])
+        if isinstance(result, InputError) or result.faces[0].status is not Status.PROTECTED:
+            raise BackendError(
+                f"the {self.info.backend} back end could not protect a generated face ({mode})"
+            )
 
     def process(
         self, jobs: Sequence[Job], pause: Callable[[], None] | None = None

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -98,6 +99,18 @@ class Kit:
                     _log.warning("a face is masked because %s", error)
                     answers.append(None)
         return answers
+
+    def aside(self, work: "Callable[[Kit], Sequence[T]]", count: int) -> list[Callable[[], T]]:
+        """Starts `work` off the frame's path, and gives a call for each of its `count` answers.
+
+        `work` must read no frame and no track. It gets a kit that never pauses this thread.
+        """
+        answers = self.backend.later(partial(work, Kit(self.backend, self.setup)))
+
+        def answer(row: int) -> T:
+            return answers()[row]
+
+        return [partial(answer, row) for row in range(count)]
 
     def cut(self, frames: Sequence[Buffer], transforms: Sequence[np.ndarray], side: int) -> Buffer:
         return self.backend.warp(frames, transforms, (side, side))

@@ -13,7 +13,6 @@ from sfumato.pipeline.protect.faces import Dressed, NewHead, Outcome, Retouched
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Reason, Visit
 from sfumato.pipeline.track import Moment
-from sfumato.pipeline.track.memory import Memory
 from sfumato.pipeline.track.stream import Stream
 from sfumato.pipeline.track.visits import REPORT_EVERY_S, Attendance
 
@@ -69,13 +68,10 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
         return _Crop(cover_neighbours(kit, best, best.crop, outcomes).copy())
     if best.face.picture.options.strength < 1:
         return _Crop(best.crop.copy())
-    # A visit can last for hours, and must not hold on to the frame.
-    options = replace(best.face.picture.options, visits=False)
-    blank = np.empty((0, 0, 3), np.uint8)
-    picture = replace(
-        best.face.picture, image=blank, frame=None, options=options, still=True, glimpses=None
-    )
-    subject = replace(best.subject, face=replace(best.face, picture=picture, memory=Memory()))
+    # A visit can last for hours, and must not hold on to any real pixels.
+    subject = best.subject.detached()
+    picture = replace(subject.face.picture, options=replace(best.face.picture.options, visits=False))
+    subject = replace(subject, face=replace(subject.face, picture=picture), view=None)
     return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
 
 

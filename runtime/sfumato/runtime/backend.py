@@ -73,9 +73,9 @@ class Backend(ABC):
         """Raises `ModelError` if this run failed, and `BackendError` if all later ones will."""
 
     def later(self, work: Callable[[], T]) -> Callable[[], T]:
-        """Starts `work`, which only runs graphs, and gives a call that waits for its result.
+        """Starts `work`, which writes to no buffer, and gives a call that waits for its result.
 
-        A GPU needs no thread for that: its runs do not wait.
+        A GPU does it at once: there it is short, and one thread must own the device.
         """
         result = work()
         return lambda: result

@@ -99,9 +99,14 @@ async def drive(
     frames: Sequence[bytes],
     load: Load,
     on_start: Callable[[], None] = lambda: None,
+    first: int = 0,
 ) -> list[Sample]:
-    """Offers the load, waits for every answer, and returns the frames after the warm-up."""
-    clips = [to_and_fro(frames, n * len(frames) // len(links)) for n in range(len(links))]
+    """Offers the load, waits for every answer, and returns the frames after the warm-up.
+
+    `first` is how many frames of the clip have been played already.
+    """
+    starts = (first + n * len(frames) // len(links) for n in range(len(links)))
+    clips = [to_and_fro(frames, start) for start in starts]
 
     async def warm_up(link: Link, clip: Iterator[bytes]) -> None:
         for _ in range(load.warm_up):

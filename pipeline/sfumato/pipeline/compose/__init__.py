@@ -77,7 +77,7 @@ def _reports(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> tuple[Face
             crop = None if whole else heads.crop_in_scene(kit, canvas, face)
             reports.append(_report(face.face, None, crop))
         elif isinstance(face, NewHead) and not picture.shows_scene:
-            reports.append(_report(face.face, None, face.crop))
+            reports.append(_report(face.face, None, face.crop.copy()))  # Its track keeps it.
         else:
             reason = face.reason if isinstance(face, Masked) else Reason.MODEL_FAULT
             if reason is Reason.MODEL_FAULT:

@@ -135,12 +135,12 @@ def _fit(kit: Kit, placing: Placing, matte: Matte, seen: Seen) -> Fitted:
 
 def _worn(head: NewHead, matte: Matte, seen: Seen, real: View, wide: View) -> Worn:
     kept = head.face.memory.recall(Worn)
-    if kept and kept.layout is seen.layout and np.array_equal(kept.crop, head.crop):
+    if kept and kept.layout is seen.layout and kept.crop is head.crop:
         return kept
     lit = head.face.memory.keep(_lit(head.face.memory.recall(Lit), real, wide, seen))
     small = cv2.resize(head.crop, (real.side, real.side), interpolation=cv2.INTER_AREA)
     pixels = relight(_acting(head, small, matte, seen), matte.studio, lit.light, lit.frames)
-    return Worn(head.crop.copy(), seen.layout, pixels)
+    return Worn(head.crop, seen.layout, pixels)
 
 
 def _lit(kept: Lit | None, real: View, wide: View, seen: Seen) -> Lit:

@@ -7,6 +7,7 @@ import numpy as np
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
+from sfumato.runtime.backend import Buffer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,11 +27,15 @@ class Search:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
-    """A face's unit embedding. Its gender labels and second embedding are empty unless needed."""
+    """A face's unit embedding. Its gender labels and second embedding are empty unless needed.
+
+    `view` is the encoders' input, from which the second embedding can still be read.
+    """
 
     embedding: np.ndarray
     labels: np.ndarray
     second: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    view: Buffer = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -29,7 +29,7 @@ def _place(picture: Picture, face: Detection) -> Place | None:
     left_eye, right_eye, _, left_mouth, right_mouth = starmap(complex, face.landmarks_xy.tolist())
     eyes, mouth = (left_eye + right_eye) / 2, (left_mouth + right_mouth) / 2
     across = right_eye - left_eye - 1j * (mouth - eyes)
-    return Place(picture, (eyes + mouth) / 2, across, picture.needs_second)
+    return Place(picture, (eyes + mouth) / 2, across)
 
 
 def _read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:
@@ -41,16 +41,19 @@ def _read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading 
     outputs = kit.run("encoder", face=crops)
     if any(picture.needs_labels for picture, _ in faces):
         outputs |= kit.run("labels", face=crops)
-    if any(picture.needs_second for picture, _ in faces):
+    # Only a visit needs every view's second embedding. Others read it when they are drawn.
+    with_second = [picture.needs_second and picture.options.visits for picture, _ in faces]
+    if any(with_second):
         outputs |= kit.run("encoder2", face=crops)
     arrays = dict(zip(outputs, kit.backend.download_all(list(outputs.values())), strict=True))
-    lengths = np.linalg.norm(arrays["embedding"], axis=1)
+    lengths = np.linalg.norm(arrays["embedding"], axis=1).tolist()
     readings: list[Reading | None] = []
-    for row, ((picture, _), length) in enumerate(zip(faces, lengths.tolist(), strict=True)):
+    for row, ((picture, _), view) in enumerate(zip(faces, kit.backend.split(crops), strict=True)):
+        length = lengths[row]
         labels = arrays["labels"][row] if picture.needs_labels else _UNREAD
-        second = arrays["second"][row] if picture.needs_second else _UNREAD
+        second = arrays["second"][row] if with_second[row] else _UNREAD
         sound = 0 < length < math.inf and math.isfinite(sum(labels.tolist() + second.tolist()))
         readings.append(
-            Reading(arrays["embedding"][row] / length, labels, second) if sound else None
+            Reading(arrays["embedding"][row] / length, labels, second, view) if sound else None
         )
     return readings

@@ -1,7 +1,7 @@
 """What a face can be on its way through a mode, and the two ways in which it can come out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track import Tracked
+from sfumato.pipeline.track.memory import Memory
 from sfumato.runtime.backend import Buffer
 
 # A network that changes a crop by less than this, on average, has protected nothing.
@@ -20,6 +21,7 @@ class Subject:
     """A face that is fit to be protected. `seed` chooses its look and its SAN member.
 
     A `uniform` face is drawn as all others with its seed are, whatever its layout and pose.
+    An empty `second` embedding is read from `view`, if it is needed.
     """
 
     face: Tracked
@@ -28,15 +30,27 @@ class Subject:
     labels: np.ndarray
     seed: bytes
     second: np.ndarray
+    view: Buffer
     uniform: bool
+
+    def detached(self) -> "Subject":
+        """The same without its frame and its track's memory, for use after they have moved on."""
+        blank = np.empty((0, 0, 3), np.uint8)
+        picture = replace(self.face.picture, image=blank, frame=None, still=True, glimpses=None)
+        face = replace(self.face, picture=picture, reading=Reason.LOST, memory=Memory())
+        return replace(self, face=face)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dressed:
-    """A subject with DisenNet's inputs for its virtual face, which holds no identity yet."""
+    """A subject with DisenNet's inputs for its virtual face, which holds no identity yet.
+
+    `after` is its track's previous virtual face, if this one differs by a small turn only.
+    """
 
     subject: Subject
     inputs: dict[str, Buffer]
+    after: Buffer = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,11 +20,21 @@ Identify = Callable[[Kit, Sequence[Subject]], dict[str, Buffer]]
 
 
 def identities(kit: Kit, subjects: Sequence[Subject]) -> dict[str, Buffer]:
-    """Their own: `embedding`, and `second` if all have one."""
+    """Their own: `embedding`, and `second` if all need one."""
     columns = {"embedding": kit.column([subject.embedding for subject in subjects])}
-    if all(subject.second.size for subject in subjects):
-        columns["second"] = kit.column([subject.second for subject in subjects])
+    if all(subject.face.picture.needs_second for subject in subjects):
+        columns["second"] = _seconds(kit, subjects)
     return columns
+
+
+def _seconds(kit: Kit, subjects: Sequence[Subject]) -> Buffer:
+    backend, unread = kit.backend, [one.view for one in subjects if not one.second.size]
+    if not unread:
+        return kit.column([subject.second for subject in subjects])
+    read = backend.split(kit.run("encoder2", face=backend.stack(unread))["second"])
+    return backend.stack(
+        [kit.column([one.second]) if one.second.size else read.pop(0) for one in subjects]
+    )
 
 
 def hide(

@@ -1,64 +1,84 @@
 """Gives a track its last crop again, for as long as a new one would be all but the same."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Dressed, Masked, NewHead
+from sfumato.pipeline.track.memory import Memory
 from sfumato.runtime.backend import Buffer
 
 # Between embeddings. Lower, matching on video falls. Two people come nowhere near it.
 SAME_VIEW_COSINE = 0.96
+# Down to this, which is as far from two people, the old crop serves for one frame more while the
+# new one is drawn aside. It is always one, however long that takes, so that a rerun repeats.
+_NEAR_VIEW_COSINE = 0.85
 
 Hide = Callable[[Kit, Sequence[Dressed]], Sequence[NewHead | Masked]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Drawing:
-    """What a crop was drawn from. A virtual face has one look, and so one mode and one key."""
+    """A crop, and what it is drawn from. A virtual face has one look, and so one mode and one key.
 
-    virtual: Buffer
-    embedding: np.ndarray
-    refined: bool
-    crop: np.ndarray | None = None
+    `coming` gives the crop while it is being drawn aside.
+    """
 
-    @classmethod
-    def of(cls, face: Dressed) -> "Drawing":
-        refined = face.subject.face.picture.options.refines_faces
-        return cls(face.inputs["crop"], face.subject.embedding, refined)
+    def __init__(self, face: Dressed) -> None:
+        self.inputs, self.embedding = face.inputs, face.subject.embedding
+        self.refined = face.subject.face.picture.options.refines_faces
+        self.crop: np.ndarray | None = None
+        self.coming: Callable[[], np.ndarray | None] | None = None
 
-    def serves(self, wanted: "Drawing") -> bool:
-        alike = self.embedding.dot(wanted.embedding) > SAME_VIEW_COSINE
-        return alike and self.virtual is wanted.virtual and self.refined == wanted.refined
+    def is_like(self, face: Dressed, cosine: float, *virtuals: Buffer) -> bool:
+        return (
+            self.embedding.dot(face.subject.embedding) > cosine
+            and any(self.inputs["crop"] is virtual for virtual in virtuals)
+            and self.refined == face.subject.face.picture.options.refines_faces
+        )
 
 
 def sparing(hide: Hide, kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
     """`hide`, for the faces that no earlier crop of their track serves, in this batch or before."""
-    latest: dict[int, Drawing] = {}
     fresh: dict[Drawing, Dressed] = {}
-    drawings = []
+    shown = []
     for face in faces:
-        memory, wanted = face.subject.face.memory, Drawing.of(face)
-        kept = latest.get(id(memory)) or memory.recall(Drawing)
-        if not (kept and _lasts(face) and kept.serves(wanted)):
-            kept, fresh[wanted] = wanted, face
-        if _lasts(face):
-            latest[id(memory)] = kept
-        drawings.append(kept)
-    drawn = dict(zip(fresh, hide(kit, list(fresh.values())), strict=True))
-    outcomes: list[NewHead | Masked] = []
-    for face, drawing in zip(faces, drawings, strict=True):
-        new = drawn.get(drawing)
-        crop = new.crop if isinstance(new, NewHead) else drawing.crop
-        if crop is None:
-            outcomes.append(Masked(face.subject.face))
-            continue
-        if _lasts(face):
-            face.subject.face.memory.keep(replace(drawing, crop=crop))
-        outcomes.append(NewHead(face.subject, crop.copy(), face.inputs))  # Callers may write to it.
-    return outcomes
+        memory = face.subject.face.memory if _lasts(face) else Memory()
+        drawing, virtual = memory.recall(Drawing), face.inputs["crop"]
+        if not (drawing and drawing.is_like(face, SAME_VIEW_COSINE, virtual)):
+            fresh[new := memory.keep(Drawing(face))] = face
+            near = drawing and drawing.is_like(face, _NEAR_VIEW_COSINE, virtual, face.after)
+            # Refining takes too long to be waited for without a pause.
+            drawing = drawing if drawing and near and not new.refined else new
+        shown.append(drawing)
+    _start(hide, kit, fresh, at_once=not fresh.keys().isdisjoint(shown))
+    return [_outcome(kit, face, drawing) for face, drawing in zip(faces, shown, strict=True)]
+
+
+def _start(hide: Hide, kit: Kit, fresh: Mapping[Drawing, Dressed], at_once: bool) -> None:
+    if at_once:
+        for drawing, crop in zip(fresh, _crops(hide, list(fresh.values()), kit), strict=True):
+            drawing.crop = crop
+    elif fresh:
+        faces = [replace(face, subject=face.subject.detached()) for face in fresh.values()]
+        calls = kit.aside(partial(_crops, hide, faces), len(faces))
+        for drawing, coming in zip(fresh, calls, strict=True):
+            drawing.coming = coming
+
+
+def _crops(hide: Hide, faces: Sequence[Dressed], kit: Kit) -> list[np.ndarray | None]:
+    return [head.crop if isinstance(head, NewHead) else None for head in kit.each(hide, faces)]
+
+
+def _outcome(kit: Kit, face: Dressed, drawing: Drawing) -> NewHead | Masked:
+    if drawing.coming:
+        kit.pause()
+        drawing.crop, drawing.coming = drawing.coming(), None
+    if drawing.crop is None:
+        return Masked(face.subject.face)
+    return NewHead(face.subject, drawing.crop, drawing.inputs)
 
 
 def _lasts(face: Dressed) -> bool:

@@ -16,7 +16,7 @@ MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
 _REDRAW_SHARE = 7 / 256  # How far the nose may move within the crop: about 7 degrees.
 # After a turn of under twice that, the old virtual face serves for so many frames more, while the
 # new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
-LAG_FRAMES = 3
+LAG_FRAMES = 4
 
 Inputs = dict[str, Buffer]
 
@@ -41,13 +41,18 @@ class Sitting:
     inputs: Inputs | Reason
     coming: Callable[[], Inputs] | None = None
     frames_left: int = 0
+    after: Buffer = None
 
     def next_frame(self) -> "Sitting":
-        if self.coming is None:
-            return self
         if self.frames_left:
             return replace(self, frames_left=self.frames_left - 1)
-        return Sitting(self.seed, self.nose, self.coming())
+        return self.succeeded()
+
+    def succeeded(self) -> "Sitting":
+        """With the coming virtual face in the place of this one, if there is one."""
+        if self.coming is None or isinstance(self.inputs, Reason):
+            return self
+        return Sitting(self.seed, self.nose, self.coming(), after=self.inputs["crop"])
 
 
 # Chooses a new track's layout, given the real face's and the look's styles.
@@ -80,9 +85,14 @@ def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[D
         if subject in drawn:
             old = memory.recall(Sitting) if due[subject] else None
             memory.keep(_sitting(subject, drawn[subject], old))
-        inputs = memory.keep(memory[Sitting].next_frame()).inputs
-        refused = isinstance(inputs, Reason)
-        dressed.append(Masked(subject.face, inputs) if refused else Dressed(subject, inputs))
+        if memory[Sitting].coming:
+            kit.pause()
+        sitting = memory.keep(memory[Sitting].next_frame())
+        dressed.append(
+            Masked(subject.face, sitting.inputs)
+            if isinstance(sitting.inputs, Reason)
+            else Dressed(subject, sitting.inputs, sitting.after)
+        )
     kit.lap("virtual")
     return dressed
 
@@ -93,8 +103,7 @@ def _sitting(subject: Subject, new: Callable[[], Inputs] | Reason, old: Sitting 
         return Sitting(subject.seed, _nose(subject), new)
     if old is None or isinstance(old.inputs, Reason):
         return Sitting(subject.seed, _nose(subject), new())
-    shown = old.coming() if old.coming else old.inputs
-    return Sitting(subject.seed, _nose(subject), shown, new, LAG_FRAMES)
+    return replace(old.succeeded(), nose=_nose(subject), coming=new, frames_left=LAG_FRAMES)
 
 
 def _nose(subject: Subject) -> complex:
@@ -145,20 +154,14 @@ def _draw(
             layouts.append(kept.parts)
         pose = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
         mixed = kit.run("mapper", layout=backend.stack(layouts), pose=pose, styles=styles)
-        drawn = _generated(kit, mixed["mixed"], len(fit), all(due.values()))
+        work = partial(_generate, mixed["mixed"])
+        drawn = kit.aside(work, len(fit)) if all(due.values()) else [r.copy for r in work(kit)]
     return [reason or drawn.pop(0) for reason in reasons]
 
 
-def _generated(kit: Kit, styles: Buffer, count: int, aside: bool) -> list[Callable[[], Inputs]]:
-    def work(own: Kit) -> list[Inputs]:
-        crops = own.run("generator", styles=styles)["virtual"]
-        return own.rows({"crop": crops} | own.run("attributes", crop=crops))
-
-    # Work that is done aside must not pause the caller's thread.
-    rows = (
-        kit.backend.later(partial(work, Kit(kit.backend, kit.setup))) if aside else work(kit).copy
-    )
-    return [partial(lambda row: rows()[row], row) for row in range(count)]
+def _generate(styles: Buffer, kit: Kit) -> list[Inputs]:
+    crops = kit.run("generator", styles=styles)["virtual"]
+    return kit.rows({"crop": crops} | kit.run("attributes", crop=crops))
 
 
 def _objection(subject: Subject, pose: np.ndarray) -> Reason | None:

@@ -60,11 +60,8 @@ def track(
             continue
         reading = own.masked or face.reading
         if isinstance(reading, Reading) and own.embedding is not None:
-            reading = Reading(
-                own.embedding,
-                reading.labels if own.labels is None else own.labels,
-                reading.second if own.second is None else own.second,
-            )
+            labels = reading.labels if own.labels is None else own.labels
+            reading = Reading(own.embedding, labels, reading.second, reading.view)
         subject = options.subject_id
         owner = ("subject", subject) if subject else ("track", stream.stream_id, str(own.number))
         look = look_seed(secret, options.key, *owner)

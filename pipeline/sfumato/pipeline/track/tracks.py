@@ -23,7 +23,6 @@ class Track:
         face: As last seen, with its landmarks smoothed.
         embedding: A quick mean, which is drawn. `None` until the face has been read.
         likeness: A slow mean of embeddings, by which the person is known again.
-        second: The same mean of second embeddings, where those are read.
         labels: A slow mean, so that a SAN's changes do not flicker.
         velocity: In pixels a second, with y as the imaginary part.
         missed: Frames since it was last seen.
@@ -46,7 +45,6 @@ class Track:
     masked: Reason | None = Reason.UNCERTAIN
     behind: int = 0
     unlike: int = 0
-    second: np.ndarray | None = None
 
     def expected_box(self, now_s: float) -> Box:
         x, y, width, height = self.face.box.tolist()
@@ -84,7 +82,6 @@ class Track:
             if share < 1:
                 face = replace(face, landmarks_xy=last.landmarks_xy + step * max(share, 0.3))
         embedding, likeness, labels = self.embedding, self.likeness, self.labels
-        second = self.second
         if isinstance(reading, Reading):
             new = reading.embedding
             # A few half-hidden views must not erase who this is.
@@ -92,14 +89,6 @@ class Track:
             # Averaging steadies the drawn features; it never spans what may be two people.
             same = embedding is not None and embedding.dot(new) > 0.7
             embedding = _unit(new + embedding if same else new)
-            if not reading.second.size:
-                second = None
-            else:
-                second = (
-                    _unit(reading.second + second)
-                    if same and second is not None
-                    else reading.second
-                )
             if reading.labels.size:
                 new = reading.labels
                 labels = new if labels is None else labels + 0.1 * (new - labels)
@@ -116,7 +105,6 @@ class Track:
             masked=masked,
             behind=self.behind if unlike else 0,
             unlike=self.unlike + 1 if unlike else 0,
-            second=second,
         )
 
 

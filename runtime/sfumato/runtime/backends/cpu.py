@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,17 @@ class CpuBackend(Backend):
     max_pixels = max_batch * 320 * 320
 
     def __init__(self, bundle: Bundle, threads: int | None = None, lazy: bool = False) -> None:
-        self._bundle, self._graphs, self._given_threads = bundle, bundle.manifest.graphs, threads
+        self._bundle, self._graphs = bundle, bundle.manifest.graphs
         self._threads = threads or default_threads()
+        # Threads that outnumber the cores wait for each other at every layer. Results are the same.
+        self._shared_threads = threads or default_threads(at_once=2)
+        self._sharers: set[object] = set()
         self._sessions: dict[tuple[str, int], Any] = {}
         for graph in () if lazy else self._graphs:
             self._session(graph)
 
     def _session(self, graph: str) -> Any:
-        key = graph, self._threads
+        key = graph, self._shared_threads if self._sharers else self._threads
         if key not in self._sessions:
             try:
                 path = self._bundle.graph_path(graph, int8=True)
@@ -43,12 +46,11 @@ class CpuBackend(Backend):
 
     @contextmanager
     def two_at_once(self) -> Iterator[None]:
-        # More threads than cores would undo the gain.
-        before, self._threads = self._threads, self._given_threads or default_threads(at_once=2)
+        self._sharers.add(token := object())
         try:
             yield
         finally:
-            self._threads = before
+            self._sharers.remove(token)
 
     def upload(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array)
@@ -89,7 +91,11 @@ class CpuBackend(Backend):
         return ThreadPoolExecutor(1, "sfumato-aside")
 
     def later(self, work: Callable[[], T]) -> Callable[[], T]:
-        return self._aside.submit(work).result
+        self._sharers.add(token := object())
+        future = self._aside.submit(work)
+        future.add_done_callback(lambda _: self._sharers.remove(token))
+        # Work that has not begun is done by whoever needs it: a crowd's may be queued before it.
+        return cache(lambda: work() if future.cancel() else future.result())
 
     def profile(self, graph: str, inputs: Mapping[str, np.ndarray]) -> list[Layer]:
         path = self._bundle.graph_path(graph, int8=True)
