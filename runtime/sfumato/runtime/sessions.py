@@ -28,13 +28,18 @@ def open_session(
     threads: int | None = None,
     providers: Sequence[Any] = ("CPUExecutionProvider",),
     profile_to: Path | None = None,
+    keeps_memory: bool = False,
 ) -> onnxruntime.InferenceSession:
+    """A session that `keeps_memory` holds on to what its largest run needed.
+
+    Others ask malloc in every run, which on a thread tends to mean new pages from the kernel.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or default_threads()
     # Each session has its own pool, and one that spun on after its run would starve the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # An arena would keep the memory of the largest picture ever seen.
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena = keeps_memory
+    options.enable_mem_pattern = not keeps_memory  # In an arena it takes more, and is no faster.
     options.log_severity_level = 3
     if profile_to:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)

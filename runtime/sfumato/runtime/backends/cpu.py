@@ -39,7 +39,8 @@ class CpuBackend(Backend):
         if key not in self._sessions:
             try:
                 path = self._bundle.graph_path(graph, int8=True)
-                self._sessions[key] = open_session(path, key[1])
+                # Fresh pages cost the detector a third of its time, and tiles bound its memory.
+                self._sessions[key] = open_session(path, key[1], keeps_memory=graph == "detector")
             except Exception as error:
                 raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error
         return self._sessions[key]
