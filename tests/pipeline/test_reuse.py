@@ -1,5 +1,8 @@
 """A track keeps its crop while nothing new can be learnt, and never for another person."""
 
+import threading
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -163,3 +166,73 @@ def test_a_crowd_pauses_for_each_head_although_no_network_runs_for_it(
     runs, pauses = count_runs(monkeypatch, engine), []
     engine.process([job], lambda: pauses.append(1))
     assert len(pauses) >= sum(runs.values()) + 3
+
+
+def _drifting(engine, monkeypatch, cosines):
+    """The encoder's answers turn away from its first, to each of these cosines with it."""
+    monkeypatch.setattr("sfumato.pipeline.find.reading.SAME_FACE", SAME_FACE._replace(frames=1))
+    cosines = iter(cosines)
+
+    def turn(graph, _, outputs):
+        if graph != "encoder":
+            return outputs
+        own, cosine = outputs["embedding"] / np.linalg.norm(outputs["embedding"]), next(cosines)
+        across = np.hstack([-own[:, own.size // 2 :], own[:, : own.size // 2]])
+        return {"embedding": cosine * own + (1 - cosine**2) ** 0.5 * across}
+
+    intercept(monkeypatch, engine, turn)
+
+
+@pytest.mark.parametrize(("cosine", "lag"), [(0.75, 1), (0.6, 0)])
+def test_a_near_view_is_drawn_a_frame_later_and_a_far_one_at_once(
+    engine, portraits, monkeypatch, cosine, lag
+):
+    _drifting(engine, monkeypatch, [1, cosine, cosine])
+    stream = Stream()
+    first, *later = (_crop(engine, portraits[0], stream) for _ in range(3))
+    assert [(crop == first).all() for crop in later] == [True] * lag + [False] * (2 - lag)
+
+
+def test_a_crop_that_is_drawn_aside_does_not_read_the_callers_buffer(
+    engine, portraits, monkeypatch
+):
+    def last_crop(then):
+        stream, buffer = Stream("one"), portraits[0].copy()
+        with monkeypatch.context() as patch:
+            _drifting(engine, patch, [1, 0.75, 0.75])
+            patch.setattr(engine.backend, "later", cache)  # The work waits until it is needed.
+            _crop(engine, buffer, stream), _crop(engine, buffer, stream)
+            buffer[:] = then
+            return _crop(engine, portraits[0], stream)
+
+    assert (last_crop(portraits[0]) == last_crop(portraits[3])).all()
+
+
+def test_a_fault_aside_masks_one_frame(engine, portraits, monkeypatch):
+    _drifting(engine, monkeypatch, [1, 0.75, 0.75, 0.75])
+    faults = iter([1, np.nan, 1, 1])
+    intercept(
+        monkeypatch,
+        engine,
+        lambda g, _, out: (
+            out | {"change": out["change"] * next(faults)} if g == "disennet" else out
+        ),
+    )
+    stream = Stream()
+    reasons = [protect(engine, portraits[0], stream).faces[0].reason for _ in range(4)]
+    assert reasons == [None, None, Reason.MODEL_FAULT, None]
+
+
+def test_work_that_is_needed_does_not_wait_behind_other_work_aside(engine):
+    over = threading.Event()
+    crowd = engine.backend.later(lambda: over.wait(20))
+    assert engine.backend.later(threading.get_ident)() == threading.get_ident()
+    over.set()
+    assert crowd()
+
+
+def test_the_second_encoder_runs_only_for_a_crop(engine, portraits, monkeypatch):
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    for _ in range(SAME_FACE.frames + 1):
+        protect(engine, portraits[0], stream)
+    assert (runs["encoder"], runs["encoder2"]) == (2, 1)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import InputError, Job, Options, Reason, Status, Stream
+from sfumato.pipeline.ahead import LEAST_AHEAD, worked_ahead
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import count_runs, intercept, protect, scene
@@ -136,3 +137,11 @@ def test_a_glitch_uncovers_no_face_and_a_cut_to_an_empty_room_clears_its_masks(e
     ]
     shown, lost = [(1, None)], [(1, Reason.LOST)]
     assert faces == [shown, lost, lost, shown, lost, lost, lost, []]
+
+
+@pytest.mark.parametrize(("side", "lead"), [(64, 64), (1024, 16), (4096, LEAST_AHEAD)])
+def test_the_larger_the_pictures_the_fewer_are_read_ahead(side, lead):
+    job, taken = Job(np.empty((side, side, 3), np.uint8)), []
+    answers = worked_ahead(id, (taken.append(n) or job for n in range(100)))
+    assert next(answers) == id(job) and len(taken) == lead + 1
+    assert len(list(answers)) == 99

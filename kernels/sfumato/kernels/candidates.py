@@ -28,23 +28,20 @@ class Candidates(NamedTuple):
 
 def decode(maps: Sequence[np.ndarray], least_score: float) -> Candidates:
     """The reference. `maps` holds N x 16 x H x W for each stride."""
-    levels: list[tuple[np.ndarray, ...]] = []
     # A score is at most that of its larger logit, which rules most cells out cheaply.
     least_logit = math.log(least_score) if least_score > 0 else -math.inf
-    for stride, level in zip(STRIDES, maps, strict=True):
-        rows, y, x = np.nonzero(np.maximum(level[:, 0], level[:, 1]) >= least_logit)
-        if levels and not len(rows):
-            continue
-        scores = np.exp(-0.5 * np.logaddexp(0, -level[rows, :2, y, x]).sum(1))
-        rows, y, x, scores = (column[scores >= least_score] for column in (rows, y, x, scores))
-        values, cells = level[rows, :, y, x].astype(np.float64), np.column_stack([x, y])
-        sizes = np.exp(values[:, 4:6]) * stride
-        boxes = np.hstack([(cells + values[:, 2:4]) * stride - sizes / 2, sizes])
-        points = (cells[:, None] + values[:, 6:].reshape(-1, 5, 2)) * stride
-        levels.append((rows, scores.astype(np.float64), boxes, points))
-    columns = [np.concatenate(column) for column in zip(*levels, strict=True)]
-    order = np.argsort(columns[0], kind="stable")
-    return Candidates(*(column[order] for column in columns))
+    likely = [np.nonzero(np.maximum(level[:, 0], level[:, 1]) >= least_logit) for level in maps]
+    picked = (level[row, :, y, x] for level, (row, y, x) in zip(maps, likely, strict=True))
+    values = np.concatenate(list(picked), dtype=np.float64)
+    rows, y, x = np.concatenate(likely, axis=1)
+    scores = np.exp(-0.5 * np.logaddexp(0, -values[:, :2]).sum(1))
+    strides = np.repeat(STRIDES, [len(places[0]) for places in likely])[:, None]
+    cells, sizes = np.stack([x, y], 1), np.exp(values[:, 4:6]) * strides
+    boxes = np.concatenate([(cells + values[:, 2:4]) * strides - sizes / 2, sizes], 1)
+    points = (cells[:, None] + values[:, 6:].reshape(-1, 5, 2)) * strides[:, None]
+    order = rows.argsort(kind="stable")
+    order = order[scores[order] >= least_score]
+    return Candidates(rows[order], scores[order], boxes[order], points[order])
 
 
 def pick(runs: Sequence[Sequence[Memory]], least_score: float, table: Memory) -> Iterator[Launch]:

@@ -42,6 +42,14 @@ def resample(
         part = picture[top * block : bottom * block, left * block : right * block]
         picture = cv2.resize(part, (right - left, bottom - top), interpolation=cv2.INTER_AREA)
         transform = transform @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
+    (scale, skew, x), (_, _, y) = transform.tolist()
+    whole = scale * picture.shape[1], scale * picture.shape[0]
+    if (
+        not skew
+        and scale <= 1
+        and math.dist((x, y, *whole), (*[(scale - 1) / 2] * 2, *size)) < 1e-6
+    ):
+        return cv2.resize(picture, size)  # The same to within a level, and sooner.
     border = cv2.BORDER_CONSTANT if black_border else cv2.BORDER_REPLICATE
     return cv2.warpAffine(picture, transform, size, borderMode=border)
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
 import av
 import numpy as np
@@ -23,14 +24,6 @@ TIMEOUT_S = 5
 _TIMEOUT_US = str(TIMEOUT_S * 10**6)
 _KEYFRAME_EVERY_S = 2.0
 _PLAYLIST_SEGMENTS = 30
-# The fastest preset, with the three cheap tools that do most for size put back.
-_X264 = {
-    "preset": "ultrafast",
-    "x264-params": "cabac=1:deblock=1:8x8dct=1",
-    "tune": "zerolatency",
-    "crf": "24",
-    "forced-idr": "1",
-}
 
 
 class LiveWriter(VideoWriter):
@@ -42,6 +35,15 @@ class LiveWriter(VideoWriter):
             A URL is reached in the background, so a fault shows at a later `write` or at `close`.
         endless: A playlist carries on from an earlier one, and keeps only its last minute.
     """
+
+    # The fastest preset, with the three cheap tools that do most for size put back.
+    _x264: ClassVar[dict[str, str]] = {
+        "preset": "ultrafast",
+        "x264-params": "cabac=1:deblock=1:8x8dct=1",
+        "tune": "zerolatency",
+        "crf": "24",
+        "forced-idr": "1",
+    }
 
     def __init__(self, target: str, *, endless: bool = True) -> None:
         scheme, is_url, _ = target.partition("://")
@@ -63,7 +65,6 @@ class LiveWriter(VideoWriter):
     def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
         stream = super()._add_stream(image_rgb, shown)
         codec = stream.codec_context
-        codec.options |= _X264
         codec.thread_count = 1
         if not self._container.format.name.startswith("matroska"):
             # Players and servers may know only 4:2:0, which needs an even size.

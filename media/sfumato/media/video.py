@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import av
 import numpy as np
@@ -125,6 +125,13 @@ class VideoWriter:
         sound_from: The video file that the frames came from, if its sound is to be kept.
     """
 
+    # With a fixed quantiser and these two off, x264 does not analyse each frame a second time.
+    _x264: ClassVar[dict[str, str]] = {
+        "preset": "superfast",
+        "qp": "22",
+        "x264-params": "scenecut=0:weightp=0",
+    }
+
     def __init__(self, path: Path, sound_from: Path | None = None) -> None:
         options = {"fflags": "+bitexact"}
         self._start(av.open(str(path.absolute()), "w", container_options=options), sound_from)
@@ -172,7 +179,7 @@ class VideoWriter:
 
     def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
         # Without B-frames packets leave in the order shown, so each keeps its own duration.
-        settings = {"preset": "superfast", "crf": "20", "bf": "0"}
+        settings = {"bf": "0", **self._x264}
         stream = self._container.add_stream("libx264", shown.rate, settings)
         stream.height, stream.width = image_rgb.shape[:2]
         # Every player knows 4:2:0, but it cannot hold an odd width or height.

@@ -1,8 +1,7 @@
 """The engine: a bundle on a back end, protecting batches of pictures."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from sfumato.pipeline import flow, intake, visits
+from sfumato.pipeline.ahead import worked_ahead
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Search
@@ -31,7 +31,7 @@ from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
 
-_BATCH, _AHEAD = 8, 6
+_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Engine:
     def process_all(self, jobs: Iterable[Job]) -> Generator[Result | InputError, None, None]:
         """The answers of `process`, sooner, for pictures that are all at hand, such as a file's.
 
-        It reads a few jobs ahead. A GPU takes them in batches. A CPU searches the next ones on
+        It reads jobs ahead. A GPU takes them in batches. A CPU searches the next ones on
         another thread while it protects this one.
         """
         jobs = iter(jobs)
@@ -170,12 +170,8 @@ class Engine:
             kit.lap("detect")
             return job, kit, search
 
-        with self.backend.two_at_once(), ThreadPoolExecutor(1, "sfumato-scout") as pool:
-            started = (pool.submit(ahead, job) for job in jobs)
-            waiting = deque(islice(started, _AHEAD))
-            while waiting:
-                ready = waiting.popleft().result()
-                waiting.extend(islice(started, 1))
+        with self.backend.two_at_once(), closing(worked_ahead(ahead, jobs)) as scouted:
+            for ready in scouted:
                 if isinstance(ready, InputError):
                     yield ready
                 else:

@@ -73,7 +73,8 @@ def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
 
 
 def invert(transform: np.ndarray) -> np.ndarray:
-    return np.linalg.inv(np.vstack([transform, [0, 0, 1]]))[:2]
+    (a, b, x), (c, d, y) = transform.tolist()
+    return np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y]]) / (a * d - b * c)
 
 
 def move_points(points_xy: np.ndarray, transform: np.ndarray) -> np.ndarray:

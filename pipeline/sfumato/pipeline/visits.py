@@ -70,7 +70,9 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to any real pixels.
     subject = best.subject.detached()
-    picture = replace(subject.face.picture, options=replace(best.face.picture.options, visits=False))
+    picture = replace(
+        subject.face.picture, options=replace(best.face.picture.options, visits=False)
+    )
     subject = replace(subject, face=replace(subject.face, picture=picture), view=None)
     return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
 

@@ -31,7 +31,14 @@ def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
     look = look_seed(kit.setup.secret, options.key, "uniform") if uniform else face.look
     seed = look_seed(look, recipe.salt) if recipe.salt else look
     return Subject(
-        face, to_crop, reading.embedding, reading.labels, seed, reading.second, reading.view, uniform
+        face,
+        to_crop,
+        reading.embedding,
+        reading.labels,
+        seed,
+        reading.second,
+        reading.view,
+        uniform,
     )
 
 
