@@ -7,23 +7,21 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import product
-from math import inf
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from environments import HERE, ROOT, prepare, variables
 
+from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.speed import machine
-from sfumato.benchmarks.speed.repeats import is_noise, merge
 from sfumato.benchmarks.speed.summary import Figures
 from sfumato.media.video import read_video
 from sfumato.pipeline.errors import InputError
+from sfumato.runtime.errors import BackendError
 
 # Each peer, and the run of ours that does the same job.
 RIVALS = {"eager": "sfumato bench", "triton": "sfumato bench", "deface": "sfumato protect"}
-_MERGED = ("frames_per_s", "latency_ms", "dropped", "stages_ms")
 SFUMATO = Path(sys.executable).with_name("sfumato")
 
 
@@ -33,20 +31,25 @@ class Race:
     programs: dict[str, Path]
     frame_count: int
 
-    def run(self, name: str, rate: float | None = None) -> Figures:
-        """A `rate` of frames a second is offered whether or not answers come."""
+    def run(self, name: str) -> Figures:
         with TemporaryDirectory() as scratch:
             if name in ("deface", "sfumato protect"):
                 return self._file_to_file(name, Path(scratch))
-            return self._served(name, Path(scratch), rate)
+            return self._served(name, Path(scratch), f"--duration={self.given.duration}")
 
-    def _served(self, name: str, scratch: Path, rate: float | None) -> Figures:
+    def duel(self) -> dict[str, Figures]:
+        """Both servers stay up, and Triton's caller loads them in turns."""
+        given = self.given
+        with TemporaryDirectory() as scratch, ChildServer("--backend=cpu", *self._bundle) as ours:
+            load = [f"--duration={given.load_duration}", "--loads", *map(str, given.loads)]
+            return self._served("triton", Path(scratch), f"--against={ours.target}", *load)
+
+    def _served(self, name: str, scratch: Path, *flags: str) -> Figures:
         given, result = self.given, scratch / "result.json"
         program: list[object] = [SFUMATO, "bench", "--backend=cpu"]
         if name in RIVALS:
             program = [self.programs[name] / "python", HERE / f"{name}_peer.py"]
-        load = [f"--duration={given.duration}", f"--warm-up={given.warm_up}"]
-        load += [f"--rate={rate}"] if rate else []
+        load = [*flags, f"--warm-up={given.warm_up}"]
         _call(name, *program, f"--input={given.input}", f"--json={result}", *load, *self._bundle)
         return json.loads(result.read_text())
 
@@ -103,30 +106,21 @@ def table(rounds: dict[str, list[Figures]]) -> str:
     return "\n".join(lines)
 
 
-def under_load(race: Race, capacity: float) -> dict[float, dict[str, list[Figures]]]:
-    """For each of `--loads`, our rounds and Triton's at that multiple of our capacity."""
-    runs: dict[float, dict[str, list[Figures]]] = defaultdict(lambda: defaultdict(list))
-    names = RIVALS["triton"], "triton"
-    for _, share, name in product(range(race.given.rounds), race.given.loads, names):
-        runs[share][name].append(race.run(name, share * capacity))
-    return runs
-
-
-def tail_table(loads: dict[float, dict[str, list[Figures]]]) -> str:
-    """Markdown. Figures are means over the rounds, with 95% intervals."""
+def tail_table(points: dict[str, Figures]) -> str:
+    """Markdown. Brackets hold 95% intervals."""
     lines = [
-        "| Load | Our p99 ms | Triton's | Difference | Our frames/s | Triton's |",
-        "|---" * 6 + "|",
+        "| Load | Our p99 ms | Triton's | Our lead | Our p50 ms | Triton's | Our frames/s "
+        "| Triton's |",
+        "|---" * 8 + "|",
     ]
-    for share, runs in loads.items():
-        points = [
-            merge([{key: run[key] for key in _MERGED} for run in own]) for own in runs.values()
+    for load, point in points.items():
+        sides = point["ours"], point["theirs"]
+        cells = [
+            "{:.1f} ({:.1f} to {:.1f})".format(side["p99"], *side["p99_interval"])
+            for side in (*sides, point["lead"])
         ]
-        tails = [(p["latency_ms"]["p99"], p.get("margins", {}).get("p99 ms", inf)) for p in points]
-        cells = [f"{share:g}", *(f"{mean:.0f} +- {margin:.0f}" for mean, margin in tails)]
-        cells.append("noise" if is_noise(*tails[0], *tails[1]) else "beyond noise")
-        cells += [f"{point['frames_per_s']:.1f}" for point in points]
-        lines.append(f"| {' | '.join(cells)} |")
+        cells += [f"{side[figure]:.1f}" for figure in ("p50", "frames_per_s") for side in sides]
+        lines.append(f"| {load} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
@@ -141,6 +135,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--loads", nargs="+", type=float, default=[], help="against Triton, in our capacities"
     )
+    parser.add_argument("--load-duration", type=float, default=90, help="seconds of each load")
     parser.add_argument("--bundle", help="default: the one in the package")
     parser.add_argument("--venvs", type=Path, default=ROOT / "build/peers")
     return parser.parse_args()
@@ -177,11 +172,10 @@ def main() -> None:
     rounds = {name: runs for name, runs in rounds.items() if runs}
     print(table(rounds))
     loads = {}
-    if given.loads and {"triton", RIVALS["triton"]} <= rounds.keys():
+    if given.loads and "triton" in rounds:
         try:
-            capacity = median(run["frames_per_s"] for run in rounds[RIVALS["triton"]])
-            print("", tail_table(loads := under_load(race, capacity)), sep="\n")
-        except subprocess.CalledProcessError as error:
+            print("", tail_table(loads := race.duel()), sep="\n")
+        except (subprocess.CalledProcessError, BackendError) as error:
             failures["loads"] = _explain("a run under load", error)
     if given.json:
         setting = {"hardware": machine.hardware(), "versions": machine.versions()}

@@ -31,7 +31,12 @@ def prepare(peer: str, parent: Path) -> Path:
 
 
 def variables(peer: str) -> dict[str, str]:
-    extra = {"ORT_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": ""}
+    # A checkout's modules get the cached bytecode that pip gave the peers'.
+    extra = {
+        "ORT_DISABLE_TELEMETRY": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
     if peer in ("eager", "triton"):
         extra["PYTHONPATH"] = os.pathsep.join(str(path.parent) for path in ROOT.glob("*/sfumato"))
     if peer == "triton":

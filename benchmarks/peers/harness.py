@@ -16,14 +16,15 @@ _OPTIONS = Options(output=Output.FRAME)
 
 
 def arguments() -> argparse.Namespace:
-    """The flags that `sfumato bench` has, too."""
+    """All but the last two flags are those of `sfumato bench`."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--json", type=Path, required=True)
     parser.add_argument("--duration", type=float, required=True)
     parser.add_argument("--warm-up", type=int, required=True)
     parser.add_argument("--bundle")
-    parser.add_argument("--rate", type=float)
+    parser.add_argument("--against", help="a Sfumato server to take turns with")
+    parser.add_argument("--loads", nargs="*", type=float, default=[])
     return parser.parse_args()
 
 
@@ -52,7 +53,7 @@ def protect_jpeg(engine: Engine, jpeg: bytes, stream: Stream | None) -> tuple[by
 
 
 async def measure(link: Link, given: argparse.Namespace, *packages: str) -> None:
-    load = Load(rate=given.rate, duration_s=given.duration, warm_up=given.warm_up)
+    load = Load(duration_s=given.duration, warm_up=given.warm_up)
     samples = await drive([link], jpeg_frames(given.input), load)
     versions = machine.versions([*machine.PACKAGES, *packages])
     given.json.write_text(json.dumps({**summarise(samples, load), "versions": versions}))

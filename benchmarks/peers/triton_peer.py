@@ -15,7 +15,12 @@ import numpy as np
 from harness import arguments, measure, protect_jpeg
 from tritonclient.grpc import aio as triton_grpc
 
-from sfumato.benchmarks.speed.load import Answer
+from sfumato import clients
+from sfumato.benchmarks.speed.duel import compare_turns, take_turns
+from sfumato.benchmarks.speed.link import open_link
+from sfumato.benchmarks.speed.load import Answer, Load
+from sfumato.benchmarks.speed.scene import jpeg_frames
+from sfumato.benchmarks.speed.summary import Figures
 from sfumato.pipeline import Engine, Stream
 
 _HOST, _MODEL = "127.0.0.1", "sfumato"
@@ -90,9 +95,27 @@ class TritonLink:
         return Answer(**json.loads(reply.as_numpy("answer").tobytes()))
 
 
+async def duel(peer: TritonLink, given: argparse.Namespace) -> None:
+    """First in closed loop, and then at each of `--loads` times Sfumato's rate in that."""
+    frames, options = jpeg_frames(given.input), clients.Options(output="frame")
+
+    async def at(rate: float | None) -> Figures:
+        load = Load(rate=rate, duration_s=given.duration, warm_up=given.warm_up)
+        async with open_link({"target": given.against}, options, True, "bench-0") as ours:
+            return compare_turns(*await take_turns(ours, peer, frames, load))
+
+    points = {"closed loop": await at(None)}
+    for share in given.loads:
+        points[f"{share:g}"] = await at(share * points["closed loop"]["ours"]["frames_per_s"])
+    given.json.write_text(json.dumps(points))
+
+
 async def call(port: int, given: argparse.Namespace) -> None:
     async with triton_grpc.InferenceServerClient(f"{_HOST}:{port}") as client:
-        await measure(TritonLink(client), given, "nvidia-pytriton", "tritonclient")
+        if given.against:
+            await duel(TritonLink(client), given)
+        else:
+            await measure(TritonLink(client), given, "nvidia-pytriton", "tritonclient")
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ class World:
     def __init__(self, seed, max_batch=4, capacity=4.0, wait_s=0.002, s_per_cost=0.01):
         self.random = random.Random(seed)
         self.scheduler = Scheduler(max_batch, wait_s, 2, self.skip)
-        self.scheduler.capacity = capacity
+        self.scheduler.capacity, self.scheduler.prompt = capacity, seed % 2 == 1
         self.s_per_cost = s_per_cost
         self.now = self.free_at = 0.0
         self.decoding = {}
@@ -112,6 +112,7 @@ def test_busy_lanes_get_equal_shares_of_the_engine_whatever_their_frames_cost(se
 @pytest.mark.parametrize("cameras", [1, 4, 30])
 def test_at_twice_the_capacity_for_a_minute_age_levels_off_and_the_engine_stays_busy(cameras):
     world = World(cameras, capacity=1.6, s_per_cost=0.025)
+    world.scheduler.prompt = cameras > 1
     lanes = [Lane(Kind.LIVE) for _ in range(cameras)]
     gap_s = 0.0125 * cameras
     for tick in range(60_000):
@@ -123,6 +124,22 @@ def test_at_twice_the_capacity_for_a_minute_age_levels_off_and_the_engine_stays_
     assert len(ages) > 0.9 * 60 / 0.025
     served = Counter(ticket.lane for ticket in world.started)
     assert max(served.values()) - min(served[lane] for lane in lanes) <= 0.1 * len(ages) / cameras
+
+
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_a_prompt_scheduler_gives_a_lone_camera_newer_frames_and_costs_two_nothing(cameras):
+    def served(prompt):
+        world = World(0, capacity=1, s_per_cost=0.03)
+        world.scheduler.prompt, lanes = prompt, [Lane(Kind.LIVE) for _ in range(cameras)]
+        for tick in range(6000):
+            for lane in lanes * (tick % 10 == 0):
+                world.add(lane)
+            world.step()
+        return max(at - ticket.work for ticket, at in world.started.items()), len(world.started)
+
+    (age_s, count), (early_age_s, most) = served(True), served(False)
+    assert count > (0.88 if cameras == 1 else 0.99) * most
+    assert age_s < 0.02 < 0.03 < early_age_s if cameras == 1 else age_s <= early_age_s
 
 
 def test_a_camera_does_not_wait_for_a_whole_round_of_large_pictures():

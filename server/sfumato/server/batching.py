@@ -65,6 +65,7 @@ class Batcher:
             lambda ticket, why: _settle(ticket, Refusal(*_SKIPS[why])),
             self._admit,
         )
+        self.scheduler.prompt = not on_gpu  # A GPU runs a frame in the time of its decoding.
         self._runner = runner
         self._slices = Slices()
         self._decoders = Threads(coders, "sfumato-decode")

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any
 
 # A staged live frame that has been ready for this long gives way to a newer one. Giving way at
@@ -68,6 +69,8 @@ class Scheduler:
 
     Attributes:
         capacity: The cost that a batch should stay within. One ticket always fits.
+        prompt: A live stream's next frame is not chosen until its last has run. It is then newer
+            by a whole run, and the engine waits for its decoding if no other's turn comes first.
         streams: How many streams are open; a batch may wait for them.
     """
 
@@ -80,6 +83,7 @@ class Scheduler:
         admit: Callable[[Ticket], bool] = lambda _: True,
     ) -> None:
         self.capacity = 0.0
+        self.prompt = False
         self.streams = 0
         self._max_batch = max_batch
         self._wait_s = wait_s
@@ -88,6 +92,7 @@ class Scheduler:
         self._admit = admit
         self._backlog: dict[Lane, None] = {}  # an ordered set, so that ties go to the earliest
         self._staged: list[Ticket] = []
+        self._running: list[Lane] = []
         self._turn = 0.0
         self._owed_to_small = 0.0
         self._waiting = 0
@@ -127,6 +132,8 @@ class Scheduler:
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
             lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
             lanes.sort(key=lambda lane: (lane.large and self._owed_to_small > 0, lane.turn))
+            if self.prompt and not engine_idle:
+                lanes = list(takewhile(lambda lane: lane not in self._running, lanes))
             lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
             if lane is None:
                 break
@@ -158,6 +165,7 @@ class Scheduler:
         if now < due and more_may_come and self._fits(batch, batch[-1].cost):
             return [], due
         self._staged = [ticket for ticket in self._staged if ticket not in batch]
+        self._running = [ticket.lane for ticket in batch if ticket.lane.kind is Kind.LIVE]
         return batch, None
 
     def run_singly(self, batch: list[Ticket]) -> None:
