@@ -96,17 +96,23 @@ class TritonLink:
 
 
 async def duel(peer: TritonLink, given: argparse.Namespace) -> None:
-    """First in closed loop, and then at each of `--loads` times Sfumato's rate in that."""
+    """First in closed loop, and then at each of `--loads` times Sfumato's rate in that.
+
+    Both callers keep one frame in flight and drop the rest. In a last run at the highest load,
+    Sfumato's sends every frame, and leaves the dropping to the server.
+    """
     frames, options = jpeg_frames(given.input), clients.Options(output="frame")
 
-    async def at(rate: float | None) -> Figures:
+    async def at(rate: float | None, window: int | None = 1) -> Figures:
         load = Load(rate=rate, duration_s=given.duration, warm_up=given.warm_up)
-        async with open_link({"target": given.against}, options, True, "bench-0") as ours:
+        async with open_link({"target": given.against}, options, True, "bench-0", window) as ours:
             return compare_turns(*await take_turns(ours, peer, frames, load))
 
     points = {"closed loop": await at(None)}
+    capacity, most = points["closed loop"]["ours"]["frames_per_s"], max(given.loads)
     for share in given.loads:
-        points[f"{share:g}"] = await at(share * points["closed loop"]["ours"]["frames_per_s"])
+        points[f"{share:g}"] = await at(share * capacity)
+    points[f"{most:g}, every frame sent"] = await at(most * capacity, None)
     given.json.write_text(json.dumps(points))
 
 

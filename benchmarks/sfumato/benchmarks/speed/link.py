@@ -14,10 +14,15 @@ _NO_WINDOW = 2**30
 
 class ClientLink:
     def __init__(
-        self, client: clients.AsyncClient, options: clients.Options, live: bool, name: str
+        self,
+        client: clients.AsyncClient,
+        options: clients.Options,
+        live: bool,
+        name: str,
+        window: int = _NO_WINDOW,
     ) -> None:
         self._frames: asyncio.Queue[bytes] = asyncio.Queue()
-        delivery = clients.StreamOptions(live=live, stream_id=name, window=_NO_WINDOW)
+        delivery = clients.StreamOptions(live=live, stream_id=name, window=window)
         self.answers = client.stream(self._source(), options, delivery)
 
     async def _source(self) -> AsyncIterator[bytes]:
@@ -51,10 +56,14 @@ class ClientLink:
 
 @asynccontextmanager
 async def open_link(
-    connection: Mapping[str, Any], options: clients.Options, live: bool, name: str
+    connection: Mapping[str, Any],
+    options: clients.Options,
+    live: bool,
+    name: str,
+    window: int | None = None,
 ) -> AsyncIterator[ClientLink]:
     """One stream on its own connection. It never reconnects, which would pass for slowness."""
     async with clients.AsyncClient(**connection, retry=clients.Retry(give_up_s=0)) as client:
-        link = ClientLink(client, options, live, name)
+        link = ClientLink(client, options, live, name, window or _NO_WINDOW)
         async with aclosing(link.answers):
             yield link
