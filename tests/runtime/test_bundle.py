@@ -85,7 +85,7 @@ def test_the_library_runs_without_torch_or_grpc_and_with_telemetry_off():
 
 def test_a_lazy_back_end_loads_only_the_graphs_that_run(monkeypatch):
     loaded, real = [], cpu.open_session
-    monkeypatch.setattr(cpu, "open_session", lambda p, n: loaded.append(p.stem) or real(p, n))
+    monkeypatch.setattr(cpu, "open_session", lambda p, n, **_: loaded.append(p.stem) or real(p, n))
     backend = open_backend("cpu", open_bundle(), lazy=True)
     for _ in range(2):
         backend.run("styles", {"look": np.zeros((1, 512), np.float32)})
