@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -49,3 +50,13 @@ def test_millions_of_landmarks_are_refused_unparsed(toy):
         "OVER_LIMIT",
         "besides its image, a request may hold at most 1,048,576 bytes",
     )
+
+
+def test_a_reply_is_joined_with_one_copy():
+    parts = b"head", b"", memoryview(random.Random(0).randbytes(4 << 20)), b"t"
+    tracemalloc.start()
+    whole = wire.join(*parts)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert type(whole) is bytes and whole == b"".join(parts) and peak < 1.1 * len(whole)
+    assert wire.join(b"") == b""

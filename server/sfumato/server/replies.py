@@ -11,7 +11,7 @@ from sfumato.pipeline import Mode, Output, Result, Status, Visit
 from sfumato.pipeline.engine import EngineInfo
 from sfumato.server.metrics import Metrics
 from sfumato.server.requests import Wishes
-from sfumato.server.wire import Buffer, field
+from sfumato.server.wire import Buffer, field, join
 from sfumato.v1 import sfumato_pb2 as pb
 
 _INT64_MAX = 2**63 - 1
@@ -83,7 +83,7 @@ def write_reply(result: Result, receipt: Receipt, metrics: Metrics) -> bytes:
     metrics.count_result(result, timings_ms, message.server_ms)
     response = receipt.response
     whole = field(response.RESULT_FIELD_NUMBER, message.SerializeToString(), *frame)
-    return b"".join([response.SerializeToString(), *whole])
+    return join(response.SerializeToString(), *whole)
 
 
 def write_closing(visits: Sequence[Visit], wishes: Wishes | None) -> bytes:

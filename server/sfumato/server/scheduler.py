@@ -14,7 +14,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import takewhile
 from typing import Any
 
 # A staged live frame that has been ready for this long gives way to a newer one. Giving way at
@@ -69,8 +68,8 @@ class Scheduler:
 
     Attributes:
         capacity: The cost that a batch should stay within. One ticket always fits.
-        prompt: A live stream's next frame is not chosen until its last has run. It is then newer
-            by a whole run, and the engine waits for its decoding if no other's turn comes first.
+        prompt: While no other lane waits, a live stream's next frame is not chosen until its last
+            has run. It is then newer by a whole run, and the engine waits for its decoding.
         streams: How many streams are open; a batch may wait for them.
     """
 
@@ -132,8 +131,8 @@ class Scheduler:
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
             lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
             lanes.sort(key=lambda lane: (lane.large and self._owed_to_small > 0, lane.turn))
-            if self.prompt and not engine_idle:
-                lanes = list(takewhile(lambda lane: lane not in self._running, lanes))
+            if self.prompt and not engine_idle and list(self._backlog) == self._running:
+                break
             lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
             if lane is None:
                 break

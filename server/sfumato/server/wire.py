@@ -5,8 +5,10 @@ Each copy holds the GIL, so that every other call waits, and takes the image's s
 
 import secrets
 from collections.abc import Mapping
+from io import BytesIO
 from typing import Any, TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from sfumato.pipeline.errors import InputError, LimitError
@@ -45,6 +47,17 @@ def parse(kind: type[Request], data: Buffer) -> tuple[Request, Buffer]:
 def field(number: int, *parts: Buffer) -> list[Buffer]:
     """The parts as one field of bytes or of a message, to be joined to its parent's other bytes."""
     return [_varint(number << 3 | _LENGTH) + _varint(sum(map(len, parts))), *parts]
+
+
+def join(*parts: Buffer) -> bytes:
+    """As `b"".join`, which holds the GIL throughout if a part is a view: 0.6 s for 79 MP."""
+    # CPython's BytesIO takes over these untouched pages, and hands them back, without a copy.
+    whole, start = BytesIO(bytes(sum(map(len, parts)))), 0
+    with whole.getbuffer() as room:
+        for part in parts:
+            np.frombuffer(room, np.uint8, len(part), start)[:] = np.frombuffer(part, np.uint8)
+            start += len(part)
+    return whole.getvalue()
 
 
 def _lift(message: memoryview, paths: Mapping[int, Any], least: int) -> tuple[bytes, memoryview]:
