@@ -101,7 +101,7 @@ def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], 
 
 def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, float]:
     # The start-up check would spend minutes on canvases that 720p never meets.
-    buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 544))
+    buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 576))
     # The others serve only torch, and the release's need the toolkit's headers.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
     if reuse := sys.modules.get("sfumato.pipeline.protect.reuse"):
