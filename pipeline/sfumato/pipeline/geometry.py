@@ -73,8 +73,7 @@ def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
 
 
 def invert(transform: np.ndarray) -> np.ndarray:
-    (a, b, x), (c, d, y) = transform.tolist()
-    return np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y]]) / (a * d - b * c)
+    return np.linalg.inv(np.vstack([transform, [0, 0, 1]]))[:2]
 
 
 def move_points(points_xy: np.ndarray, transform: np.ndarray) -> np.ndarray:

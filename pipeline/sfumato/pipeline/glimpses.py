@@ -37,13 +37,12 @@ class Habit(NamedTuple):
 class Place(NamedTuple):
     """A square of a picture. `across` runs along its top edge; points are x + iy.
 
-    An answer serves only places with the same `question`. `slack` multiplies a habit's `change`.
+    `slack` multiplies a habit's `change`.
     """
 
     picture: Picture
     centre: complex
     across: complex
-    question: object = None
     slack: float = 1
 
     def pixels(self) -> np.ndarray:
@@ -60,13 +59,12 @@ class Place(NamedTuple):
 class _Glimpse:
     centre: complex
     across: complex
-    question: object
     pixels: np.ndarray
     answer: Any = None
 
     def is_like(self, place: Place, habit: Habit) -> bool:
         moved = abs(place.centre - self.centre) + abs(place.across - self.across) / 2
-        if moved > _NEAR * abs(self.across) or place.question != self.question:
+        if moved > _NEAR * abs(self.across):
             return False
         # Landmarks jitter even where the pixels stand still.
         views = [Place(place.picture, self.centre, self.across), *[place] * habit.follows]
@@ -102,7 +100,7 @@ class Sparing(Generic[T]):
         for row, place in places:
             near = min(earlier, key=lambda one: abs(one.centre - place.centre), default=None)
             if near is None or not near.is_like(place, habit):
-                near = _Glimpse(place.centre, place.across, place.question, place.pixels())
+                near = _Glimpse(place.centre, place.across, place.pixels())
                 self._fresh[near] = row
             self._chosen[row], now[near] = near, earlier.pop(near, 0) + 1
         picture.glimpses[habit.name] = now

@@ -46,7 +46,7 @@ class Setup:
 
 
 class Kit:
-    """`pause` is called before each run of a network, and before each head is fitted."""
+    """`pause` is called before each run of a network, and between other pieces of long work."""
 
     def __init__(
         self, backend: Backend, setup: Setup, pause: Callable[[], None] | None = None

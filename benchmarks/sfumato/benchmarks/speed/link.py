@@ -19,10 +19,10 @@ class ClientLink:
         options: clients.Options,
         live: bool,
         name: str,
-        window: int = _NO_WINDOW,
+        window: int | None = None,
     ) -> None:
         self._frames: asyncio.Queue[bytes] = asyncio.Queue()
-        delivery = clients.StreamOptions(live=live, stream_id=name, window=window)
+        delivery = clients.StreamOptions(live=live, stream_id=name, window=window or _NO_WINDOW)
         self.answers = client.stream(self._source(), options, delivery)
 
     async def _source(self) -> AsyncIterator[bytes]:
@@ -64,6 +64,6 @@ async def open_link(
 ) -> AsyncIterator[ClientLink]:
     """One stream on its own connection. It never reconnects, which would pass for slowness."""
     async with clients.AsyncClient(**connection, retry=clients.Retry(give_up_s=0)) as client:
-        link = ClientLink(client, options, live, name, window or _NO_WINDOW)
+        link = ClientLink(client, options, live, name, window)
         async with aclosing(link.answers):
             yield link
