@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import InputError, Job, Options, Reason, Status, Stream
-from sfumato.pipeline.ahead import LEAST_AHEAD, worked_ahead
+from sfumato.pipeline.ahead import worked_ahead
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import count_runs, intercept, protect, scene
@@ -48,12 +48,17 @@ def test_searching_ahead_changes_no_answer_and_searches_each_frame_once(
         frames[4] = frames[4][..., 0]
         return [Job(frame, options, stream) for frame in frames]
 
-    runs = count_runs(monkeypatch, engine)
+    def note_tiles(graph, inputs, outputs):
+        tiles.extend(map(np.shape, inputs["image"]) if graph == "detector" else ())
+        return outputs
+
+    tiles = []
+    intercept(monkeypatch, engine, note_tiles)
     wanted = [engine.process([job])[0] for job in jobs()]
-    searches = runs["detector"]
+    searched = len(tiles)
     found = list(engine.process_all(jobs()))
     assert isinstance(found.pop(4), InputError) and isinstance(wanted.pop(4), InputError)
-    assert runs["detector"] == 2 * searches
+    assert sorted(tiles[searched:]) == sorted(tiles[:searched]) != []
     for one, other in zip(wanted, found, strict=True):
         assert [face.status for face in other.faces] == [Status.PROTECTED]
         np.testing.assert_array_equal(one.frame, other.frame)
@@ -139,9 +144,9 @@ def test_a_glitch_uncovers_no_face_and_a_cut_to_an_empty_room_clears_its_masks(e
     assert faces == [shown, lost, lost, shown, lost, lost, lost, []]
 
 
-@pytest.mark.parametrize(("side", "lead"), [(64, 64), (1024, 16), (4096, LEAST_AHEAD)])
-def test_the_larger_the_pictures_the_fewer_are_read_ahead(side, lead):
+@pytest.mark.parametrize(("side", "batch"), [(64, 8), (1024, 2), (4096, 1)])
+def test_the_larger_the_pictures_the_fewer_are_read_ahead(side, batch):
     job, taken = Job(np.empty((side, side, 3), np.uint8)), []
-    answers = worked_ahead(id, (taken.append(n) or job for n in range(100)))
-    assert next(answers) == id(job) and len(taken) == lead + 1
-    assert len(list(answers)) == 99
+    answers = worked_ahead(len, (taken.append(n) or job for n in range(101)))
+    assert next(answers) == batch and len(taken) == 7 * batch
+    assert sum(answers) == 101 - batch

@@ -10,10 +10,9 @@ from typing import Self
 import numpy as np
 
 from sfumato.pipeline import flow, intake, visits
-from sfumato.pipeline.ahead import worked_ahead
+from sfumato.pipeline.ahead import BATCH, worked_ahead
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.search import find_faces, scout
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.framing import Framing
@@ -30,8 +29,6 @@ from sfumato.pipeline.track.stream import Stream
 from sfumato.runtime.backends import open_backend
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
-
-_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -145,39 +142,35 @@ class Engine:
 
         `pause` is called between short pieces of work, and may process other streams' jobs.
         """
-        faults = [self._fault(job) for job in jobs]
-        sound = [job for job, fault in zip(jobs, faults, strict=True) if fault is None]
-        results = iter(flow.run(self._kit(pause), sound))
-        return [next(results) if fault is None else fault for fault in faults]
+        sound, faults = self._sifted(jobs)
+        return _answers(flow.run(self._kit(pause), sound), faults)
 
     def process_all(self, jobs: Iterable[Job]) -> Generator[Result | InputError, None, None]:
         """The answers of `process`, sooner, for pictures that are all at hand, such as a file's.
 
-        It reads jobs ahead. A GPU takes them in batches. A CPU searches the next ones on
-        another thread while it protects this one.
+        It reads jobs ahead, and takes them in batches. A CPU searches the next ones on another
+        thread while it protects these.
         """
         jobs = iter(jobs)
         if self.backend.name != "cpu":
-            while batch := list(islice(jobs, _BATCH)):
+            while batch := list(islice(jobs, BATCH)):
                 yield from self.process(batch)
             return
+        with self.backend.two_at_once(), closing(worked_ahead(self._scouted, jobs)) as batches:
+            for finish in batches:
+                yield from finish()
 
-        def ahead(job: Job) -> tuple[Job, Kit, Search] | InputError:
-            if fault := self._fault(job):
-                return fault
-            kit = self._kit()
-            search = scout(kit, intake.take_in(kit, job))
-            kit.lap("detect")
-            return job, kit, search
+    def _scouted(self, jobs: Sequence[Job]) -> Callable[[], list[Result | InputError]]:
+        """Does the part of `process` that any thread may, and gives a call that does the rest."""
+        (sound, faults), kit = self._sifted(jobs), self._kit()
+        searches = scout(kit, [intake.take_in(kit, job) for job in sound])
+        kit.lap("detect")
 
-        with self.backend.two_at_once(), closing(worked_ahead(ahead, jobs)) as scouted:
-            for ready in scouted:
-                if isinstance(ready, InputError):
-                    yield ready
-                else:
-                    job, kit, search = ready
-                    kit.restart()
-                    yield from flow.run(kit, [job], [search])
+        def finish() -> list[Result | InputError]:
+            kit.restart()
+            return _answers(flow.run(kit, sound, searches), faults)
+
+        return finish
 
     def check(self, options: Options) -> None:
         """Raises the `InputError` that every picture would meet under these options."""
@@ -236,6 +229,11 @@ class Engine:
     def _kit(self, pause: Callable[[], None] | None = None) -> Kit:
         return Kit(self.backend, self._setup, pause)
 
+    def _sifted(self, jobs: Sequence[Job]) -> tuple[list[Job], list[InputError | None]]:
+        """The sound jobs, and every job's fault."""
+        faults = [self._fault(job) for job in jobs]
+        return [job for job, fault in zip(jobs, faults, strict=True) if fault is None], faults
+
     def _fault(self, job: Job) -> InputError | None:
         try:
             job.check()
@@ -243,3 +241,10 @@ class Engine:
         except InputError as error:
             return error
         return None
+
+
+def _answers(
+    results: Sequence[Result], faults: Sequence[InputError | None]
+) -> list[Result | InputError]:
+    sound = iter(results)
+    return [next(sound) if fault is None else fault for fault in faults]

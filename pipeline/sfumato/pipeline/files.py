@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from sfumato.media.codec import decode_image
@@ -17,6 +18,7 @@ from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result
 from sfumato.runtime.errors import ModelError
+from sfumato.runtime.sessions import default_threads
 
 
 class LocalProtection:
@@ -68,6 +70,8 @@ def _as_this_files_fault() -> Iterator[None]:
 def in_process(
     options: Options, bundle: str | None, backend: str, smallest_face: int | None
 ) -> Iterator[LocalProtection]:
+    # A video's frames keep two threads busy. OpenCV's own would spin beside them after each call.
+    cv2.setNumThreads(default_threads(at_once=2))
     # With neither a key nor a secret, anyone could work out which look a photo gets.
     secret = b"" if options.key or MODES[options.mode].keyed else secrets.token_bytes(32)
     with Engine(bundle, backend, secret=secret, smallest_face=smallest_face, lazy=True) as engine:

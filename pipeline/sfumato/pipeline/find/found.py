@@ -16,7 +16,7 @@ class Search:
     Attributes:
         given: The faces that the caller has pointed out.
         whole: Whether to look for faces beyond those.
-        candidates: The first pass's, if that has been made.
+        candidates: Those of its whole batch, if the first pass has been made.
     """
 
     picture: Picture

@@ -13,11 +13,13 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
 
-def scout(kit: Kit, search: Search) -> Search:
-    """Makes the first pass ahead of time. It touches no stream, so any thread may."""
-    if not search.whole or "verifier" not in kit.setup.graphs:
-        return search
-    return replace(search, candidates=propose(kit, [search.picture]))
+def scout(kit: Kit, searches: Sequence[Search]) -> Sequence[Search]:
+    """Makes a batch's first pass ahead of time. It touches no stream, so any thread may."""
+    pictures = [search.picture for search in searches if search.whole]
+    if not pictures or "verifier" not in kit.setup.graphs:
+        return searches
+    candidates = propose(kit, pictures)
+    return [replace(search, candidates=candidates) for search in searches]
 
 
 def find_faces(kit: Kit, searches: Sequence[Search]) -> list[list[Detection]]:
@@ -27,7 +29,7 @@ def find_faces(kit: Kit, searches: Sequence[Search]) -> list[list[Detection]]:
         return []
     if "verifier" not in kit.setup.graphs:
         return upright.find_faces(kit, pictures)
-    scouted = searches[0].candidates if len(searches) == 1 else None
+    scouted = searches[0].candidates
     return verify(kit, pictures, propose(kit, pictures) if scouted is None else scouted)
 
 
