@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from sfumato.benchmarks.gpu.agreement import compare_candidates, compare_pixels
+from sfumato.kernels.warp import resample
 from sfumato.runtime.backends.gpu import GpuPixels
 from sfumato.runtime.errors import ModelError
 from tests.runtime.doubles import machine
@@ -15,6 +16,14 @@ def backend():
 
 def test_the_host_build_matches_the_references(backend):
     assert not machine.failures([*compare_pixels(backend), *compare_candidates(backend)])
+
+
+@pytest.mark.parametrize("block", [2, 3, 4, 5, 6])
+def test_shrinking_by_a_whole_factor_gives_the_means_of_blocks(block):
+    picture = np.random.default_rng(0).integers(0, 256, (7 * block, 9 * block, 3), np.uint8)
+    shift = (1 / block - 1) / 2
+    small = resample(picture, np.array([[1 / block, 0, shift], [0, 1 / block, shift]]), (9, 7))
+    assert np.abs(small - picture.reshape(7, block, 9, block, 3).mean((1, 3))).max() <= 0.51
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf])

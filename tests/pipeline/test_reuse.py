@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
+from sfumato.pipeline.compose import sight, wearing
+from sfumato.pipeline.compose.expression import Expression
+from sfumato.pipeline.compose.light import relight
 from sfumato.pipeline.find.reading import SAME_FACE
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.pipeline.protect.virtual import LAG_FRAMES
@@ -236,3 +239,34 @@ def test_the_second_encoder_runs_only_for_a_crop(engine, portraits, monkeypatch)
     for _ in range(SAME_FACE.frames + 1):
         protect(engine, portraits[0], stream)
     assert (runs["encoder"], runs["encoder2"]) == (2, 1)
+
+
+def _redraws(engine, monkeypatch, pictures):
+    """How often a head is lit anew, although its face is parsed in every frame."""
+    monkeypatch.setattr(sight, "SAME_FEATURES", sight.SAME_FEATURES._replace(frames=1))
+    lights, stream = [], Stream()
+    monkeypatch.setattr(wearing, "relight", lambda *given: lights.append(1) or relight(*given))
+    for picture in pictures:
+        _framed(engine, picture, stream)
+    return len(lights)
+
+
+def test_a_head_is_not_drawn_again_to_look_the_same(engine, portraits, monkeypatch):
+    assert _redraws(engine, monkeypatch, [portraits[0]] * 6) == 1
+
+
+def test_a_head_is_drawn_again_when_the_light_dims_a_little(engine, portraits, monkeypatch):
+    dimmer = (portraits[0] * 0.95).astype(np.uint8)
+    assert _redraws(engine, monkeypatch, [portraits[0], dimmer]) == 2
+
+
+def test_grain_never_stands_still(engine, portraits, monkeypatch):
+    noise = np.random.default_rng(0).normal(0, 6, (256, 256, 1))
+    grainy = (portraits[0] + noise).clip(0, 255).astype(np.uint8)
+    assert _redraws(engine, monkeypatch, [grainy] * 4) == 4
+
+
+def test_lips_that_creep_are_followed_once_they_have_moved_visibly(engine, portraits, monkeypatch):
+    gaps = (0.02 + step * 0.15 / 256 for step in range(20))
+    monkeypatch.setattr(wearing, "_expression", lambda *_: Expression(next(gaps), 0, 0))
+    assert _redraws(engine, monkeypatch, [portraits[0]] * 20) == 7

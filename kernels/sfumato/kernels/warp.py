@@ -24,6 +24,23 @@ def reach(
     return starts[0], starts[1], ends[0], ends[1]
 
 
+def _block_means(picture: np.ndarray, block: int) -> np.ndarray:
+    size = picture.shape[1] // block, picture.shape[0] // block
+    if block in (3, 5):  # OpenCV's blurs of these sizes give the same in under half the time.
+        means = cv2.blur(picture, (block, block), anchor=(0, 0))
+        return cv2.resize(means, size, interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+
+def _only_shrinks(picture: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> bool:
+    """Whether `transform` lays the whole picture on the whole result, corner to corner."""
+    (scale, skew, x), (_, _, y) = transform.tolist()
+    first_centre = (scale - 1) / 2
+    begins = math.dist((x, y), (first_centre, first_centre)) < 1e-6
+    ends = math.dist((scale * picture.shape[1], scale * picture.shape[0]), size) < 1e-6
+    return not skew and scale <= 1 and begins and ends
+
+
 def resample(
     picture: np.ndarray, transform: np.ndarray, size: tuple[int, int], black_border: bool = False
 ) -> np.ndarray:
@@ -40,15 +57,9 @@ def resample(
             transform, size, (picture.shape[1] // block, picture.shape[0] // block), 2
         )
         part = picture[top * block : bottom * block, left * block : right * block]
-        picture = cv2.resize(part, (right - left, bottom - top), interpolation=cv2.INTER_AREA)
+        picture = _block_means(part, block)
         transform = transform @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
-    (scale, skew, x), (_, _, y) = transform.tolist()
-    whole = scale * picture.shape[1], scale * picture.shape[0]
-    if (
-        not skew
-        and scale <= 1
-        and math.dist((x, y, *whole), (*[(scale - 1) / 2] * 2, *size)) < 1e-6
-    ):
+    if _only_shrinks(picture, transform, size):
         return cv2.resize(picture, size)  # The same to within a level, and sooner.
     border = cv2.BORDER_CONSTANT if black_border else cv2.BORDER_REPLICATE
     return cv2.warpAffine(picture, transform, size, borderMode=border)

@@ -14,6 +14,7 @@ _SHUT_GAP = 0.006  # Closed lips are marked this far apart.
 _SHUT_EYE, _OPEN_EYE = 0.12, 0.2  # An eye's height over its width. Above this, shape is identity.
 _RESTING_WIDTH = 0.205  # Below this, width is identity.
 _TEETH = 0.034
+_UNSEEN_PX, _UNSEEN_BLINK = 0.4, 0.05
 _THROAT_RGB = np.array([0.2, 0.1, 0.12], np.float32)  # As shares of the skin's colour.
 
 
@@ -46,6 +47,11 @@ class Expression(NamedTuple):
         share = min(max(abs(new.gap - self.gap) / 0.015, 0.4), 1)
         gap = self.gap + share * (new.gap - self.gap)
         return Expression(gap, (self.smile + new.smile) / 2, new.blink)
+
+    def is_like(self, other: "Expression", side: int) -> bool:
+        """Whether a crop of that many pixels would look the same with either."""
+        moved = max(abs(self.gap - other.gap), abs(self.smile - other.smile))
+        return side * moved <= _UNSEEN_PX and abs(self.blink - other.blink) <= _UNSEEN_BLINK
 
 
 def animate(crop: np.ndarray, marks: np.ndarray, wanted: Expression) -> np.ndarray:

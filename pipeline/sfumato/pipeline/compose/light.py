@@ -49,6 +49,25 @@ class Light(NamedTuple):
         share = min(max(5 * float(change), 0.2), 1)
         return Light(*(old + share * (now - old) for old, now in zip(self, new, strict=True)))
 
+    def is_like(self, other: "Light") -> bool:
+        return all(abs(a - b) <= step for a, b, step in zip(self, other, _UNSEEN, strict=True))
+
+
+# Each of these changes moves the skin by about one grey level, or less.
+_UNSEEN = Light(
+    1,
+    1,
+    1,
+    across=0.03,
+    down=0.06,
+    contrast=0.003,
+    black=2,
+    white=3,
+    colour=0.03,
+    sharpness=0.01,
+    grain=0.2,
+)
+
 
 def measure(crop: np.ndarray, skin: np.ndarray, around: np.ndarray) -> Light:
     """`skin` is a mask that spans the aligned `crop`, and `around` is a wider view."""

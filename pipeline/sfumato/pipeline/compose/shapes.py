@@ -58,7 +58,7 @@ def features_of(layout: np.ndarray) -> np.ndarray:
     return cv2.blur(inside, (2, 2))
 
 
-def _must_go(layout: np.ndarray) -> np.ndarray:
+def must_go(layout: np.ndarray) -> np.ndarray:
     """Over the head's view: the face, and a face's usual place whatever the parser says."""
     cells = layout.shape[-1]
     face = rescaled(face_of(layout), 1, cells, HEAD_VIEW)
@@ -66,20 +66,28 @@ def _must_go(layout: np.ndarray) -> np.ndarray:
     return cv2.blur(cv2.dilate(face, np.ones((3, 3), np.uint8)), (3, 3))
 
 
-def erasure(cover: np.ndarray, layout: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the head's view: where the real head is, and that less the neck, which can stay.
+def room_for(cover: np.ndarray) -> np.ndarray:
+    """Over the head's view: how far the parser's `cover` is believed.
 
-    In clutter the parser's `cover` spreads over all the room that it is given. The fuller the
-    outer part of that room, the more it is cut back to the size of a usual head.
+    In clutter it spreads over all the room that it is given. The fuller the outer part of that
+    room, the more it is cut back to the size of a usual head.
     """
-    cells, face = len(cover), _must_go(layout)
-    x, y = _grid(cells, HEAD_VIEW)
-    usual = oval(cells, HEAD_VIEW, 0.44, 0.46, 0.56)
-    outer = (usual > 1.1) & (oval(cells, HEAD_VIEW, 0.25, 0.6, 0.65) < 1)
+    usual = oval(len(cover), HEAD_VIEW, 0.44, 0.46, 0.56)
+    outer = (usual > 1.1) & (oval(len(cover), HEAD_VIEW, 0.25, 0.6, 0.65) < 1)
     cluttered = np.clip((cover[outer].mean() - 0.3) / 0.25, 0, 1)
-    head = cover * np.maximum(1 - cluttered * ((usual - 1) / 0.08).clip(0, 1), face)
-    neck = ((0.26 - x) / 0.04).clip(0, 1) * ((y - 0.74) / 0.04).clip(0, 1)
-    return head, head * np.maximum(1 - neck, face)
+    return 1 - cluttered * ((usual - 1) / 0.08).clip(0, 1)
+
+
+@cache
+def _but_the_neck(cells: int) -> np.ndarray:
+    x, y = _grid(cells, HEAD_VIEW)
+    return 1 - ((0.26 - x) / 0.04).clip(0, 1) * ((y - 0.74) / 0.04).clip(0, 1)
+
+
+def erasure(cover: np.ndarray, room: np.ndarray, face: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the real head is, and that less the neck, which can stay. `face` is what `must_go`."""
+    head = cover * np.maximum(room, face)
+    return head, head * np.maximum(_but_the_neck(len(cover)), face)
 
 
 def trim(alpha: np.ndarray, layout: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sfumato.pipeline.compose.front import may_be_in_front
+from sfumato.pipeline.compose.shapes import must_go, room_for
 from sfumato.pipeline.glimpses import Habit, Place, Sparing
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Subject, real_crops
@@ -23,10 +24,12 @@ _Maps = dict[str, np.ndarray]
 
 
 class Seen(NamedTuple):
-    """An older parser gives the first two alone."""
+    """An older parser gives none of the last three."""
 
     cover: np.ndarray
+    room: np.ndarray
     layout: np.ndarray
+    must_go: np.ndarray
     marks: np.ndarray | None = None
     front: np.ndarray | None = None
     wide_front: np.ndarray | None = None
@@ -42,27 +45,32 @@ def see(kit: Kit, subjects: Sequence[Subject]) -> list[Seen | None]:
     """A face is read at a change as small as a lip's, and a head outlined at one of its hair."""
     faces = Sparing[_Maps](SAME_FEATURES, [_place(kit, one, *_FEATURES) for one in subjects])
     heads = Sparing[_Maps](SAME_HEAD, [_place(kit, one, 0.5, HEAD_VIEW) for one in subjects])
-    rows = sorted({*faces.rows, *heads.rows})
-    wishes = [_Wish(subjects[row], row in faces.rows, row in heads.rows) for row in rows]
-    read = dict(zip(rows, (pair or (None, None) for pair in kit.each(_read, wishes)), strict=True))
-    near = faces.answers([read[row][0] for row in faces.rows])
-    wide = heads.answers([read[row][1] for row in heads.rows])
+    near, wide = _readings(kit, subjects, faces.rows, heads.rows)
+    near, wide = faces.answers(near), heads.answers(wide)
     # A gap that is left for a hand would show the real face once the hand had moved.
     again = [
-        row
-        for row, (face, head) in enumerate(zip(near, wide, strict=True))
-        if face
-        and head
-        and row not in faces.rows
-        and may_be_in_front(face.get("front"), head.get("wide_front"))
+        row for row in range(len(near)) if row not in faces.rows and _has_gap(near[row], wide[row])
     ]
-    wishes = [_Wish(subjects[row], True, False) for row in again]
-    for row, pair in zip(again, kit.each(_read, wishes), strict=True):
-        near[row] = pair[0] if pair else None
+    for row, face in zip(again, _readings(kit, subjects, again, [])[0], strict=True):
+        near[row] = face
     return [
         Seen(**head, **face) if head and face else None
         for head, face in zip(wide, near, strict=True)
     ]
+
+
+def _has_gap(face: _Maps | None, head: _Maps | None) -> bool:
+    return bool(face and head and may_be_in_front(face.get("front"), head.get("wide_front")))
+
+
+def _readings(
+    kit: Kit, subjects: Sequence[Subject], faces: Sequence[int], heads: Sequence[int]
+) -> tuple[list[_Maps | None], list[_Maps | None]]:
+    """The maps of these rows' `faces`, and of those rows' `heads`."""
+    rows = sorted({*faces, *heads})
+    pairs = kit.each(_read, [_Wish(subjects[row], row in faces, row in heads) for row in rows])
+    read = {row: pair or (None, None) for row, pair in zip(rows, pairs, strict=True)}
+    return [read[row][0] for row in faces], [read[row][1] for row in heads]
 
 
 def _read(kit: Kit, wishes: Sequence[_Wish]) -> list[tuple[_Maps | None, _Maps | None]]:
@@ -70,13 +78,18 @@ def _read(kit: Kit, wishes: Sequence[_Wish]) -> list[tuple[_Maps | None, _Maps |
     side = kit.framing.parser_px
     faces = [wish.subject for wish in wishes if wish.face]
     heads = [wish.subject for wish in wishes if wish.head]
-    runs = maps_of(
+    parsed, outlined = maps_of(
         kit,
         kit.run("parser", crop=real_crops(kit, faces, side)) if faces else {},
         kit.run("outline", head=real_crops(kit, heads, side, HEAD_VIEW)) if heads else {},
     )
-    near, wide = (iter([m if is_finite(*m.values()) else None for m in run]) for run in runs)
+    near = (m | {"must_go": must_go(m["layout"])} if _is_sound(m) else None for m in parsed)
+    wide = (m | {"room": room_for(m["cover"])} if _is_sound(m) else None for m in outlined)
     return [(next(near) if w.face else None, next(wide) if w.head else None) for w in wishes]
+
+
+def _is_sound(maps: _Maps) -> bool:
+    return is_finite(*maps.values())
 
 
 def _place(kit: Kit, subject: Subject, down: float, width: float) -> Place:
