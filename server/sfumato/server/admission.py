@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from sfumato.server.memory import Read
+from sfumato.server.doorway import Doorway
+from sfumato.server.memory import LARGE_REQUEST, Read
 from sfumato.server.metrics import Metrics
 from sfumato.server.refusals import Cause, Refusal
 from sfumato.server.settings import Settings
@@ -45,6 +47,7 @@ class Admission:
         self._uploads: dict[str, list[_Upload]] = {kind: [] for kind in self._limits}
         self._watch: asyncio.TimerHandle | None = None
         self._turnstile = Turnstile()
+        self._doorway = Doorway(self._turnstile.is_shut)
 
     @contextmanager
     def admitted(self, kind: CallKind) -> Iterator[None]:
@@ -61,7 +64,24 @@ class Admission:
             if not any(self._open.values()):
                 self.idle.set()
 
-    async def first_request(self, kind: CallKind, read: Read) -> Buffer | None:
+    def watched(self, kind: CallKind, read: Read) -> Read:
+        """`read`, for one call, within the limits on what it may take from others."""
+        last_size: int | None = None
+
+        async def watched_read() -> Buffer | None:
+            nonlocal last_size
+            if last_size is None:
+                data = await self._first_request(kind, read)
+            elif last_size > LARGE_REQUEST:
+                data = await self._turnstile.read(read, first=False)
+            else:
+                data = await read()
+            last_size = len(data or b"")
+            return data
+
+        return watched_read
+
+    async def _first_request(self, kind: CallKind, read: Read) -> Buffer | None:
         """A still must arrive in time. A silent stream stays until its place is needed."""
         stall_s, still = self._settings.stall_timeout_s, kind == "stills"
         upload = _Upload(
@@ -75,7 +95,9 @@ class Admission:
             self._watch = asyncio.get_running_loop().call_later(_WATCH_S, self._watch_memory)
         try:
             async with upload.timeout:
-                return await (read() if still else self._turnstile.read(read))
+                if still:
+                    return await read()
+                return await self._doorway.read(partial(self._turnstile.read, read, first=True))
         except TimeoutError:
             raise Refusal(*upload.refusal) from None
         finally:

@@ -16,7 +16,7 @@ Read = Callable[[], Awaitable[Buffer | None]]
 """Fetches a call's next request, or None at the end."""
 
 # Raw 1080p is small by both measures, and raw 4K is large.
-_LARGE_REQUEST, _LARGE_PICTURE = 8 << 20, 32 << 20
+LARGE_REQUEST, _LARGE_PICTURE = 8 << 20, 32 << 20
 # How full a quarter may be for a stream's next claim, if it already has one; and for the first
 # claim of a caller that can wait, which leaves room for those that cannot.
 _FURTHER, _PATIENT = 0.5, 0.75
@@ -110,7 +110,7 @@ class Claim:
 
 class Budget:
     def __init__(self, limit_bytes: int) -> None:
-        self.requests = Share(limit_bytes // 2, _LARGE_REQUEST)
+        self.requests = Share(limit_bytes // 2, LARGE_REQUEST)
         self.pictures = Share(limit_bytes // 2, _LARGE_PICTURE)
 
     @property

@@ -16,7 +16,6 @@ from sfumato.server.memory import Read
 from sfumato.server.metrics import Metrics
 from sfumato.server.refusals import stopping
 from sfumato.server.settings import Settings
-from sfumato.server.wire import Buffer
 from sfumato.server.worker import Worker
 from sfumato.server.workers.pool import Pool
 from sfumato.v1 import sfumato_pb2 as pb
@@ -106,16 +105,10 @@ class Service:
         self, kind: CallKind, rights: Rights, read: Read
     ) -> AsyncGenerator[bytes, None]:
         """The responses of Protect or ProtectStream. Nothing is read until there is room."""
-        first = True
-
-        async def watched_read() -> Buffer | None:
-            nonlocal first
-            was_first, first = first, False
-            return await (self._admission.first_request(kind, read) if was_first else read())
-
+        read = self._admission.watched(kind, read)
         with self._admission.admitted(kind):
             await self._serving()
-            async with aclosing(self._worker.answers(kind, rights, watched_read)) as answers:
+            async with aclosing(self._worker.answers(kind, rights, read)) as answers:
                 async for answer in answers:
                     yield answer
                     del answer  # or an idle stream would keep its last reply

@@ -1,41 +1,82 @@
-"""Streams that open together read their first frames one by one.
+"""Requests that may be large are taken from gRPC one by one, with a rest after each.
 
-gRPC copies each request on the event loop, and a first one's size is unknown until then. Forty 4K
-frames at once would hold up every other call for seconds.
+gRPC copies a request on the event loop, in the step of the read that follows its arrival. Forty 4K
+frames that arrive together would hold up every other call for seconds, and a camera's frame needs
+the loop about ten times. No read can be timed so as to avoid that, so the step itself waits.
 """
 
 import asyncio
+import time
+import types
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import Any
 
 from sfumato.server.memory import Read
 from sfumato.server.wire import Buffer
 
-# A turn ends when its frame has come, or after the first of these. Nobody waits past the second.
-_TURN_S, _LONGEST_WAIT_S = 0.1, 10.0
+_BRIEF_S = 0.002  # A shorter copy needs no rest.
 
 
 class Turnstile:
-    """The newest stream goes first, so that a crowd of silent ones does not keep it waiting."""
+    """Copies get half of the loop's time at most."""
 
     def __init__(self) -> None:
-        self._waiting: list[asyncio.Future[None]] = []
-        self._current: asyncio.Future[None] | None = None
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._shut = False
+        self._rest: asyncio.TimerHandle | None = None
 
-    async def read(self, read: Read) -> Buffer | None:
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+    def is_shut(self) -> bool:
+        return self._shut
+
+    @types.coroutine
+    def read(self, read: Read, first: bool) -> Generator[Any, None, Buffer | None]:
+        """A stream's `first` request may well be small, so it goes before those that wait."""
+        steps = read().__await__()
         try:
-            self._end(None)
-            if not turn.done():
-                await asyncio.wait([turn], timeout=_LONGEST_WAIT_S)
-            return await read()
-        finally:
-            if not turn.done():
-                self._waiting.remove(turn)
-            self._end(turn)
+            awaited = next(steps)
+            while True:
+                try:
+                    yield awaited
+                except BaseException as error:
+                    awaited = steps.throw(error)
+                    continue
+                try:
+                    yield from self._turn(first)
+                except asyncio.CancelledError:
+                    with suppress(Exception):
+                        self._step(steps)  # Until it has copied a request, gRPC never frees it.
+                    raise
+                awaited = self._step(steps)
+        except StopIteration as end:
+            return end.value
 
-    def _end(self, turn: asyncio.Future[None] | None) -> None:
-        if self._current is turn:
-            self._current = self._waiting.pop() if self._waiting else None
-            if self._current is not None:
-                self._current.set_result(None)
-                asyncio.get_running_loop().call_later(_TURN_S, self._end, self._current)
+    def _turn(self, first: bool) -> Generator[Any, None, None]:
+        if self._shut:
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting.insert(0 if first else len(self._waiting), turn)
+            yield from turn
+
+    def _step(self, steps: Iterator[Any]) -> Any:
+        started_at = time.monotonic()
+        try:
+            return next(steps)
+        finally:
+            if (took_s := time.monotonic() - started_at) > _BRIEF_S:
+                self._shut_for(took_s)
+            elif self._rest is None:
+                self._open()
+
+    def _shut_for(self, seconds: float) -> None:
+        if self._rest is not None:
+            self._rest.cancel()
+        self._shut, self._rest = True, asyncio.get_running_loop().call_later(seconds, self._open)
+
+    def _open(self) -> None:
+        """To the next in line alone, or else to whoever comes."""
+        while self._waiting and self._waiting[0].cancelled():
+            self._waiting.popleft()
+        self._shut, self._rest = bool(self._waiting), None
+        if self._waiting:
+            self._waiting.popleft().set_result(None)
