@@ -270,3 +270,15 @@ def test_lips_that_creep_are_followed_once_they_have_moved_visibly(engine, portr
     gaps = (0.02 + step * 0.15 / 256 for step in range(20))
     monkeypatch.setattr(wearing, "_expression", lambda *_: Expression(next(gaps), 0, 0))
     assert _redraws(engine, monkeypatch, [portraits[0]] * 20) == 7
+
+
+def test_a_small_turn_stays_aside_although_a_new_face_is_drawn_at_once(
+    engine, portraits, monkeypatch
+):
+    first, turned = _turning(portraits, Stream("one"), [0, 12])
+    engine.process([first])
+    drawn = []
+    monkeypatch.setattr(engine.backend, "later", cache)
+    intercept(monkeypatch, engine, lambda _, __, out: drawn.extend(out.get("virtual", ())) or out)
+    results = engine.process([turned, *_turning(portraits, Stream("two"), [0])])
+    assert [result.faces[0].status for result in results] == ["protected"] * 2 and len(drawn) == 1

@@ -154,13 +154,23 @@ def _draw(
             layouts.append(kept.parts)
         pose = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
         mixed = kit.run("mapper", layout=backend.stack(layouts), pose=pose, styles=styles)
-        work = partial(_generate, mixed["mixed"])
-        drawn = kit.aside(work, len(fit)) if all(due.values()) else [r.copy for r in work(kit)]
+        drawn = _begin(kit, backend.split(mixed["mixed"]), [due[subjects[row]] for row in fit])
     return [reason or drawn.pop(0) for reason in reasons]
 
 
-def _generate(styles: Buffer, kit: Kit) -> list[Inputs]:
-    crops = kit.run("generator", styles=styles)["virtual"]
+def _begin(
+    kit: Kit, styles: Sequence[Buffer], can_wait: Sequence[bool]
+) -> list[Callable[[], Inputs]]:
+    """Draws the faces that cannot wait, and then starts the others aside."""
+    now = [row for row, wait in zip(styles, can_wait, strict=True) if not wait]
+    later = [row for row, wait in zip(styles, can_wait, strict=True) if wait]
+    drawn = iter(_generate(now, kit) if now else ())
+    coming = iter(kit.aside(partial(_generate, later), len(later)) if later else ())
+    return [next(coming) if wait else next(drawn).copy for wait in can_wait]
+
+
+def _generate(styles: Sequence[Buffer], kit: Kit) -> list[Inputs]:
+    crops = kit.run("generator", styles=kit.backend.stack(styles))["virtual"]
     return kit.rows({"crop": crops} | kit.run("attributes", crop=crops))
 
 

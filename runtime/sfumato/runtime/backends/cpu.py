@@ -18,6 +18,10 @@ from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.runtime.layers import Layer, session_layers
 from sfumato.runtime.sessions import default_threads, open_session
 
+# Fresh pages would cost these a third of their time, so they keep their memory. Tiles bound the
+# detector's, and the generator draws one face at a time.
+_HUNGRY = "detector", "generator"
+
 
 class CpuBackend(Backend):
     name = "cpu"
@@ -39,8 +43,7 @@ class CpuBackend(Backend):
         if key not in self._sessions:
             try:
                 path = self._bundle.graph_path(graph, int8=True)
-                # Fresh pages cost the detector a third of its time, and tiles bound its memory.
-                self._sessions[key] = open_session(path, key[1], keeps_memory=graph == "detector")
+                self._sessions[key] = open_session(path, key[1], keeps_memory=graph in _HUNGRY)
             except Exception as error:
                 raise BackendError(f"ONNX Runtime cannot load the bundle: {error}") from error
         return self._sessions[key]
@@ -81,6 +84,12 @@ class CpuBackend(Backend):
         return batch
 
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if graph != "generator" or len(inputs["styles"]) == 1:
+            return self._run(graph, inputs)
+        faces = [self._run(graph, {"styles": row}) for row in self.split(inputs["styles"])]
+        return {name: self.stack([face[name] for face in faces]) for name in faces[0]}
+
+    def _run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         names, session = list(self._graphs[graph].outputs), self._session(graph)
         try:
             return dict(zip(names, session.run(names, dict(inputs)), strict=True))
