@@ -109,9 +109,9 @@ def table(rounds: dict[str, list[Figures]]) -> str:
 def tail_table(points: dict[str, Figures]) -> str:
     """Markdown. Brackets hold 95% intervals."""
     lines = [
-        "| Load | Our p99 ms | Triton's | Our lead | Our p50 ms | Triton's | Our frames/s "
-        "| Triton's |",
-        "|---" * 8 + "|",
+        "| Load | Our p99 ms | Triton's | Our lead | Our p50 ms | Triton's | Our work ms "
+        "| Triton's | Our frames/s | Triton's |",
+        "|---" * 10 + "|",
     ]
     for load, point in points.items():
         sides = point["ours"], point["theirs"]
@@ -119,7 +119,8 @@ def tail_table(points: dict[str, Figures]) -> str:
             "{:.1f} ({:.1f} to {:.1f})".format(side["p99"], *side["p99_interval"])
             for side in (*sides, point["lead"])
         ]
-        cells += [f"{side[figure]:.1f}" for figure in ("p50", "frames_per_s") for side in sides]
+        figures = "p50", "work_ms", "frames_per_s"
+        cells += [f"{side[figure]:.1f}" for figure in figures for side in sides]
         lines.append(f"| {load} | {' | '.join(cells)} |")
     return "\n".join(lines)
 

@@ -55,6 +55,7 @@ def test_a_good_run_passes():
         ("restart", lambda r: setattr(r, "exit_codes", [1, 0])),
         ("memory", lambda r: r.rss_bytes.append(list(range(100, 150)))),
         ("throughput", lambda r: spoil(r, slice(0, 500), answer=Answer())),
+        ("throughput", lambda r: setattr(r, "later_capacity_per_s", 16)),
         ("age", lambda r: spoil(r, slice(0, 40), planned_s=-1)),
     ],
 )

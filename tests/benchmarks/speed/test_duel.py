@@ -35,9 +35,11 @@ def test_a_small_lead_is_told_from_a_machine_whose_speed_wanders_far_more(lead_m
     def turns(more_ms):
         times_s = (moods[:, None] + more_ms + chance.normal(0, 1, (60, 50))) / 1000
         dropped = Sample(0, 0, 0, 1, Answer(outcome="dropped"))
-        return [[dropped, *(Sample(0, 0, 0, s, Answer(protected=1)) for s in t)] for t in times_s]
+        done = Answer(protected=1, stages_ms={"decode": 2, "queue": 5, "detect": 9})
+        return [[dropped, *(Sample(0, 0, 0, s, done) for s in t)] for t in times_s]
 
     figures = duel.compare_turns(turns(0), turns(lead_ms))
     low, high = figures["lead"]["p99_interval"]
     assert low < lead_ms < high and (low > 0) == shown
     assert figures["ours"]["frames_per_s"] == pytest.approx(50 / duel.TURN_S)
+    assert figures["theirs"]["work_ms"] == 11

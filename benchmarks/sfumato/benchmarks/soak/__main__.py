@@ -91,11 +91,14 @@ async def _soak(server: ChildServer, clips: list[list[bytes]], record: Record) -
 async def _run(flags: list[str], clips: list[list[bytes]], seconds: float, cancels: int) -> Record:
     stall_s = min(30.0, seconds / 10)
     flags = [*flags, f"--stall-timeout-s={stall_s}", "--metrics-listen=127.0.0.1:0"]
+    capacity_s = min(20.0, seconds / 5)
     with ChildServer(*flags) as server:
-        capacity = await _capacity(server.target, clips, min(20.0, seconds / 5))
+        capacity = await _capacity(server.target, clips, capacity_s)
         print(f"Capacity is {capacity:.1f} frames/s. Soaking for {seconds:g} s.", flush=True)
         record = Record(capacity, stall_s, cancels, seconds)
         await _soak(server, clips, record)
+    with ChildServer(*flags) as server:
+        record.later_capacity_per_s = await _capacity(server.target, clips, capacity_s)
     return record
 
 

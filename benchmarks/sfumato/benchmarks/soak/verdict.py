@@ -27,6 +27,7 @@ class Record:
     """Times are seconds since the overload began.
 
     Attributes:
+        later_capacity_per_s: A new server's, after the overload. A machine's speed drifts.
         rss_bytes: For each server process, a reading every second.
         stalls_s: For each stalled reader, from opening until the server closed it, if it did.
     """
@@ -35,6 +36,7 @@ class Record:
     stall_timeout_s: float
     cancels_wanted: int
     duration_s: float
+    later_capacity_per_s: float = 0.0
     restart: tuple[float, float] = (0.0, 0.0)
     readers: list[Reader] = field(default_factory=list)
     rss_bytes: list[list[float]] = field(default_factory=list)
@@ -80,7 +82,8 @@ def judge(record: Record) -> list[Check]:
         return [sample for sample in outside if sample.answer.protected]
 
     protected = sum(sample.answered_s <= record.duration_s for sample in steady(everything))
-    share = protected / (record.duration_s - (up_at - down_at)) / record.capacity_per_s
+    before, after = record.capacity_per_s, record.later_capacity_per_s or record.capacity_per_s
+    share = protected / (record.duration_s - (up_at - down_at)) / ((before + after) / 2)
     offered = len(live) / record.duration_s / record.capacity_per_s
     ages_ms = [sample.latency_ms for sample in steady(live)]
     age_ms = float(np.percentile(ages_ms, 99)) if ages_ms else np.inf
@@ -114,7 +117,7 @@ def judge(record: Record) -> list[Check]:
         Check(
             "throughput above 80% of capacity",
             share > THROUGHPUT_SHARE,
-            f"{share:.0%} of {record.capacity_per_s:.1f} protected frames/s",
+            f"{share:.0%}; capacity {before:.1f} frames/s before and {after:.1f} after",
         ),
         Check("live p99 age under 250 ms", age_ms < AGE_P99_MS, f"{age_ms:.0f} ms"),
     ]

@@ -51,6 +51,13 @@ def compare_turns(ours: Turns, theirs: Turns) -> Figures:
 
 
 def _rate(turns: Turns) -> Figures:
+    """`work_ms` is a frame's median time in the pipeline and its codecs, without any serving."""
     counted = sum(sample.answer.protected > 0 for turn in turns for sample in turn)
     elapsed_s = sum(max(TURN_S, *(sample.answered_s for sample in turn)) for turn in turns)
-    return {"frames": counted, "frames_per_s": counted / elapsed_s}
+    stages = (sample.answer.stages_ms for turn in turns for sample in turn)
+    work_ms = [sum(ms.values()) - ms.get("queue", 0) for ms in stages if ms]
+    return {
+        "frames": counted,
+        "frames_per_s": counted / elapsed_s,
+        "work_ms": float(np.median(work_ms or [0])),
+    }
