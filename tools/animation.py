@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from sfumato.pipeline import Engine, InputError, Job, Options, Output, Stream
+from sfumato.pipeline import Engine, Job, Options, Output, Stream
+from sfumato.pipeline.results import unwrap
 from sfumato.pipeline.track.looks import look_noise
 
 _FRAMES, _FRAME_MS = 20, 150
@@ -35,9 +36,7 @@ def main() -> None:
             row = []
             for index, (look, stream) in enumerate(zip(_LOOKS, streams, strict=True)):
                 before = _sitter(engine, look, 2 * np.pi * number / _FRAMES + index)
-                (result,) = engine.process([Job(before, options, stream)])
-                if isinstance(result, InputError):
-                    raise result
+                result = unwrap(*engine.process([Job(before, options, stream)]))
                 row += [before, np.asarray(result.frame)]
             frames.append(Image.fromarray(np.hstack(row)))
     path = Path(__file__).parents[1] / "docs/animation.webp"

@@ -10,7 +10,8 @@ from sfumato.benchmarks.speed.load import Answer, Link, Load, drive
 from sfumato.benchmarks.speed.scene import jpeg_frames
 from sfumato.benchmarks.speed.summary import summarise
 from sfumato.media.codec import decode_image, encode_image
-from sfumato.pipeline import Engine, InputError, Job, Options, Output, Status, Stream
+from sfumato.pipeline import Engine, Job, Options, Output, Status, Stream
+from sfumato.pipeline.results import unwrap
 
 _OPTIONS = Options(output=Output.FRAME)
 
@@ -32,9 +33,7 @@ def protect_jpeg(engine: Engine, jpeg: bytes, stream: Stream | None) -> tuple[by
     started = time.perf_counter()
     image = decode_image(jpeg)
     decoded = time.perf_counter()
-    (result,) = engine.process([Job(image, _OPTIONS, stream)])
-    if isinstance(result, InputError):
-        raise result
+    result = unwrap(*engine.process([Job(image, _OPTIONS, stream)]))
     processed = time.perf_counter()
     assert result.frame is not None
     reply = encode_image(result.frame, "jpeg")

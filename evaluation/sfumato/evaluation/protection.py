@@ -16,7 +16,7 @@ from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Output
-from sfumato.pipeline.results import Face, Status
+from sfumato.pipeline.results import Face, Status, unwrap
 
 JPEG_QUALITY = 75
 _SAME_FACE_OVERLAP = 0.3
@@ -84,9 +84,7 @@ def protect_photo(
             views[name] = None if crop is None else find_subject(find, crop)
 
     job = Job(image, settings.options)
-    [result] = engine.process([job])
-    if isinstance(result, InputError):
-        raise result  # The picture decoded, so the fault is in the options.
+    result = unwrap(*engine.process([job]))  # The picture decoded, so a fault is the options'.
     index = _subject(result.faces, image, original)
     if index is None:
         return Specimen("not_detected", views)

@@ -16,7 +16,7 @@ from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.modes import MODES
-from sfumato.pipeline.results import Result
+from sfumato.pipeline.results import Result, unwrap
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.sessions import default_threads
 
@@ -38,7 +38,7 @@ class LocalProtection:
 
     def still(self, loaded: np.ndarray, encoding: str, subject_id: str) -> Result:
         with _as_this_files_fault():
-            return _sound(*self._engine.process([Job(loaded, self._options_for(subject_id))]))
+            return unwrap(*self._engine.process([Job(loaded, self._options_for(subject_id))]))
 
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
@@ -46,16 +46,10 @@ class LocalProtection:
         stream, options = Stream(stream_id), self._options_for(subject_id)
         jobs = (Job(f.image, options, stream, timestamp_s=f.shown.time_s) for f in frames)
         with _as_this_files_fault(), closing(self._engine.process_all(jobs)) as results:
-            yield from map(_sound, results)
+            yield from map(unwrap, results)
 
     def _options_for(self, subject_id: str) -> Options:
         return replace(self._options, subject_id=subject_id or self._options.subject_id)
-
-
-def _sound(result: Result | InputError) -> Result:
-    if isinstance(result, InputError):
-        raise result
-    return result
 
 
 @contextmanager

@@ -8,10 +8,9 @@ import numpy as np
 
 from sfumato.media.codec import decode_image
 from sfumato.pipeline.engine import Engine
-from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Options
-from sfumato.pipeline.results import Result
+from sfumato.pipeline.results import Result, unwrap
 from sfumato.pipeline.track.stream import Stream
 
 
@@ -54,9 +53,5 @@ class Protector:
         pixels = decode_image(image) if isinstance(image, bytes) else image
         key = self._key if options.get("mode") == Mode.PSEUDONYM else self._key or self._random_key
         chosen = Options(**{"key": key, **options})
-        (result,) = self.engine.process(
-            [Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s)]
-        )
-        if isinstance(result, InputError):
-            raise result
-        return result
+        job = Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s)
+        return unwrap(*self.engine.process([job]))

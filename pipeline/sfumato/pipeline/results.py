@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import numpy as np
 
+from sfumato.pipeline.errors import InputError
+
 
 class Status(StrEnum):
     PROTECTED = "protected"
@@ -82,3 +84,10 @@ class Result:
     frame: np.ndarray | None = field(default=None, repr=False)
     timings_ms: dict[str, float] = field(default_factory=dict)
     visits: tuple[Visit, ...] = ()
+
+
+def unwrap(answer: Result | InputError) -> Result:
+    """An engine's answer, for a caller to whom a fault is an exception."""
+    if isinstance(answer, InputError):
+        raise answer
+    return answer

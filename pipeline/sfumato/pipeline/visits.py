@@ -69,12 +69,8 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
     if best.face.picture.options.strength < 1:
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to any real pixels.
-    subject = best.subject.detached()
-    picture = replace(
-        subject.face.picture, options=replace(best.face.picture.options, visits=False)
-    )
-    subject = replace(subject, face=replace(subject.face, picture=picture), view=None)
-    return _Redrawable(best.crop.copy(), Dressed(subject, best.inputs))
+    subject = best.subject.detached(options=replace(best.face.picture.options, visits=False))
+    return _Redrawable(best.crop.copy(), Dressed(replace(subject, view=None), best.inputs))
 
 
 def _visit(kit: Kit, number: int, own: Attendance, final: bool) -> Visit:

@@ -10,6 +10,7 @@ from sfumato.evaluation.expression import PARTS, following, open_judge
 from sfumato.evaluation.views import View
 from sfumato.media.video import read_video
 from sfumato.pipeline import Engine, InputError, Job, Options, Output, Status, Stream
+from sfumato.pipeline.results import unwrap
 
 
 def readings(engine: Engine, clip: Path) -> np.ndarray:
@@ -17,11 +18,8 @@ def readings(engine: Engine, clip: Path) -> np.ndarray:
     judge, stream, options = open_judge(), Stream("clip"), Options(output=Output.FRAME, key="k")
     pairs = []
     for frame in read_video(clip):
-        (result,) = engine.process(
-            [Job(frame.image, options, stream, timestamp_s=frame.shown.time_s)]
-        )
-        if isinstance(result, InputError):
-            raise result
+        job = Job(frame.image, options, stream, timestamp_s=frame.shown.time_s)
+        result = unwrap(*engine.process([job]))
         largest = max(result.faces, key=lambda face: face.box[3], default=None)
         if largest is None or largest.status is not Status.PROTECTED or result.frame is None:
             continue

@@ -15,7 +15,8 @@ from scipy.optimize import linear_sum_assignment, quadratic_assignment
 from sfumato.benchmarks.recall.cases import photos
 from sfumato.evaluation.views import find_subject, off_centre
 from sfumato.media.codec import decode_image
-from sfumato.pipeline import Engine, InputError, Job, Mode, Options
+from sfumato.pipeline import Engine, Job, Mode, Options
+from sfumato.pipeline.results import unwrap
 from sfumato.runtime.alignment import MATCHER_SIZE
 
 _KEYS = b"the key of one gallery", b"the key of another gallery"
@@ -65,9 +66,7 @@ def _embeddings(engine: Engine, path: Path, keys: Sequence[bytes | None]) -> Ite
     for key in keys:
         shown: np.ndarray | None = image
         if key:
-            (result,) = engine.process([Job(image, Options(mode=Mode.PSEUDONYM, key=key))])
-            if isinstance(result, InputError):
-                raise result
+            result = unwrap(*engine.process([Job(image, Options(mode=Mode.PSEUDONYM, key=key))]))
             faces = sorted(result.faces, key=lambda face: off_centre(face.box, image))
             shown = faces[0].crop if faces else None
         if shown is None or not (view := find_subject(engine.detect, shown)):

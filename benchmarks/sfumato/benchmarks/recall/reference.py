@@ -9,10 +9,10 @@ import numpy as np
 from sfumato.evaluation.onnx_models import YuNet
 from sfumato.media.codec import decode_image
 from sfumato.media.video import is_video, read_video
-from sfumato.pipeline import Engine, InputError, Job, Stream
+from sfumato.pipeline import Engine, Job, Stream
 from sfumato.pipeline.compose.masks import MASK_GROWTH
 from sfumato.pipeline.geometry import clip_box, overlap
-from sfumato.pipeline.results import Result, Status
+from sfumato.pipeline.results import Result, Status, unwrap
 
 _SMALLEST_PX = 20
 _SAME_FACE = 0.3  # Intersection over union.
@@ -39,9 +39,7 @@ def count(engine: Engine, reference: YuNet, path: Path) -> Counter[str]:
         jobs = (Job(decode_image(photo.read_bytes())) for photo in [path])
     fates: Counter[str] = Counter()
     for job in jobs:
-        (result,) = engine.process([job])
-        if isinstance(result, InputError):
-            raise result
+        result = unwrap(*engine.process([job]))
         wanted = [face.box for face in reference(job.image) if face.box[2:].max() > _SMALLEST_PX]
         found = [face.box for face in result.faces]
         shares = overlap(np.reshape(wanted, (-1, 4)), np.reshape(found, (-1, 4)))

@@ -10,9 +10,9 @@ import numpy as np
 
 from sfumato.benchmarks.recall.cases import Case
 from sfumato.media.codec import decode_image, encode_image
-from sfumato.pipeline import Engine, InputError, Job, Options, Result, Stream
+from sfumato.pipeline import Engine, Job, Options, Result, Stream
 from sfumato.pipeline.options import Output
-from sfumato.pipeline.results import Status
+from sfumato.pipeline.results import Status, unwrap
 
 
 class Answer(NamedTuple):
@@ -23,10 +23,7 @@ class Answer(NamedTuple):
 
 
 def answer(engine: Engine, job: Job) -> Result:
-    (result,) = engine.process([job])
-    if isinstance(result, InputError):
-        raise result
-    return result
+    return unwrap(*engine.process([job]))
 
 
 def sfumato(engine: Engine, cases: Sequence[Case]) -> Iterator[Answer]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.options import Options
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track import Tracked
 from sfumato.pipeline.track.memory import Memory
@@ -33,10 +34,11 @@ class Subject:
     view: Buffer
     uniform: bool
 
-    def detached(self) -> "Subject":
+    def detached(self, options: Options | None = None) -> "Subject":
         """The same without its frame and its track's memory, for use after they have moved on."""
         blank = np.empty((0, 0, 3), np.uint8)
         picture = replace(self.face.picture, image=blank, frame=None, still=True, glimpses=None)
+        picture = replace(picture, options=options) if options else picture
         face = replace(self.face, picture=picture, reading=Reason.LOST, memory=Memory())
         return replace(self, face=face)
 
