@@ -4,6 +4,7 @@ import pytest
 
 from sfumato.server import Settings
 from sfumato.server.pacing import Pace
+from sfumato.server.runner import Run, Unfinished
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.server.rig import LIVE, hold_engine, rig, statuses
 from tests.server.toys import PATIENCE_S, eventually, frame, picture, raw, tag_of
@@ -102,3 +103,18 @@ def test_a_gpu_has_its_own_defaults_and_given_settings_win():
     assert (Pace(Settings(), False).wait_s, Pace(Settings(), True).wait_s) == (0.002, 0.0005)
     assert Pace(Settings(), True).capacity_after(2, 2, 2) == 4
     assert Pace(Settings(batch_target_ms=40), True).capacity_after(2, 2, 2) == 40
+
+
+def test_a_run_that_is_no_longer_wanted_stops_at_its_next_pause():
+    done = []
+
+    def process(jobs, pause):
+        for step in range(3):
+            pause()
+            done.append(step)
+            run.wanted = step < 1
+        return []
+
+    run = Run([None])
+    assert run.advance(process, 600) is Unfinished.PAUSED and done == [0, 1]
+    run.abandon()

@@ -31,6 +31,7 @@ class Run:
         self._jobs = jobs
         self._call: greenlet | None = None
         self._until = 0.0
+        self.wanted = True  # Any thread may clear this, and the run then stops at its next pause.
 
     def advance(self, process: _Process, seconds: float) -> list[Result | Refusal] | Unfinished:
         self._until = time.monotonic() + seconds
@@ -58,7 +59,7 @@ class Run:
             self._call.throw()
 
     def _pause(self) -> None:
-        if time.monotonic() > self._until:
+        if not self.wanted or time.monotonic() > self._until:
             assert self._call is not None and self._call.parent is not None
             self._call.parent.switch()
 
@@ -83,6 +84,7 @@ class Runner:
         self._thread.start(lambda: run.advance(self._process, seconds), then)
 
     def abandon(self, run: Run) -> None:
+        run.wanted = False
         self._thread.submit(run.abandon)
 
     async def close(self, failed: bool) -> None:
