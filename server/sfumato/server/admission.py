@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from sfumato.server.copying import read_aside
 from sfumato.server.doorway import Doorway
 from sfumato.server.memory import LARGE_REQUEST, Read
 from sfumato.server.metrics import Metrics
@@ -96,7 +97,7 @@ class Admission:
         try:
             async with upload.timeout:
                 if still:
-                    return await read()
+                    return await read_aside(read)
                 return await self._doorway.read(partial(self._turnstile.read, read, first=True))
         except TimeoutError:
             raise Refusal(*upload.refusal) from None

@@ -1,18 +1,17 @@
 """Requests that may be large are taken from gRPC one by one, with a rest after each.
 
-gRPC copies a request on the event loop, in the step of the read that follows its arrival. Forty 4K
-frames that arrive together would hold up every other call for seconds, and a camera's frame needs
-the loop about ten times. No read can be timed so as to avoid that, so the step itself waits.
+Forty 4K frames that arrive together would hold up every other call for seconds, and a camera's
+frame needs the event loop about ten times. Arrivals cannot be timed, so the copying waits.
 """
 
 import asyncio
 import time
-import types
 from collections import deque
-from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from sfumato.server.copying import Step, stepwise
 from sfumato.server.memory import Read
 from sfumato.server.wire import Buffer
 
@@ -30,38 +29,26 @@ class Turnstile:
     def is_shut(self) -> bool:
         return self._shut
 
-    @types.coroutine
-    def read(self, read: Read, first: bool) -> Generator[Any, None, Buffer | None]:
+    async def read(self, read: Read, first: bool) -> Buffer | None:
         """A stream's `first` request may well be small, so it goes before those that wait."""
-        steps = read().__await__()
-        try:
-            awaited = next(steps)
-            while True:
-                try:
-                    yield awaited
-                except BaseException as error:
-                    awaited = steps.throw(error)
-                    continue
-                try:
-                    yield from self._turn(first)
-                except asyncio.CancelledError:
-                    with suppress(Exception):
-                        self._step(steps)  # Until it has copied a request, gRPC never frees it.
-                    raise
-                awaited = self._step(steps)
-        except StopIteration as end:
-            return end.value
+        return await stepwise(read, partial(self._in_turn, first))
 
-    def _turn(self, first: bool) -> Generator[Any, None, None]:
+    async def _in_turn(self, first: bool, step: Step) -> Any:
         if self._shut:
             turn = asyncio.get_running_loop().create_future()
             self._waiting.insert(0 if first else len(self._waiting), turn)
-            yield from turn
+            try:
+                await turn
+            except asyncio.CancelledError:
+                with suppress(Exception):
+                    self._timed(step)  # Until it has copied a request, gRPC never frees it.
+                raise
+        return self._timed(step)
 
-    def _step(self, steps: Iterator[Any]) -> Any:
+    def _timed(self, step: Step) -> Any:
         started_at = time.monotonic()
         try:
-            return next(steps)
+            return step()
         finally:
             if (took_s := time.monotonic() - started_at) > _BRIEF_S:
                 self._shut_for(took_s)
