@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from environments import HERE, ROOT, prepare, variables
+from environments import HERE, ROOT, libraries_of, prepare, variables
 
 from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.speed import machine
@@ -38,9 +38,16 @@ class Race:
             return self._served(name, Path(scratch), f"--duration={self.given.duration}")
 
     def duel(self) -> dict[str, Figures]:
-        """Both servers stay up, and Triton's caller loads them in turns."""
+        """Both servers stay up, and Triton's caller loads them in turns.
+
+        Ours takes the libraries that Triton is pinned to, which are much slower in the tail.
+        """
         given = self.given
-        with TemporaryDirectory() as scratch, ChildServer("--backend=cpu", *self._bundle) as ours:
+        with (
+            TemporaryDirectory() as scratch,
+            libraries_of(self.programs["triton"], Path(scratch)),
+            ChildServer("--backend=cpu", *self._bundle) as ours,
+        ):
             load = [f"--duration={given.load_duration}", "--loads", *map(str, given.loads)]
             return self._served("triton", Path(scratch), f"--against={ours.target}", *load)
 
