@@ -35,10 +35,12 @@ def _block_means(picture: np.ndarray, block: int) -> np.ndarray:
 def _only_shrinks(picture: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> bool:
     """Whether `transform` lays the whole picture on the whole result, corner to corner."""
     (scale, skew, x), (_, _, y) = transform.tolist()
+    if skew or scale > 1:
+        return False
     first_centre = (scale - 1) / 2
     begins = math.dist((x, y), (first_centre, first_centre)) < 1e-6
     ends = math.dist((scale * picture.shape[1], scale * picture.shape[0]), size) < 1e-6
-    return not skew and scale <= 1 and begins and ends
+    return begins and ends
 
 
 def resample(

@@ -7,11 +7,11 @@ import numpy as np
 
 from sfumato.benchmarks.recall.cases import photos, rolled
 from sfumato.benchmarks.recall.scoring import Verdicts
-from sfumato.benchmarks.recall.tools import answer
 from sfumato.evaluation.onnx_models import FaceModel
 from sfumato.evaluation.views import find_subject, off_centre
 from sfumato.media.codec import decode_image
 from sfumato.pipeline import Engine, Job
+from sfumato.pipeline.results import unwrap
 
 _FALSE_ACCEPTS = 0.001
 
@@ -27,7 +27,7 @@ def of_portraits(engine: Engine, matcher: FaceModel, folder: Path, count: int) -
     def crop(image: np.ndarray, degrees: float) -> np.ndarray | None:
         middle = (np.array(image.shape[1::-1]) - 1) / 2
         turned = rolled(image, middle, degrees, 1, max(image.shape))
-        faces = answer(engine, Job(turned)).faces
+        faces = unwrap(*engine.process([Job(turned)])).faces
         return min(faces, key=lambda f: off_centre(f.box, turned)).crop if faces else None
 
     paths: Sequence[Path] = list({path.parent: path for path in photos(folder)}.values())[:count]

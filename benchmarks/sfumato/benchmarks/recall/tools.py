@@ -10,7 +10,7 @@ import numpy as np
 
 from sfumato.benchmarks.recall.cases import Case
 from sfumato.media.codec import decode_image, encode_image
-from sfumato.pipeline import Engine, Job, Options, Result, Stream
+from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.options import Output
 from sfumato.pipeline.results import Status, unwrap
 
@@ -22,14 +22,11 @@ class Answer(NamedTuple):
     heads: list[tuple[int, int, int, int]] | None = None
 
 
-def answer(engine: Engine, job: Job) -> Result:
-    return unwrap(*engine.process([job]))
-
-
 def sfumato(engine: Engine, cases: Sequence[Case]) -> Iterator[Answer]:
     options = Options(output=Output.FRAME)
     for case in cases:
-        result = answer(engine, Job(case.image, options, Stream(b"a") if case.streamed else None))
+        job = Job(case.image, options, Stream(b"a") if case.streamed else None)
+        result = unwrap(*engine.process([job]))
         assert result.frame is not None
         heads = [face.box for face in result.faces if face.status is Status.PROTECTED]
         yield Answer(result.frame, heads)
