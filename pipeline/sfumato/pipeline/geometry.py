@@ -9,6 +9,7 @@ What runs for every face uses plain numbers, since for five points NumPy is seve
 
 import math
 
+import cv2
 import numpy as np
 
 from sfumato.runtime.alignment import ARCFACE_XY, CROP_SIZE
@@ -73,7 +74,8 @@ def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
 
 
 def invert(transform: np.ndarray) -> np.ndarray:
-    return np.linalg.inv(np.vstack([transform, [0, 0, 1]]))[:2]
+    # For `linalg.inv`, some builds of OpenBLAS wake threads that then spin for several frames.
+    return cv2.invertAffineTransform(np.asarray(transform, float))
 
 
 def move_points(points_xy: np.ndarray, transform: np.ndarray) -> np.ndarray:
