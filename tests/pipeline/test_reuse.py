@@ -12,6 +12,7 @@ from sfumato.pipeline.compose.expression import Expression
 from sfumato.pipeline.compose.light import relight
 from sfumato.pipeline.find.reading import SAME_FACE
 from sfumato.pipeline.geometry import FFHQ_XY
+from sfumato.pipeline.protect.reuse import Drawing
 from sfumato.pipeline.protect.virtual import LAG_FRAMES
 from tests.pipeline.scenes import KEY, count_runs, difference, embedding, intercept, protect, scene
 
@@ -115,6 +116,18 @@ def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
         engine.process([job])
         mattes.append(runs["matte"])
     assert mattes == [1] * (1 + lag) + [2] * (7 - lag)
+
+
+@pytest.mark.parametrize(("cosine", "drawn"), [(0.92, 0), (0.5, 1)])
+def test_only_a_like_view_waits_for_the_coming_virtual_face(
+    engine, portraits, monkeypatch, cosine, drawn
+):
+    first, turned = _turning(portraits, Stream("one"), [0, 12])
+    engine.process([first])
+    drawing = first.stream.tracks[0].memory[Drawing]
+    monkeypatch.setattr(drawing, "embedding", cosine * drawing.embedding)
+    assert engine.process([turned])[0].faces[0].reason is None
+    assert (turned.stream.tracks[0].memory[Drawing] is not drawing) == drawn
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):

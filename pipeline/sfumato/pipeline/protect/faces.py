@@ -48,11 +48,13 @@ class Dressed:
     """A subject with DisenNet's inputs for its virtual face, which holds no identity yet.
 
     `after` is its track's previous virtual face, if this one differs by a small turn only.
+    A `passing` one will give way within a few frames to one that is being drawn.
     """
 
     subject: Subject
     inputs: dict[str, Buffer]
     after: Buffer = None
+    passing: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -47,7 +47,9 @@ def sparing(hide: Hide, kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Ma
     for face in faces:
         memory = face.subject.face.memory if _lasts(face) else Memory()
         drawing, virtual = memory.recall(Drawing), face.inputs["crop"]
-        if not (drawing and drawing.is_like(face, SAME_VIEW_COSINE, virtual)):
+        # A crop for a passing virtual face would wait for the next one, and then be drawn again.
+        least = _NEAR_VIEW_COSINE if face.passing else SAME_VIEW_COSINE
+        if not (drawing and drawing.is_like(face, least, virtual)):
             fresh[new := memory.keep(Drawing(face))] = face
             near = drawing and drawing.is_like(face, _NEAR_VIEW_COSINE, virtual, face.after)
             # Refining takes too long to be waited for without a pause.

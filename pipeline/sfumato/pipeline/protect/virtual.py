@@ -91,7 +91,7 @@ def dress(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[D
         dressed.append(
             Masked(subject.face, sitting.inputs)
             if isinstance(sitting.inputs, Reason)
-            else Dressed(subject, sitting.inputs, sitting.after)
+            else Dressed(subject, sitting.inputs, sitting.after, sitting.coming is not None)
         )
     kit.lap("virtual")
     return dressed
