@@ -40,7 +40,7 @@ class Race:
     def duel(self) -> dict[str, Figures]:
         """Both servers stay up, and Triton's caller loads them in turns.
 
-        Ours takes the libraries that Triton is pinned to, which are much slower in the tail.
+        Ours takes the libraries that Triton is pinned to, so that only the serving differs.
         """
         given = self.given
         with (

@@ -11,6 +11,7 @@ from functools import partial
 from sfumato.pipeline import Job, Result, Status, Stream, Visit
 from sfumato.pipeline.options import Effort
 from sfumato.runtime.errors import BackendError
+from sfumato.server.express import Express, is_quick
 from sfumato.server.memory import Claim
 from sfumato.server.metrics import Metrics
 from sfumato.server.pacing import Pace, cost_of
@@ -163,9 +164,19 @@ class Batcher:
         if not self._busy:
             self._dispatch(now)
         for ticket in self.scheduler.stage(now, engine_idle=not self._busy or bool(self._slices)):
-            decode = partial(ticket.work.order.decode, self._memory)
-            self._decoders.start(decode, partial(self._decoded, ticket))
+            if not self._began_express(ticket, now):
+                decode = partial(ticket.work.order.decode, self._memory)
+                self._decoders.start(decode, partial(self._decoded, ticket))
         self._metrics.queued.set(len(self.scheduler))
+
+    def _began_express(self, ticket: Ticket, now: float) -> bool:
+        work, idle = ticket.work, not (self._busy or self._slices or self._on_gpu)
+        if not (idle and is_quick(work.order) and self.scheduler.take_if_alone(ticket)):
+            return False
+        work.receipt.begin(now, 1)
+        work.run = Express(work.order, work.receipt, self._metrics, self.scheduler.has_next)
+        self._start(work.run, [ticket], sliced=False)
+        return True
 
     def _dispatch(self, now: float) -> None:
         if self._timer is not None:
@@ -181,12 +192,14 @@ class Batcher:
                 if self._is_long(batch[0]):
                     self._slices.add(batch[0])
                     return self._dispatch(now)
-            self._runner.advance(run, self._pace.patience_s, partial(self._ran, batch, False))
+            self._start(run, batch, sliced=False)
         elif self._slices and due is None:
             ticket = self._slices.next()
-            self._runner.advance(ticket.work.run, SLICE_S, partial(self._ran, [ticket], True))
-        else:
-            return
+            self._start(ticket.work.run, [ticket], sliced=True)
+
+    def _start(self, run: Run, batch: list[Ticket], sliced: bool) -> None:
+        seconds = SLICE_S if sliced else self._pace.patience_s
+        self._runner.advance(run, seconds, partial(self._ran, run, batch, sliced))
         self._busy = True
 
     def _decoded(self, ticket: Ticket, job: Job | Refusal, took_ms: float) -> None:
@@ -202,6 +215,7 @@ class Batcher:
 
     def _ran(
         self,
+        run: Run,
         batch: list[Ticket],
         was_slice: bool,
         results: list[Result | Refusal] | Unfinished | BackendError,
@@ -219,13 +233,16 @@ class Batcher:
         else:
             batch[0].work.engine_ms += took_ms
             if results is not Unfinished.PAUSED:
+                batch[0].work.engine_ms -= run.coding_ms
                 finished = self._finish(batch, results)
             elif wanted:
                 self._slices.add(wanted[0])
         # The engine gets its next batch before the encoders compete with us for the GIL.
         self._advance()
         for ticket, result in finished:
-            if not ticket.work.outcome.done():
+            if run.reply is not None:
+                self._encoded(ticket, run.reply, 0)
+            elif not ticket.work.outcome.done():
                 encode = partial(write_reply, result, ticket.work.receipt, self._metrics)
                 self._encoders.start(encode, partial(self._encoded, ticket))
 

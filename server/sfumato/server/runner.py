@@ -3,20 +3,21 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any, TypeVar
 
 from greenlet import greenlet
 
-from sfumato.pipeline import Engine, Job, Result
+from sfumato.pipeline import Engine, InputError, Job, Result
 from sfumato.runtime.errors import BackendError
 from sfumato.server.refusals import Refusal, refusal_for
 from sfumato.server.settings import Settings
 from sfumato.server.threads import Threads
 
 _T = TypeVar("_T")
-_Process = Callable[[list[Job], Callable[[], None]], object]
+Results = Sequence[Result | InputError]
+Process = Callable[[list[Job], Callable[[], None]], Results]
 
 
 class Unfinished(Enum):
@@ -25,21 +26,28 @@ class Unfinished(Enum):
 
 
 class Run:
-    """One call of `Engine.process`. In a greenlet, it can pause while the thread runs others."""
+    """One call of `Engine.process`. In a greenlet, it can pause while the thread runs others.
+
+    Attributes:
+        reply: A lone picture's, if the run has written it.
+        coding_ms: The part of its time that was not the engine's.
+    """
 
     def __init__(self, jobs: list[Job]) -> None:
         self._jobs = jobs
         self._call: greenlet | None = None
         self._until = 0.0
         self.wanted = True  # Any thread may clear this, and the run then stops at its next pause.
+        self.reply: bytes | None = None
+        self.coding_ms = 0.0
 
-    def advance(self, process: _Process, seconds: float) -> list[Result | Refusal] | Unfinished:
+    def advance(self, process: Process, seconds: float) -> list[Result | Refusal] | Unfinished:
         self._until = time.monotonic() + seconds
-        alone = len(self._jobs) == 1
+        alone = len(self._jobs) <= 1
         try:
             if self._call is None:
-                self._call = greenlet(process)
-                results = self._call.switch(self._jobs, self._pause)
+                self._call = greenlet(self._work)
+                results = self._call.switch(process)
             else:
                 results = self._call.switch()
         except BackendError:
@@ -57,6 +65,9 @@ class Run:
         """The engine leaves the pictures' streams as they were."""
         if self._call:
             self._call.throw()
+
+    def _work(self, process: Process) -> Results:
+        return process(self._jobs, self._pause)
 
     def _pause(self) -> None:
         if not self.wanted or time.monotonic() > self._until:
@@ -107,6 +118,6 @@ class Runner:
         self.engine.warm_up()
         self._pauses = "pause" in inspect.signature(self.engine.process).parameters
 
-    def _process(self, jobs: list[Job], pause: Callable[[], None]) -> object:
+    def _process(self, jobs: list[Job], pause: Callable[[], None]) -> Results:
         """A caller's subclass of Engine may take the jobs alone."""
         return self.engine.process(jobs, pause) if self._pauses else self.engine.process(jobs)

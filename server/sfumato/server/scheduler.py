@@ -131,7 +131,7 @@ class Scheduler:
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
             lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
             lanes.sort(key=lambda lane: (lane.large and self._owed_to_small > 0, lane.turn))
-            if self.prompt and not engine_idle and list(self._backlog) == self._running:
+            if not engine_idle and self._holds_back():
                 break
             lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
             if lane is None:
@@ -163,15 +163,33 @@ class Scheduler:
         more_may_come = self._decoding() or self.streams > len(streams_in)
         if now < due and more_may_come and self._fits(batch, batch[-1].cost):
             return [], due
-        self._staged = [ticket for ticket in self._staged if ticket not in batch]
-        self._running = [ticket.lane for ticket in batch if ticket.lane.kind is Kind.LIVE]
+        self._leave(batch)
         return batch, None
+
+    def take_if_alone(self, ticket: Ticket) -> bool:
+        """Makes a batch of a staged ticket, undecoded, if none other is there or is waited for."""
+        other_streams = self.streams - (ticket.lane.kind is not Kind.STILLS)
+        if len(self) > 1 or (self._wait_s and other_streams > 0):
+            return False
+        self._leave([ticket])
+        return True
 
     def run_singly(self, batch: list[Ticket]) -> None:
         """Takes a batch back. Its tickets come next, in order, each in a batch of its own."""
         for ticket in batch:
             ticket.cost = math.inf
         self._staged[:0] = batch
+
+    def has_next(self) -> bool:
+        """Whether a ticket could follow the running batch at once. Any thread may ask."""
+        return bool(self._staged or (self._backlog and not self._holds_back()))
+
+    def _holds_back(self) -> bool:
+        return self.prompt and list(self._backlog) == self._running
+
+    def _leave(self, batch: list[Ticket]) -> None:
+        self._staged = [ticket for ticket in self._staged if ticket not in batch]
+        self._running = [ticket.lane for ticket in batch if ticket.lane.kind is Kind.LIVE]
 
     def _enqueue(self, lane: Lane) -> None:
         lane.turn = max(lane.turn, self._turn) + lane.cost
