@@ -76,3 +76,20 @@ def test_a_further_video_stream_is_named(tmp_path):
         1,
         ["only video stream 0 was read; left out: stream 1"],
     )
+
+
+def test_a_damaged_frame_is_named_at_every_reading(tmp_path):
+    """FFmpeg's frame threads lose the mark of damage in about one reading of ten."""
+    clip = encode(tmp_path / "a.h264", "libx264", NOISE, gop_size=5)
+    clip.write_bytes(clip.read_bytes()[: places(clip)[15] + 400])
+    said = ["1 frames are damaged, and a face in them may have been missed"]
+    assert all(outcome(clip) == (16, said) for _ in range(150))
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
+def test_a_transport_stream_cut_between_frames_is_named(tmp_path, name, codec):
+    clip = encode(tmp_path / name, codec, NOISE, gop_size=5, max_b_frames=0)
+    assert outcome(clip) == (30, [])
+    clip.write_bytes(clip.read_bytes()[: places(clip)[15] + 100])
+    assert outcome(clip) == (15, ["the video may be cut short: its last packet is incomplete"])

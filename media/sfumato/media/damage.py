@@ -1,5 +1,6 @@
 """Finding the frames that a video file has lost, which FFmpeg skips without an error."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import av
@@ -13,6 +14,7 @@ from sfumato.media.errors import InputError
 _OVERHEAD_BYTES = 128
 _NEAR_S = 1.0  # packets are stored out of order, so damage shows a little away from its hole
 _AVI_UNKNOWN_LENGTH = 2**30  # in a file that was written to a pipe
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)  # plain, with a time code, with error correction
 _LISTED = 5
 
 
@@ -23,6 +25,10 @@ def checked_frames(
 
     A pause with no sign of damage may be meant, so it only gets a warning.
     """
+    stream.thread_type = "AUTO"
+    if stream.codec_context.name == "h264":
+        # With threads, this decoder can hand a frame over before it has marked it as damaged.
+        stream.codec_context.thread_count = 1
     audit = _Audit(container, stream)
     for packet in container.demux():
         if packet.size:
@@ -42,6 +48,7 @@ class _Audit:
         self._tick_s = float(stream.time_base or 0)
         self._packets = self._flawed = 0
         self._read_to: int | None = None
+        self._last_place = self._spacing = 0
         self._end_s = self._now_s = 0.0
         self._undecoded: set[int] = set()
         self._times_s: list[float] = []
@@ -52,6 +59,9 @@ class _Audit:
             self._now_s = float(packet.pts * packet.time_base)
             length_s = float((packet.duration or 0) * packet.time_base)
             self._end_s = max(self._end_s, self._now_s + length_s)
+        if place := packet.pos:
+            self._spacing = math.gcd(self._spacing, place - (self._last_place or place))
+            self._last_place = place
         skipped = 0
         if self._kind in ("matroska", "flv") and packet.pos is not None:
             skipped = packet.pos - (self._read_to or packet.pos)
@@ -90,6 +100,10 @@ class _Audit:
             raise InputError(f"the video is cut short: {ends}")
         if self._kind in ("matroska", "flv", "asf", "mxf") and short_s > 0.75 * step_s:
             warn(f"the video may be cut short: {ends}")
+        tail_bytes = self._container.size - self._last_place
+        sizes = [size for size in _TRANSPORT_PACKET_BYTES if self._spacing % size == 0]
+        if self._kind == "mpegts" and sizes and all(tail_bytes % size for size in sizes):
+            warn("the video may be cut short: its last packet is incomplete")
 
     def check_timeline(self, warn: Callable[[str], None]) -> None:
         if self._flawed:

@@ -100,7 +100,6 @@ def _read_frames(container: InputContainer, warn: Callable[[str], None]) -> Iter
         if other is not stream and not other.disposition & Disposition.attached_pic
     ]:
         warn(f"only video stream {stream.index} was read; left out: stream {', '.join(others)}")
-    stream.thread_type = "AUTO"
     tick_s, rate = stream.time_base, stream.guessed_rate or Fraction(25)
     length_s = (container.duration or 0) / av.time_base
     shift = -round(clock_start_s(container) / tick_s)
