@@ -1,9 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 
 from sfumato.benchmarks.recall import scoring
 from sfumato.benchmarks.recall.__main__ import measure, table
-from sfumato.benchmarks.recall.cases import Case, Label
+from sfumato.benchmarks.recall.cases import Case, Label, Paster
 from sfumato.benchmarks.recall.reference import count
 from sfumato.benchmarks.recall.tools import Answer
 from sfumato.media.codec import encode_image
@@ -46,6 +47,19 @@ def test_only_changes_away_from_faces_count_as_far():
     assert scoring.altered_far_away(case, after) == pytest.approx(0.01)
 
 
+def test_a_cut_face_is_labelled_where_it_shows_at_each_edge():
+    photo = scene(size=(300, 300))
+    photo[100:200, 110:190] = 255
+    paster = Paster([Case(photo, [Label((110, 100, 80, 100), clear=True)])], [Case(scene())])
+    for edge, case in enumerate(paster.cut(4, 0.5)):
+        x, y, width, height = case.labels[0].box
+        assert cv2.boundingRect(np.uint8(case.image[..., 0] > 212)) == pytest.approx(
+            (x, y, width, height), abs=2
+        )
+        assert (x, y, 640 - x - width, 480 - y - height)[edge] == pytest.approx(0)
+        assert width / height == pytest.approx(1.6 if edge % 2 else 0.4)
+
+
 @pytest.mark.slow
 def test_the_table_tells_a_tool_that_does_nothing_from_one_that_blanks_all(portraits, tmp_path):
     for name, picture in (("faces", scene((portraits[0], 0, 0, 128))), ("empty", scene())):
@@ -62,5 +76,6 @@ def test_the_table_tells_a_tool_that_does_nothing_from_one_that_blanks_all(portr
         "| Clear faces that get a new face | 1 | 0.0% |  |",
         "| Photos with no face that get a mark | 1 | 0.0% | 100.0% |",
         "| Rolled faces that come through: first frames | 6 | 100.0% | 0.0% |",
+        "| Faces cut by the edge that come through: 33% in view | 2 | 100.0% | 0.0% |",
         "| Faces of 36 px at 8000 x 6000 that come through | 48 | 100.0% | 0.0% |",
     } <= set(lines)

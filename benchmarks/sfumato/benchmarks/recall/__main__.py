@@ -25,7 +25,8 @@ def measure(
     """Each tool's verdicts, by the row of the table."""
     photos = cases.labelled(labelled)
     empty = [Case(decode_image(path.read_bytes())) for path in cases.photos(no_faces)]
-    paste = cases.Paster(photos, empty).scenes
+    paster = cases.Paster(photos, empty)
+    paste = paster.scenes
     rolled = partial(paste, scenes, (640, 480), (3, 2), (36, 110), 180)
     small = [
         *paste(max(1, scenes // 25), (3840, 2160), (6, 4), (28, 28), 15, True),
@@ -36,6 +37,10 @@ def measure(
         (scoring.of_empty, empty),
         (scoring.of_rolled, [*rolled(False), *rolled(True)]),
         (scoring.of_small, small),
+        (
+            scoring.of_cut,
+            [c for share in (1 / 3, 1 / 2, 2 / 3) for c in paster.cut(2 * scenes, share)],
+        ),
     ]
     columns: dict[str, Column] = {name: {} for name in named}
     for name, tool in named.items():

@@ -24,6 +24,7 @@ class Label:
     roll_degrees: float = 0
     valid: bool = True
     clear: bool = False
+    in_view: float = 1.0  # The share of the face that is in the picture. `box` is of that part.
 
     @property
     def centre(self) -> np.ndarray:
@@ -106,6 +107,25 @@ class Paster:
                 box = x + (side - width) / 2, y + (side - height) / 2, width, height
                 labels.append(Label(box, degrees))
             yield Case(image, labels, streamed)
+
+    def cut(self, count: int, in_view: float) -> Iterator[Case]:
+        """Streams' first frames, each with a face that crosses one of the four edges in turn."""
+        size, heights_px = np.array([640, 480]), (48, 200)
+        # What rolls out of the frame comes round into this margin, which is then cut away.
+        width, height = (size + 2 * heights_px[1]).tolist()
+        scenes = self.scenes(count, (width, height), (1, 1), heights_px, 0, True)
+        for number, scene in enumerate(scenes):
+            (far, axis), (corner, sides) = (
+                divmod(number % 4, 2),
+                np.reshape(scene.labels[0].box, (2, 2)),
+            )
+            place, shown = self._rng.uniform(0, size - sides), sides.copy()
+            shown[axis] *= in_view
+            place[axis] = size[axis] - shown[axis] if far else shown[axis] - sides[axis]
+            shift = (place - corner).round().astype(int)
+            image = np.roll(scene.image, shift, (1, 0))[: size[1], : size[0]].copy()
+            box = (*place.clip(0).tolist(), *shown.tolist())
+            yield Case(image, [Label(box, in_view=in_view)], True)
 
 
 def _is_alone(label: Label, labels: Sequence[Label]) -> bool:

@@ -79,6 +79,12 @@ def of_small(case: Case, answer: Answer) -> Verdicts:
         yield row, not is_hidden(case.image, answer.frame, label)
 
 
+def of_cut(case: Case, answer: Answer) -> Verdicts:
+    for label in case.labels:
+        row = f"Faces cut by the edge that come through: {label.in_view:.0%} in view"
+        yield row, not is_hidden(case.image, answer.frame, label)
+
+
 def tally(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Sequence[bool]]:
     rows = defaultdict(list)
     for row, verdict in verdicts:
