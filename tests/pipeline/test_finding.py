@@ -1,6 +1,6 @@
 """Every face is found, at any roll and size, and nothing else is."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ import pytest
 
 from sfumato.benchmarks.recall.cases import rolled
 from sfumato.media.codec import decode_image
+from sfumato.media.video import read_video
 from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.find import tiles
 from sfumato.pipeline.find.candidates import CANDIDATE
@@ -50,6 +51,20 @@ def test_each_close_up_gives_one_protected_face(engine, portraits):
     for portrait in portraits[:3]:
         result = protect(engine, cv2.resize(portrait[32:224, 32:224], (1024, 1024)))
         assert [face.status for face in result.faces] == ["protected"]
+
+
+def test_a_face_that_is_mostly_beyond_the_edge_is_masked(engine, portraits):
+    for portrait in portraits[:5]:
+        picture = scene((portrait, 160, 80, 160))[:, 258:].copy()
+        (face,) = protect(engine, picture, Stream()).faces
+        assert face.status == "masked" and covers([face], 8, 170)
+
+
+def test_a_carpet_at_the_edge_gets_no_mask_over_the_room(engine, shared):
+    frames = read_video(shared / "data/scenes/room-cctv-walk-and-turn.mp4")
+    stream = Stream()
+    for frame in islice(frames, 90, 103):
+        assert all(face.box[2] < 200 for face in protect(engine, frame.image, stream).faces)
 
 
 def test_a_small_face_in_front_of_a_large_one_is_kept(engine, portraits):

@@ -25,6 +25,10 @@ _CLEAR_EVIDENCE, _CLEAR_SCORE = 4.0, 0.75
 _SUSPECT_EVIDENCE, _SURE_EVIDENCE = -0.4, 3.0
 # A large face seldom leaves doubt, so a large candidate needs more to be suspected.
 _LARGE_PX, _MORE_FOR_LARGE = (50, 100, 200), (0, 0.7, 1.4)
+# For the share of a face that the picture's edge cuts off. It can bring a mask, but never a head.
+_CUT, _LEAST_CUT = 3.0, 0.1
+_SMALLEST_CUT_PX = 32  # Part of a smaller face tells little, and many smudges look like one.
+_LARGE_CUT_PX, _MORE_FOR_LARGE_CUT = (100, 200, 300), (0, 0.4, 1.4)
 _EVIDENCE = (-6.0, -1.8, _SUSPECT_EVIDENCE, _SURE_EVIDENCE, _CLEAR_EVIDENCE, 9.0)
 _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, _CLEAR_SCORE, 1.0)
 _HOPELESS_LOGIT = -6.0  # Of the detector's and the locator's together.
@@ -39,6 +43,13 @@ SAME_CANDIDATE = Habit("verdict", change=0.12, frames=8, follows=False)
 
 def _streamed(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
     return np.array([not picture.still for picture in pictures])[faces["picture"]]
+
+
+def _to_edge(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
+    """N x 2: how far each centre is from its picture's nearer edge, across and down."""
+    sizes = np.array([picture.size for picture in pictures])[faces["picture"]]
+    centres = np.stack([faces["centre"].real, faces["centre"].imag], 1)
+    return np.minimum(centres, sizes - centres)
 
 
 def _is_plain(pictures: Sequence[Picture], candidates: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -67,9 +78,7 @@ def _is_clutter(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
 
     So is the sliver of a face that is coming into view, so nothing at a picture's edge counts.
     """
-    sizes = np.array([picture.size for picture in pictures])[faces["picture"]]
-    centres = np.stack([faces["centre"].real, faces["centre"].imag], 1)
-    within = np.minimum(centres, sizes - centres).min(1) > faces["height"] / 2
+    within = _to_edge(pictures, faces).min(1) > faces["height"] / 2
     clutter = (faces["first"] < _CLUTTER_FIRST) & (faces["upright"] < 0)
     return clutter & within & (faces["height"] > _CLUTTER_PX) & _streamed(pictures, faces)
 
@@ -95,7 +104,20 @@ def _located(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
     return located
 
 
-def _scores(faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
+def _is_cut_face(
+    pictures: Sequence[Picture], faces: np.ndarray, evidence: np.ndarray
+) -> np.ndarray:
+    """The less of a face is in the picture, the less evidence it can give."""
+    across, down = _to_edge(pictures, faces).T
+    # The bottom edge cuts hands and shoulders all the time, and leaves a face mostly forehead.
+    weight = np.where(down < faces["centre"].imag, 0.5, 1)
+    cut = np.maximum(0.5 - across / faces["width"], weight * (0.5 - down / faces["height"]))
+    more = np.interp(faces["height"], _LARGE_CUT_PX, _MORE_FOR_LARGE_CUT)
+    allowed = (cut > _LEAST_CUT) & (faces["height"] >= _SMALLEST_CUT_PX)
+    return allowed & (evidence + _CUT * cut > _SUSPECT_EVIDENCE + more)
+
+
+def _scores(pictures: Sequence[Picture], faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
     """`judged` holds the judge's logits."""
     evidence = _FIRST * faces["first"] + np.where(judged > 0, _JUDGE_FOR, _JUDGE_AGAINST) * judged
     clear = evidence > _CLEAR_EVIDENCE / 2
@@ -104,11 +126,12 @@ def _scores(faces: np.ndarray, judged: np.ndarray) -> np.ndarray:
     counts = np.bincount(sizes, clear, sizes.max(initial=0) + 2)
     company = counts[sizes - 1] + counts[sizes] + counts[sizes + 1] - clear
     evidence += _COMPANY * np.log1p(company)
+    least = SUSPECT_SCORE * _is_cut_face(pictures, faces, evidence)
     more = np.interp(faces["height"], _LARGE_PX, _MORE_FOR_LARGE)
     evidence -= (
         more * (_SURE_EVIDENCE - evidence).clip(0) / (_SURE_EVIDENCE - _SUSPECT_EVIDENCE - more)
     )
-    return np.interp(evidence, _EVIDENCE, _SCORES)
+    return np.maximum(np.interp(evidence, _EVIDENCE, _SCORES), least)
 
 
 def _without_parts(faces: np.ndarray) -> np.ndarray:
@@ -169,7 +192,7 @@ def _sparingly(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) ->
 def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> list[list[Detection]]:
     faces = _sparingly(kit, pictures, candidates)
     faces = faces[~np.isnan(faces["score"])]
-    faces["score"] = _scores(faces, faces["score"])
+    faces["score"] = _scores(pictures, faces, faces["score"])
     faces = faces[faces["score"] >= FAINT_SCORE]
     if len(set(faces["picture"].tolist())) < len(faces):
         faces = _without_parts(distinct(faces, faces["score"], 0.4))
