@@ -100,7 +100,7 @@ class _Audit:
             raise InputError(f"the video is cut short: {ends}")
         if self._kind in ("matroska", "flv", "asf", "mxf") and short_s > 0.75 * step_s:
             warn(f"the video may be cut short: {ends}")
-        tail_bytes = self._container.size - self._last_place
+        tail_bytes = (self._container.size or self._last_place) - self._last_place
         sizes = [size for size in _TRANSPORT_PACKET_BYTES if self._spacing % size == 0]
         if self._kind == "mpegts" and sizes and all(tail_bytes % size for size in sizes):
             warn("the video may be cut short: its last packet is incomplete")

@@ -115,10 +115,8 @@ class Paster:
         width, height = (size + 2 * heights_px[1]).tolist()
         scenes = self.scenes(count, (width, height), (1, 1), heights_px, 0, True)
         for number, scene in enumerate(scenes):
-            (far, axis), (corner, sides) = (
-                divmod(number % 4, 2),
-                np.reshape(scene.labels[0].box, (2, 2)),
-            )
+            far, axis = divmod(number % 4, 2)
+            corner, sides = np.reshape(scene.labels[0].box, (2, 2))
             place, shown = self._rng.uniform(0, size - sides), sides.copy()
             shown[axis] *= in_view
             place[axis] = size[axis] - shown[axis] if far else shown[axis] - sides[axis]
