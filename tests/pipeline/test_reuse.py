@@ -55,6 +55,19 @@ def test_other_options_get_another_crop(engine, portraits, change):
     assert difference(_crop(engine, portraits[0], stream), before) < 0.1
 
 
+@pytest.mark.parametrize(("side", "at_once"), [(124, False), (144, True)])
+def test_a_face_that_has_come_nearer_does_not_wait_for_its_crop(
+    engine, portraits, monkeypatch, side, at_once
+):
+    monkeypatch.setattr("sfumato.pipeline.protect.reuse.SAME_VIEW_COSINE", 2)
+    stream = Stream("one")
+    far, near = (
+        _crop(engine, scene((portraits[0], 200 - s // 2, 150 - s // 2, s)), stream, visits=True)
+        for s in (120, side)
+    )
+    assert (far != near).any() == at_once
+
+
 def test_frames_in_one_batch_share_a_crop_and_its_fault(engine, portraits, monkeypatch):
     def batch():
         stream = Stream("one")

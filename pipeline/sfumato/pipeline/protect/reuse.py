@@ -16,6 +16,8 @@ SAME_VIEW_COSINE = 0.96
 # Down to this, which is as far from two people, the old crop serves for one frame more while the
 # new one is drawn aside. It is always one, however long that takes, so that a rerun repeats.
 _NEAR_VIEW_COSINE = 0.85
+# A face that has grown by this much is a better view, and its old crop would match worse.
+_NEARER = 1.1
 
 Hide = Callable[[Kit, Sequence[Dressed]], Sequence[NewHead | Masked]]
 
@@ -29,6 +31,7 @@ class Drawing:
     def __init__(self, face: Dressed) -> None:
         self.inputs, self.embedding = face.inputs, face.subject.embedding
         self.refined = face.subject.face.picture.options.refines_faces
+        self.height_px = face.subject.face.detection.box[3]
         self.crop: np.ndarray | None = None
         self.coming: Callable[[], np.ndarray | None] | None = None
 
@@ -52,8 +55,9 @@ def sparing(hide: Hide, kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Ma
         if not (drawing and drawing.is_like(face, least, virtual)):
             fresh[new := memory.keep(Drawing(face))] = face
             near = drawing and drawing.is_like(face, _NEAR_VIEW_COSINE, virtual, face.after)
+            nearer = drawing and new.height_px > _NEARER * drawing.height_px
             # Refining takes too long to be waited for without a pause.
-            drawing = drawing if drawing and near and not new.refined else new
+            drawing = drawing if drawing and near and not (nearer or new.refined) else new
         shown.append(drawing)
     _start(hide, kit, fresh, at_once=not fresh.keys().isdisjoint(shown))
     return [_outcome(kit, face, drawing) for face, drawing in zip(faces, shown, strict=True)]
