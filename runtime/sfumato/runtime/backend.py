@@ -25,7 +25,9 @@ class Backend(ABC):
     """
 
     name: str
+    graphs: frozenset[str]  # Those of the bundle that it can run.
     on_gpu = False
+    shares_threads = False  # Whether `two_at_once` lets a second thread in.
     max_batch: int  # The most rows that `warp` and `run` are given at once.
     max_pixels: int  # The most in one run of the detector, unless one picture has more.
 
@@ -81,7 +83,7 @@ class Backend(ABC):
         return lambda: result
 
     def two_at_once(self) -> AbstractContextManager[None]:
-        """Within this, two threads may use the back end that is named `cpu`."""
+        """Within this, two threads may use a back end that `shares_threads`."""
         return nullcontext()
 
     def profile(self, graph: str, inputs: Mapping[str, Buffer]) -> list[Layer]:

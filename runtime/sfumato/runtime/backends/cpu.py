@@ -25,11 +25,13 @@ _HUNGRY = "detector", "generator"
 
 class CpuBackend(Backend):
     name = "cpu"
+    shares_threads = True
     max_batch = 4  # Larger batches fall out of the cache and run slower.
     max_pixels = max_batch * 320 * 320
 
     def __init__(self, bundle: Bundle, threads: int | None = None, lazy: bool = False) -> None:
         self._bundle, self._graphs = bundle, bundle.manifest.graphs
+        self.graphs = frozenset(self._graphs)
         self._threads = threads or default_threads()
         # Threads that outnumber the cores wait for each other at every layer. Results are the same.
         self._shared_threads = threads or default_threads(at_once=2)

@@ -187,6 +187,7 @@ class GpuBackend(GpuPixels):
             self.close()
             raise BackendError(str(error)) from error
         self.parity = self._networks.parity
+        self.graphs = frozenset(self.parity)
 
     def _load_kernels(self) -> None:
         frame = self.upload(np.zeros((8, 8, 3), np.uint8))

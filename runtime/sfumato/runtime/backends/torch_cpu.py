@@ -26,11 +26,13 @@ def load_graphs(bundle: Bundle) -> dict[str, Graph]:
 
 class TorchCpuBackend(CpuBackend):
     name = "torch"
+    shares_threads = False
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         if threads:
             torch.set_num_threads(threads)
         self._modules = load_graphs(bundle)
+        self.graphs = frozenset(self._modules)
 
     @torch.no_grad()
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
