@@ -57,7 +57,7 @@ class _EffortEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     EFFORT_NORMAL: _Effort.ValueType  # 1
     """One pass, fast enough for video."""
     EFFORT_HIGH: _Effort.ValueType  # 2
-    """Refines each face so that it matches better, at about a hundred times the work. For the
+    """Refines each face so that it matches better, at about sixty times the work. For the
     identity and pseudonym modes. With Options.visits, only the visits' crops are refined.
     """
 
@@ -69,7 +69,7 @@ EFFORT_UNSPECIFIED: Effort.ValueType  # 0
 EFFORT_NORMAL: Effort.ValueType  # 1
 """One pass, fast enough for video."""
 EFFORT_HIGH: Effort.ValueType  # 2
-"""Refines each face so that it matches better, at about a hundred times the work. For the
+"""Refines each face so that it matches better, at about sixty times the work. For the
 identity and pseudonym modes. With Options.visits, only the visits' crops are refined.
 """
 global___Effort = Effort
@@ -570,9 +570,20 @@ class GetServerInfoRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    OPTIONS_FIELD_NUMBER: builtins.int
+    @property
+    def options(self) -> global___Options:
+        """The options that the caller means to use. They are checked as a picture's would be, so the call
+        fails if a picture with them would be refused. Absent: the response has no gallery_id.
+        """
+
     def __init__(
         self,
+        *,
+        options: global___Options | None = ...,
     ) -> None: ...
+    def HasField(self, field_name: typing.Literal["options", b"options"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["options", b"options"]) -> None: ...
 
 global___GetServerInfoRequest = GetServerInfoRequest
 
@@ -593,6 +604,8 @@ class GetServerInfoResponse(google.protobuf.message.Message):
     LIMITS_FIELD_NUMBER: builtins.int
     PSEUDONYM_SPACE_FIELD_NUMBER: builtins.int
     HIGH_EFFORT_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    GALLERY_ID_FIELD_NUMBER: builtins.int
     server_version: builtins.str
     """The version of the Sfumato package."""
     bundle_name: builtins.str
@@ -613,6 +626,13 @@ class GetServerInfoResponse(google.protobuf.message.Message):
     """
     high_effort: builtins.bool
     """Whether this server takes EFFORT_HIGH."""
+    fingerprint: builtins.str
+    """A digest of all that shapes this caller's results besides its requests: the bundle, the secret,
+    the token's tenant and the server's settings. Keep it with stored results, and make them again
+    when it changes. It reveals no secret.
+    """
+    gallery_id: builtins.str
+    """The Result.gallery_id that this caller gets with the request's options. Empty without options."""
     @property
     def modes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___Mode.ValueType]:
         """The modes that the bundle offers. MODE_PSEUDONYM also needs a server with a lasting secret."""
@@ -635,9 +655,11 @@ class GetServerInfoResponse(google.protobuf.message.Message):
         limits: global___Limits | None = ...,
         pseudonym_space: builtins.str = ...,
         high_effort: builtins.bool = ...,
+        fingerprint: builtins.str = ...,
+        gallery_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["limits", b"limits"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "high_effort", b"high_effort", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "pseudonym_space", b"pseudonym_space", "server_version", b"server_version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "bundle_name", b"bundle_name", "bundle_version", b"bundle_version", "fingerprint", b"fingerprint", "gallery_id", b"gallery_id", "high_effort", b"high_effort", "limits", b"limits", "may_choose_members", b"may_choose_members", "members", b"members", "modes", b"modes", "profile", b"profile", "pseudonym_space", b"pseudonym_space", "server_version", b"server_version"]) -> None: ...
 
 global___GetServerInfoResponse = GetServerInfoResponse
 
@@ -653,7 +675,9 @@ class Limits(google.protobuf.message.Message):
     MAX_STREAMS_FIELD_NUMBER: builtins.int
     MIN_STRENGTH_FIELD_NUMBER: builtins.int
     max_image_bytes: builtins.int
-    """The largest image, encoded or raw, in bytes."""
+    """The largest image in a request, encoded or raw, in bytes. Also the largest frame that is returned
+    in ENCODING_RAW: a picture of more than a third as many pixels needs another encoding.
+    """
     max_pixels: builtins.int
     """The largest width times height."""
     max_faces: builtins.int
@@ -848,6 +872,7 @@ class Options(google.protobuf.message.Message):
     MASK_FIELD_NUMBER: builtins.int
     VISITS_FIELD_NUMBER: builtins.int
     EFFORT_FIELD_NUMBER: builtins.int
+    GALLERY_ID_FIELD_NUMBER: builtins.int
     mode: global___Mode.ValueType
     """What to hide. Not set: identity."""
     output: global___Output.ValueType
@@ -862,7 +887,8 @@ class Options(google.protobuf.message.Message):
     """
     key: builtins.bytes
     """The caller's secret. With the server's secret, it chooses the looks and the pseudonyms.
-    Empty: the server's secret alone chooses.
+    Empty: the server's secret alone chooses. MODE_PSEUDONYM needs 16 bytes or more, unless the
+    server allows weak keys.
     """
     subject_id: builtins.str
     """Gives every face in the picture this subject's look, in any call and on any replica. Empty:
@@ -886,6 +912,10 @@ class Options(google.protobuf.message.Message):
     """Report a Visit for each track. A still with this set is refused."""
     effort: global___Effort.ValueType
     """How much work goes into each face. Not set: normal."""
+    gallery_id: builtins.str
+    """The Result.gallery_id that the caller expects. If the options, the token or the server would
+    give another, the picture is refused as INVALID_INPUT. Empty: any.
+    """
     def __init__(
         self,
         *,
@@ -903,9 +933,10 @@ class Options(google.protobuf.message.Message):
         mask: global___Mask.ValueType = ...,
         visits: builtins.bool = ...,
         effort: global___Effort.ValueType = ...,
+        gallery_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "member", b"member", "strength", b"strength"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "effort", b"effort", "encoding", b"encoding", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "effort", b"effort", "encoding", b"encoding", "gallery_id", b"gallery_id", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_member", b"_member"]) -> typing.Literal["member"] | None: ...
     @typing.overload
@@ -973,6 +1004,7 @@ class Result(google.protobuf.message.Message):
     BATCH_SIZE_FIELD_NUMBER: builtins.int
     VISITS_FIELD_NUMBER: builtins.int
     PSEUDONYM_SPACE_FIELD_NUMBER: builtins.int
+    GALLERY_ID_FIELD_NUMBER: builtins.int
     width: builtins.int
     """The input's width in pixels, after its EXIF orientation."""
     height: builtins.int
@@ -985,6 +1017,11 @@ class Result(google.protobuf.message.Message):
     """How many pictures shared the batch, this one included."""
     pseudonym_space: builtins.str
     """As in GetServerInfoResponse. Empty outside the pseudonym mode."""
+    gallery_id: builtins.str
+    """Equal for two results exactly when their faces can be matched with each other. It tells identity
+    crops from pseudonyms, and one key, secret, tenant or pseudonym space from another. It reveals
+    no secret.
+    """
     @property
     def faces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Face]:
         """Every face that was found. Empty: there was none."""
@@ -1018,9 +1055,10 @@ class Result(google.protobuf.message.Message):
         batch_size: builtins.int = ...,
         visits: collections.abc.Iterable[global___Visit] | None = ...,
         pseudonym_space: builtins.str = ...,
+        gallery_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["frame", b"frame"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "height", b"height", "pseudonym_space", b"pseudonym_space", "server_ms", b"server_ms", "timings", b"timings", "visits", b"visits", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "bundle_version", b"bundle_version", "faces", b"faces", "frame", b"frame", "gallery_id", b"gallery_id", "height", b"height", "pseudonym_space", b"pseudonym_space", "server_ms", b"server_ms", "timings", b"timings", "visits", b"visits", "width", b"width"]) -> None: ...
 
 global___Result = Result
 
@@ -1037,6 +1075,7 @@ class Visit(google.protobuf.message.Message):
     QUALITY_FIELD_NUMBER: builtins.int
     FINAL_FIELD_NUMBER: builtins.int
     CROP_FIELD_NUMBER: builtins.int
+    GALLERY_ID_FIELD_NUMBER: builtins.int
     track: builtins.int
     """As in Face.track."""
     first_seen_us: builtins.int
@@ -1051,6 +1090,8 @@ class Visit(google.protobuf.message.Message):
     """The Face.quality of its best view, from 0 to 1."""
     final: builtins.bool
     """The track has ended. False in an interim report, which a later one replaces."""
+    gallery_id: builtins.str
+    """As in Result, for the options under which the crop was made."""
     @property
     def crop(self) -> global___Image:
         """The best protected crop, in Options.encoding. Absent: the face was never protected."""
@@ -1065,9 +1106,10 @@ class Visit(google.protobuf.message.Message):
         quality: builtins.float = ...,
         final: builtins.bool = ...,
         crop: global___Image | None = ...,
+        gallery_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["crop", b"crop"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["crop", b"crop", "final", b"final", "first_seen_us", b"first_seen_us", "frames", b"frames", "last_seen_us", b"last_seen_us", "quality", b"quality", "track", b"track"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["crop", b"crop", "final", b"final", "first_seen_us", b"first_seen_us", "frames", b"frames", "gallery_id", b"gallery_id", "last_seen_us", b"last_seen_us", "quality", b"quality", "track", b"track"]) -> None: ...
 
 global___Visit = Visit
 
