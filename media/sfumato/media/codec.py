@@ -11,7 +11,9 @@ from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL.PngImagePlugin import PngInfo
 
+from sfumato.media import projection
 from sfumato.media.errors import InputError, LimitError
 from sfumato.media.jpeg import decode_jpeg, encode_jpeg
 
@@ -79,14 +81,24 @@ def decode_image(
 
 
 def encode_image(
-    image_rgb: np.ndarray, encoding: Literal["jpeg", "png"], quality: int = 90
+    image_rgb: np.ndarray,
+    encoding: Literal["jpeg", "png"],
+    quality: int = 90,
+    *,
+    wraps: bool = False,
 ) -> bytes:
-    """Encodes H x W x 3 uint8 RGB with no metadata. `quality` (1 to 100) applies to JPEG."""
+    """Encodes H x W x 3 uint8 RGB. `quality` (1 to 100) applies to JPEG.
+
+    There is no metadata, but for the equirectangular projection tag of a picture that `wraps`.
+    """
     if encoding == "jpeg":
-        return encode_jpeg(image_rgb, quality)
-    file = BytesIO()
+        jpeg = encode_jpeg(image_rgb, quality)
+        return projection.tagged_jpeg(jpeg) if wraps else jpeg
+    file, tags = BytesIO(), PngInfo()
+    if wraps:
+        tags.add_itxt(projection.PNG_KEY, projection.XMP)
     # Photographs shrink by only a tenth at PNG's default level, which takes several times longer.
-    Image.fromarray(image_rgb).save(file, "png", compress_level=1)
+    Image.fromarray(image_rgb).save(file, "png", compress_level=1, pnginfo=tags)
     return file.getvalue()
 
 
@@ -112,6 +124,12 @@ def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     if (image.format, image.mode) == ("TIFF", "I"):  # whose white is unknown
         raise InputError(_UNREAD_TIFF)
     return image
+
+
+def image_wraps(file: bytes | Path) -> bool:
+    """Whether the image is tagged as a full equirectangular panorama. Reads the header only."""
+    with open_image(file) as image:
+        return projection.is_equirectangular(image)
 
 
 def page_count(file: bytes | Path) -> int:

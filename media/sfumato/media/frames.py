@@ -28,6 +28,7 @@ class Presentation:
         pixel_aspect: A pixel's width over its height.
         primaries, transfer: FFmpeg's colour tags, without which HDR footage looks washed out.
         peak_nits: In HDR footage, the light that 255 stands for. Otherwise 0.
+        wraps: The video is tagged as equirectangular, so its left and right edges meet.
     """
 
     start: int
@@ -38,6 +39,7 @@ class Presentation:
     primaries: int = _UNSPECIFIED
     transfer: int = _UNSPECIFIED
     peak_nits: float = 0.0
+    wraps: bool = False
 
     @property
     def time_s(self) -> float:

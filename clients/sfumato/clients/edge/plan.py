@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sfumato.clients.requests import Options
+from sfumato.media.network import Trust
 
 Note = Callable[[str], None]
 """Takes a line for the camera's log."""
@@ -44,3 +45,5 @@ class Plan:
     visits: Path | None = None
     buffer_s: float = 30.0
     buffer_bytes: float = 64e6
+    source_trust: Trust = field(default_factory=Trust)
+    out_trust: Trust = field(default_factory=Trust)
