@@ -32,6 +32,9 @@ class Relay:
     def silence(self):
         self._silent.update(self._ends)
 
+    def greet(self, near):
+        """What happens on a new link before it is joined to the target."""
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -39,6 +42,7 @@ class Relay:
                 if not self.accepting:
                     near.close()
                     continue
+                self.greet(near)
                 far = socket.create_connection(self._target)
                 self._ends += [near, far]
                 for ends in ((near, far), (far, near)):

@@ -78,6 +78,8 @@ def bench(
     tls_ca: flags.TlsCa = None,
     tls_cert: flags.TlsCert = None,
     tls_key: flags.TlsKey = None,
+    allow_insecure: flags.AllowInsecure = False,
+    proxy: flags.Proxy = None,
 ) -> None:
     """Measure frames/s, latency and stages through gRPC. Without --server, starts its own."""
     from sfumato.benchmarks.speed.comparison import read_run
@@ -118,7 +120,9 @@ def bench(
             _sweep("--resolution", resolution, parse_size),
             _sweep("--faces", faces, _count),
         )
-        remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
+        remote = flags.Remote(
+            server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy
+        )
         options = Options(mode=mode, output=output)
 
         def on_server(info: Any, ready_s: float | None) -> None:

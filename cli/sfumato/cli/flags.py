@@ -102,6 +102,22 @@ TlsCert = Annotated[
     Path | None, Option(help="This client's certificate, for mutual TLS.", rich_help_panel=_SERVER)
 ]
 TlsKey = Annotated[Path | None, Option(help="The key of --tls-cert.", rich_help_panel=_SERVER)]
+AllowInsecure = Annotated[
+    bool,
+    Option(
+        "--allow-insecure",
+        help="Send real faces and the token in clear to a host beyond loopback.",
+        rich_help_panel=_SERVER,
+    ),
+]
+Proxy = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="An HTTP proxy for a host beyond loopback. Default: the environment's, with TLS only.",
+        rich_help_panel=_SERVER,
+    ),
+]
 
 
 def chosen_options(
@@ -138,10 +154,12 @@ class Remote:
     tls_ca: Path | None
     tls_cert: Path | None
     tls_key: Path | None
+    allow_insecure: bool
+    proxy: str | None
 
     def __post_init__(self) -> None:
-        if self.server is None and (self.token_file or self._secure):
-            raise CommandError("the token and TLS flags need --server")
+        if self.server is None and (self.token_file or self._secure or self.proxy):
+            raise CommandError("the token, TLS and proxy flags need --server")
 
     @property
     def _secure(self) -> bool:
@@ -155,7 +173,13 @@ class Remote:
         if self.token_file:
             token = self.token_file.read_text("utf-8-sig", "replace")
         tls = clients.Tls(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
-        return {"target": self.server, "token": token, "tls": tls if self._secure else None}
+        return {
+            "target": self.server,
+            "token": token,
+            "tls": tls if self._secure else None,
+            "allow_insecure": self.allow_insecure,
+            "proxy": self.proxy,
+        }
 
 
 @contextmanager

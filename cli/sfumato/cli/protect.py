@@ -57,6 +57,8 @@ def protect(
     tls_ca: flags.TlsCa = None,
     tls_cert: flags.TlsCert = None,
     tls_key: flags.TlsKey = None,
+    allow_insecure: flags.AllowInsecure = False,
+    proxy: flags.Proxy = None,
 ) -> None:
     """Protect the faces in images, videos and folders, here or through a server."""
     from sfumato.cli.file_progress import protect_files
@@ -71,7 +73,7 @@ def protect(
     options = flags.chosen_options(
         mode, output, key, strength, background, rotation, subject_id, mask, effort
     )
-    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
+    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     with ExitStack() as stack:
         protection: Protection
         if server is None:

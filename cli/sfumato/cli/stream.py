@@ -64,6 +64,8 @@ def stream(
     tls_ca: flags.TlsCa = None,
     tls_cert: flags.TlsCert = None,
     tls_key: flags.TlsKey = None,
+    allow_insecure: flags.AllowInsecure = False,
+    proxy: flags.Proxy = None,
 ) -> None:
     """Send a camera or a video through a server. Only protected pictures are ever stored."""
     from sfumato.clients.camera import is_camera
@@ -74,7 +76,7 @@ def stream(
     options = flags.chosen_options(
         mode, output, key, strength, background, rotation, subject_id, mask, effort
     )
-    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key)
+    remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     console = plain_console(stderr=True)
 
     def note(text: str) -> None:

@@ -12,6 +12,7 @@ from types import ModuleType
 import grpc
 
 from sfumato.clients.errors import RequestError, ServiceError, UnavailableError, from_rpc
+from sfumato.clients.route import route_options
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 
@@ -69,6 +70,8 @@ class Connection(ABC):
         *,
         token: str | None = None,
         tls: Tls | None = None,
+        allow_insecure: bool = False,
+        proxy: str | None = None,
         timeout_s: float = 60.0,
         retry: Retry | None = None,
     ) -> None:
@@ -76,7 +79,10 @@ class Connection(ABC):
         Args:
             target: HOST:PORT.
             token: A bearer token.
-            tls: `None` connects in plain text.
+            tls: `None` connects in plain text, which is for loopback.
+            allow_insecure: Permits plain text to any other host.
+            proxy: http://HOST:PORT. Without it, only TLS follows the environment's proxy.
+                Loopback never goes through one.
             timeout_s: The deadline of a call, retries included; on a stream, the longest wait
                 for an answer before the client reconnects.
         """
@@ -84,6 +90,9 @@ class Connection(ABC):
         if not (token.isascii() and token.isprintable()):
             raise RequestError("a token must be printable ASCII")
         self.target = target
+        self._channel_options = _CHANNEL_OPTIONS + route_options(
+            target, tls=tls is not None, allow_insecure=allow_insecure, proxy=proxy
+        )
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._timeout_s = timeout_s
         self._retry = retry or Retry()
@@ -96,10 +105,10 @@ class Connection(ABC):
     def _channel(self, api: ModuleType, tls: Tls | None) -> grpc.Channel:
         """A channel from `grpc` or `grpc.aio`."""
         if tls is None:
-            return api.insecure_channel(self.target, _CHANNEL_OPTIONS)
+            return api.insecure_channel(self.target, self._channel_options)
         pems = (Path(path).read_bytes() if path else None for path in (tls.ca, tls.key, tls.cert))
         credentials = grpc.ssl_channel_credentials(*pems)
-        return api.secure_channel(self.target, credentials, _CHANNEL_OPTIONS)
+        return api.secure_channel(self.target, credentials, self._channel_options)
 
 
 class Attempts:

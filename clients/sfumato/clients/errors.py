@@ -1,5 +1,7 @@
 """What a client raises."""
 
+import re
+
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
@@ -51,6 +53,14 @@ _REASONS = {
     grpc.StatusCode.UNAUTHENTICATED: "unauthenticated",
     grpc.StatusCode.UNAVAILABLE: "unavailable",
 }
+# gRPC tells these apart only in its text.
+_UNREACHABLE = {
+    "Connection refused|connect failed.*No such file": (
+        "nothing is listening at {}: start a server with `sfumato serve`, or check the address"
+    ),
+    "WRONG_VERSION_NUMBER": "the server at {} does not use TLS",
+    "CERTIFICATE_VERIFY_FAILED": "the certificate of {} is not trusted: give its CA (--tls-ca)",
+}
 
 
 def error_for(reason: str, message: str) -> ServiceError:
@@ -65,4 +75,7 @@ def from_rpc(error: grpc.RpcError, target: str) -> ServiceError:
     if any(detail.Unpack(info) for detail in status.details):
         return error_for(info.reason.lower(), status.message)
     reason = _REASONS.get(error.code(), "internal")
+    for pattern, sentence in _UNREACHABLE.items():
+        if reason == "unavailable" and re.search(pattern, error.details() or ""):
+            return error_for(reason, sentence.format(target))
     return error_for(reason, f"no result from {target} ({error.code().name}): {error.details()}")
