@@ -1,8 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
-from sfumato.pipeline import Engine, InputError, Job, Options, Stream
-from sfumato.pipeline.errors import ShortKeyWarning, UnsupportedError
+from sfumato.pipeline import Engine, InputError, Job, Options, Protector, Stream
+from sfumato.pipeline.errors import UnsupportedError
 from sfumato.pipeline.protect.pseudonym import rotation
 from sfumato.pipeline.track.looks import look_seed
 from tests.pipeline.scenes import KEY, difference, embedding, protect, scene
@@ -62,23 +64,35 @@ def test_stored_galleries_keep_their_rotation_and_their_space(engine):
     assert engine.info.pseudonym_space == "b6ee6c1780b7"
 
 
-def test_the_secret_changes_the_pseudonym_and_stands_in_for_a_key(portraits, gallery):
-    with Engine(backend="cpu", secret=b"the server's") as other:
+def test_a_secret_changes_the_pseudonym_and_makes_a_short_key_safe(portraits, gallery):
+    with Engine(backend="cpu", secret=b"the server's own secret", lazy=True) as other:
         assert difference(pseudonym(other, portraits[0]), gallery[0]) > 10
-        assert pseudonym(other, portraits[0], b"") is not None
+        other.check(Options(mode="pseudonym", key="k"))
+        with pytest.raises(InputError, match=r"needs the gallery's key.*--allow-weak-key"):
+            other.check(Options(mode="pseudonym"))
 
 
 @pytest.mark.parametrize(
-    ("wish", "words"), [({}, "needs a key"), ({"key": KEY, "strength": 0.9}, "strength 1")]
+    ("wish", "words"),
+    [
+        ({}, "needs a key"),
+        ({"key": "fifteen letters"}, "easy to guess.*--allow-weak-key"),
+        ({"key": KEY, "strength": 0.9}, "strength 1"),
+    ],
 )
 def test_a_pseudonym_that_would_be_worthless_is_refused(engine, portraits, wish, words):
     error = protect(engine, portraits[0], mode="pseudonym", **wish)
-    assert isinstance(error, InputError) and words in str(error)
+    assert isinstance(error, InputError) and re.search(words, str(error))
 
 
-def test_a_short_key_works_with_a_warning(engine, portraits):
-    with pytest.warns(ShortKeyWarning):
-        assert pseudonym(engine, portraits[0], "k") is not None
+def test_a_gallery_with_a_weak_key_stays_usable_and_can_be_moved(engine, portraits):
+    with Protector("k", backend="cpu", allow_weak_key=True) as protector:
+        crop = protector.protect(portraits[0], mode="pseudonym").faces[0].crop
+    assert difference(engine.rekey(crop, "k", KEY), crop) > 10
+    with pytest.raises(InputError, match="easy to guess"):
+        engine.rekey(crop, "k", "j")
+    with Engine(backend="cpu", secret=b"s", lazy=True, allow_weak_key=True) as lenient:
+        assert lenient.gallery_id(Options(mode="pseudonym")).startswith("pseudonym-")
 
 
 def test_a_visit_is_a_pseudonym_too(engine, portraits, gallery):

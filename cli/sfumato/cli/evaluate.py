@@ -1,6 +1,5 @@
 """`sfumato evaluate`: measure protection and matching on labelled photos."""
 
-import warnings
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, Literal
@@ -8,7 +7,6 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from sfumato.cli.errors import CommandError, require_extra
-from sfumato.pipeline.errors import ShortKeyWarning
 from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
 
 
@@ -155,8 +153,8 @@ def evaluate(
     out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out).close()
     bar = Console(stderr=True)
-    warnings.simplefilter("ignore", ShortKeyWarning)  # Nobody keeps these pseudonyms.
-    with Engine(bundle, backend, threads=threads) as engine:
+    # Nobody keeps these pseudonyms.
+    with Engine(bundle, backend, threads=threads, allow_weak_key=True) as engine:
         result = evaluation.evaluate(
             engine,
             settings,

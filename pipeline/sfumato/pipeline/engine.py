@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from sfumato.pipeline import flow, intake, visits
+from sfumato.pipeline import flow, identifiers, intake, visits
 from sfumato.pipeline.ahead import BATCH, worked_ahead
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
@@ -33,6 +33,8 @@ from sfumato.runtime.errors import BackendError
 
 @dataclass(frozen=True)
 class EngineInfo:
+    """`fingerprint` is a digest of everything about the engine that shapes its outputs."""
+
     bundle_name: str
     bundle_version: str
     profile: str
@@ -43,6 +45,7 @@ class EngineInfo:
     on_gpu: bool = False
     refines: bool = False
     pseudonym_space: str = ""
+    fingerprint: str = ""
 
 
 class Engine:
@@ -58,6 +61,7 @@ class Engine:
             has one default for stills and one for streams. Half the size costs four times more.
         lazy: Whether the CPU back end loads each network only when it is first needed. A short
             run then ends sooner, and its first pictures take longer.
+        allow_weak_key: Whether pseudonyms may have a short key, or with a secret none at all.
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class Engine:
         int8: bool = True,
         smallest_face: int | None = None,
         lazy: bool = False,
+        allow_weak_key: bool = False,
     ) -> None:
         if smallest_face is not None and not 8 <= smallest_face <= 512:
             raise InputError(f"the smallest face must be from 8 to 512 px, not {smallest_face}")
@@ -78,7 +83,7 @@ class Engine:
         manifest = self.bundle.manifest
         self.framing = Framing.of(manifest)
         self.backend = open_backend(backend, self.bundle, threads, lazy)
-        graphs = frozenset(manifest.graphs)
+        graphs = self.backend.graphs
         turn = manifest.graphs["pseudonym"].inputs["turn"][1:] if "pseudonym" in graphs else ()
         self._setup = Setup(
             self.framing,
@@ -89,7 +94,11 @@ class Engine:
             smallest_face,
             tuple(map(int, turn)),
             int(manifest.graphs["disennet"].inputs.get("second", (0,))[-1]),
+            manifest.pseudonym_space,
+            allow_weak_key,
         )
+        self.secret, self.allow_weak_key = secret, allow_weak_key
+        self.fingerprint = identifiers.fingerprint(self._setup, manifest, self.backend.name)
         self.info = EngineInfo(
             manifest.name,
             manifest.version,
@@ -101,6 +110,7 @@ class Engine:
             self.backend.on_gpu,
             self._setup.refines,
             manifest.pseudonym_space,
+            self.fingerprint,
         )
 
     def __enter__(self) -> Self:
@@ -117,7 +127,7 @@ class Engine:
         image = generated_faces(self, 1)[0]
         for mode in self.info.modes:
             self._rehearse(image, mode)
-        if self.backend.name == "cpu":
+        if self.backend.shares_threads:
             with self.backend.two_at_once():  # As when a stream's face is redrawn aside.
                 self._rehearse(image, Mode.IDENTITY)
 
@@ -152,7 +162,7 @@ class Engine:
         thread while it protects these.
         """
         jobs = iter(jobs)
-        if self.backend.name != "cpu":
+        if not self.backend.shares_threads:
             while batch := list(islice(jobs, BATCH)):
                 yield from self.process(batch)
             return
@@ -175,6 +185,14 @@ class Engine:
     def check(self, options: Options) -> None:
         """Raises the `InputError` that every picture would meet under these options."""
         intake.check(options, self.info.modes, self._setup)
+
+    def gallery_id(self, options: Options) -> str:
+        """That of every result under these options, which it checks. Any thread may call it.
+
+        The first call with a pseudonym key is slow by design, so that keys cannot be tried fast.
+        """
+        self.check(options)
+        return identifiers.gallery_id(self._setup, options)
 
     def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
         """The final visits of the tracks that are still open when a stream ends, or of so many."""

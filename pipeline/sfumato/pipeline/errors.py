@@ -7,7 +7,3 @@ __all__ = ["InputError", "LimitError", "UnsupportedError"]
 
 class UnsupportedError(InputError):
     """The bundle does not offer what was asked for."""
-
-
-class ShortKeyWarning(UserWarning):
-    """A pseudonym's key could be found by trying them all."""

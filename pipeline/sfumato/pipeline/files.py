@@ -10,28 +10,22 @@ import numpy as np
 
 from sfumato.media.codec import decode_image
 from sfumato.media.video import VideoFrame
-from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options
-from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Result, unwrap
+from sfumato.pipeline.track.stream import Stream
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.sessions import default_threads
 
 
 class LocalProtection:
-    def __init__(self, engine: Engine, options: Options, smallest_face: int | None) -> None:
-        self._engine, self._options = engine, options
-        info = engine.info
-        modes = tuple(mode for mode in info.modes if mode in ("identity", "gender", "both"))
-        # Resume journals hold a digest of this text, so its form must not change.
-        self.models = (
-            f"EngineInfo(bundle_name={info.bundle_name!r}, bundle_version={info.bundle_version!r}, "
-            f"profile={info.profile!r}, backend={info.backend!r}, modes={modes!r}, "
-            f"members={info.members}, max_faces={info.max_faces})"
-        ) + (f" down to {smallest_face} px" if smallest_face else "")
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self.models, self.gallery_id = engine.fingerprint, engine.gallery_id(options)
+        # With no key, anyone could work out which look a photo gets.
+        key = options.key or secrets.token_bytes(32)
+        self._engine, self._options = engine, replace(options, key=key)
 
     def load(self, data: bytes) -> np.ndarray:
         return decode_image(data)
@@ -62,12 +56,15 @@ def _as_this_files_fault() -> Iterator[None]:
 
 @contextmanager
 def in_process(
-    options: Options, bundle: str | None, backend: str, smallest_face: int | None
+    options: Options,
+    bundle: str | None,
+    backend: str,
+    smallest_face: int | None,
+    allow_weak_key: bool = False,
 ) -> Iterator[LocalProtection]:
     # A video's frames keep two threads busy. OpenCV's own would spin beside them after each call.
     cv2.setNumThreads(default_threads(at_once=2))
-    # With neither a key nor a secret, anyone could work out which look a photo gets.
-    secret = b"" if options.key or MODES[options.mode].keyed else secrets.token_bytes(32)
-    with Engine(bundle, backend, secret=secret, smallest_face=smallest_face, lazy=True) as engine:
-        engine.check(options)
-        yield LocalProtection(engine, options, smallest_face)
+    with Engine(
+        bundle, backend, smallest_face=smallest_face, lazy=True, allow_weak_key=allow_weak_key
+    ) as engine:
+        yield LocalProtection(engine, options)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sfumato.pipeline.compose import compose
 from sfumato.pipeline.find import find
 from sfumato.pipeline.find.found import Search
+from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.intake import take_in
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit
@@ -23,10 +24,12 @@ def run(kit: Kit, jobs: Sequence[Job], scouted: Sequence[Search] = ()) -> list[R
         pictures = {moment: [outcomes[face] for face in moment.faces] for moment in moments}
         results = compose(kit, pictures)
         return [
-            replace(result, visits=attend(kit, moment, pictures[moment]))
-            if moment.picture.options.visits
-            else result
-            for moment, result in zip(moments, results, strict=True)
+            replace(
+                result,
+                visits=attend(kit, moment, pictures[moment]) if job.options.visits else (),
+                gallery_id=gallery_id(kit.setup, job.options),
+            )
+            for job, moment, result in zip(jobs, moments, results, strict=True)
         ]
 
 

@@ -1,15 +1,15 @@
 """Checks a job against the table of modes, and turns it into what the stages take."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from sfumato.pipeline.errors import InputError, ShortKeyWarning, UnsupportedError
+from sfumato.pipeline.errors import InputError, UnsupportedError
 from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.find.found import Search
 from sfumato.pipeline.find.triage import from_landmarks
 from sfumato.pipeline.geometry import invert, move_points
+from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup
 from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
@@ -41,12 +41,27 @@ def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
         raise UnsupportedError("this bundle has no high effort")
     if recipe.keyed and options.strength < 1:
         raise InputError("a pseudonym needs strength 1: the real face would show through less")
-    if recipe.keyed and not setup.secret:
-        if not options.key:
-            raise InputError("the pseudonym mode needs a key, or no later run would match")
-        if len(options.key) < _SHORT_KEY_BYTES:
-            message = f"a key of under {_SHORT_KEY_BYTES} characters is easy to guess"
-            warnings.warn(f"{message}, and it alone guards these pseudonyms", ShortKeyWarning, 1)
+    if recipe.keyed:
+        _check_key(options.key, setup)
+    if options.gallery_id and options.gallery_id != (own := gallery_id(setup, options)):
+        raise InputError(
+            f"these faces would be of gallery {own}, and match none of {options.gallery_id!r:.60}: "
+            "the mode, key, tenant, secret or pseudonym space is not that gallery's"
+        )
+
+
+def _check_key(key: bytes | str, setup: Setup) -> None:
+    if not key and not setup.secret:
+        raise InputError("the pseudonym mode needs a key, or no later run would match")
+    if setup.allow_weak_key:
+        return
+    permit = "for a gallery that was made so, use --allow-weak-key (allow_weak_key=True)"
+    if not key:
+        raise InputError(f"the pseudonym mode needs the gallery's key; {permit}")
+    if len(setup.secret) + len(key) < _SHORT_KEY_BYTES:
+        raise InputError(
+            f"a pseudonym key of under {_SHORT_KEY_BYTES} characters is easy to guess; {permit}"
+        )
 
 
 def take_in(kit: Kit, job: Job) -> Search:

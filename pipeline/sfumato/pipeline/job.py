@@ -20,6 +20,7 @@ class Job:
             our detector still looks for other faces whenever the background is returned.
         timestamp_s: Capture time within the stream. Without it, 30 frames/s is assumed.
         progressive: The image is known not to be interlaced, so the engine need not look.
+        wraps: Its left edge continues its right one, as an equirectangular picture's does.
     """
 
     image: np.ndarray = field(repr=False)
@@ -29,6 +30,7 @@ class Job:
     aligned: bool = False
     timestamp_s: float | None = None
     progressive: bool = False
+    wraps: bool = False
 
     def check(self) -> None:
         image = self.image

@@ -38,7 +38,9 @@ class Setup:
     max_faces: int
     smallest_face_px: int | None
     turn_shape: tuple[int, ...]
-    second_size: int = 0
+    second_size: int
+    pseudonym_space: str
+    allow_weak_key: bool
 
     @property
     def refines(self) -> bool:

@@ -58,6 +58,8 @@ class Options:
         all_members: Also return one crop for each SAN member.
         visits: In a stream, also report each track when it ends, and every minute while it lasts.
         effort: For the `identity` and `pseudonym` modes. With `visits`, it is spent on them alone.
+        gallery_id: That of the gallery which the faces are to match. If theirs would differ, the
+            picture is refused.
     """
 
     mode: Mode = Mode.IDENTITY
@@ -72,6 +74,7 @@ class Options:
     mask: Mask = Mask.SOFT
     visits: bool = False
     effort: Effort = Effort.NORMAL
+    gallery_id: str = ""
 
     def __post_init__(self) -> None:
         for name, kind in _KINDS.items():

@@ -18,14 +18,19 @@ class Protector:
     """Protects one picture at a time, in this process, from one thread at a time.
 
     `key` decides the looks. Without one they are random for each `Protector`, and the
-    `pseudonym` mode is refused.
+    `pseudonym` mode is refused. So it is with a short key, unless `allow_weak_key` is set.
     """
 
     def __init__(
-        self, key: bytes | str = "", bundle: str | Path | None = None, backend: str = "auto"
+        self,
+        key: bytes | str = "",
+        bundle: str | Path | None = None,
+        backend: str = "auto",
+        *,
+        allow_weak_key: bool = False,
     ) -> None:
         self._key, self._random_key = key, secrets.token_bytes(32)
-        self.engine = Engine(bundle, backend)
+        self.engine = Engine(bundle, backend, allow_weak_key=allow_weak_key)
 
     def __enter__(self) -> Self:
         return self

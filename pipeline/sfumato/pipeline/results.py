@@ -59,6 +59,7 @@ class Visit:
         quality: Of its best view.
         final: The track has ended. Otherwise a later visit replaces this one.
         crop: Drawn from its best views, as `Face.crop` is. `None` if it was never protected.
+        gallery_id: As in `Result`, for the crop.
     """
 
     track: int
@@ -68,6 +69,7 @@ class Visit:
     quality: float
     final: bool
     crop: np.ndarray | None = field(repr=False)
+    gallery_id: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,12 +80,14 @@ class Result:
         frame: H x W x 3 uint8 RGB with every head replaced or masked. Only in `frame` output.
         timings_ms: Wall time of each stage, in order, for the batch that held this picture.
         visits: Those that fell due at this frame, if the options ask for visits.
+        gallery_id: Equal exactly for results whose faces can be matched with each other.
     """
 
     faces: tuple[Face, ...]
     frame: np.ndarray | None = field(default=None, repr=False)
     timings_ms: dict[str, float] = field(default_factory=dict)
     visits: tuple[Visit, ...] = ()
+    gallery_id: str = ""
 
 
 def unwrap(answer: Result | InputError) -> Result:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sfumato.pipeline.compose.retouched import cover_neighbours
 from sfumato.pipeline.find.triage import SURE_SCORE
+from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect import run_steps
 from sfumato.pipeline.protect.faces import Dressed, NewHead, Outcome, Retouched
@@ -38,7 +39,12 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
         face, quality = outcome.face, outcome.face.detection.quality
         if face.reading is Reason.LOST:
             continue
-        own = present.get(face.number) or Attendance(moment.time_s, moment.time_s, moment.clock_s)
+        own = present.get(face.number) or Attendance(
+            moment.time_s,
+            moment.time_s,
+            moment.clock_s,
+            gallery_id(kit.setup, face.picture.options),
+        )
         own = own.seen(moment.time_s, quality, face.detection.score >= SURE_SCORE)
         if isinstance(outcome, NewHead | Retouched):
             own = own.viewed(outcome.subject.embedding, outcome.subject.second, quality)
@@ -83,4 +89,13 @@ def _visit(kit: Kit, number: int, own: Attendance, final: bool) -> Visit:
         steps = MODES[face.picture.options.mode].steps[1:]
         drawn = run_steps(kit, steps, {face: replace(dressed, subject=fused)})[face]
         crop = drawn.crop if isinstance(drawn, NewHead) else crop
-    return Visit(number, own.first_seen_s, own.last_seen_s, own.frames, own.quality, final, crop)
+    return Visit(
+        number,
+        own.first_seen_s,
+        own.last_seen_s,
+        own.frames,
+        own.quality,
+        final,
+        crop,
+        own.gallery_id,
+    )

@@ -12,8 +12,12 @@ from sfumato.pipeline.track.looks import look_noise, look_seed
 from sfumato.runtime.backend import Buffer
 
 
+def rotation_seed(secret: bytes, key: bytes | str) -> bytes:
+    return look_seed(secret, key, "rotation")
+
+
 def turn_for(kit: Kit, key: bytes | str) -> np.ndarray:
-    return rotation(look_seed(kit.setup.secret, key, "rotation"), kit.setup.turn_shape)
+    return rotation(rotation_seed(kit.setup.secret, key), kit.setup.turn_shape)
 
 
 @lru_cache(256)

@@ -24,6 +24,7 @@ class Attendance:
     first_seen_s: float
     last_seen_s: float
     reported_s: float
+    gallery_id: str
     frames: int = 0
     sure: bool = False
     quality: float = 0.0
