@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from sfumato.pipeline.geometry import chain, invert, matcher_transform, reframe
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
 from sfumato.training.augment import jitter, mirror, relight
-from sfumato.training.losses import identity_distance
 from sfumato.training.ridge import Ridge
 
 
@@ -26,9 +25,10 @@ class Critic:
         self.our_mean, self.mean = ours.mean(0), theirs.mean(0)
         self.translate = Ridge(ours - self.our_mean, 0.01).fit(theirs - self.mean)
 
-    def distance(self, faces: Tensor, identities: Tensor) -> Tensor:
+    def distances(self, faces: Tensor, identities: Tensor) -> Tensor:
+        """The paper's equation 5, for each face."""
         target = (identities - self.our_mean) @ self.translate
-        return identity_distance(F.normalize(self.matcher(faces)) - self.mean, target)
+        return 1 - F.cosine_similarity(F.normalize(self.matcher(faces)) - self.mean, target)
 
 
 def backend_view(

@@ -36,9 +36,11 @@ def read_photo(path: Path) -> np.ndarray:
 def main_landmarks(portraits: Iterable[np.ndarray]) -> list[np.ndarray | None]:
     """Of the face nearest to the middle of each portrait, as the default bundle finds it."""
     found = []
-    with Engine(backend="cpu", threads=torch.get_num_threads()) as engine:
+    with Engine(backend="cpu", threads=torch.get_num_threads(), smallest_face=48) as engine:
         for portrait in portraits:
-            faces = [face.landmarks_xy for face in engine.detect(portrait) if face.score >= 0.6]
+            margin = max(portrait.shape) // 4  # A face that fills its picture is easily missed.
+            padded = cv2.copyMakeBorder(portrait, *[margin] * 4, cv2.BORDER_CONSTANT)
+            faces = [f.landmarks_xy - margin for f in engine.detect(padded) if f.score >= 0.6]
             middle = np.array(portrait.shape[1::-1]) / 2
             offsets = [np.hypot(*(points[2] - middle)) for points in faces]
             found.append(faces[np.argmin(offsets)] if faces else None)

@@ -22,7 +22,9 @@ from sfumato.training.augment import mirror
 from sfumato.training.blemishes import blemishes
 from sfumato.training.critics import Critic, backend_view
 from sfumato.training.generated import cached, fingerprint
+from sfumato.training.identities import Identities
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
+from sfumato.training.listings import labels_under
 from sfumato.training.loop import Trainer
 from sfumato.training.photos import Photos, main_landmarks
 from sfumato.training.pictures import to_batch
@@ -66,11 +68,10 @@ class DisenNetTrainer(Trainer):
         self.faces = mapped_faces(settings, self.photos)
         self._describe_faces(fingerprint(*paths))
         parts = list(map(self._embed_photos, self.encoders, map(fingerprint, paths)))
-        self.sizes, self.identities = [part.shape[1] for part in parts], torch.cat(parts, 1)
-        covariance = torch.cov(self.identities.T)
-        # A floor on the variances covers kinds of face that the photos lack.
-        floor = 0.15 * covariance.diagonal().mean() * torch.eye(len(covariance)).to(covariance)
-        self.spread = torch.linalg.cholesky(covariance + floor)
+        labels = labels_under(settings.data)
+        groups = [labels[path].get("race", "") for path in self.photos.paths]
+        self.people = Identities(parts, groups)
+        self.sizes, self.identities = self.people.sizes, self.people.real
 
         speed_up: Callable[..., Callable] = partial(
             torch.compile, dynamic=False, disable=not settings.compile
@@ -155,18 +156,10 @@ class DisenNetTrainer(Trainer):
             landmarks[index] = move_points(landmarks[index, [1, 0, 2, 4, 3]], mirror(CROP_SIZE))
         return to_batch(faces, self.settings.device), landmarks, self.own_embeddings[chosen]
 
-    def _sample_identities(self, rng: np.random.Generator, count: int) -> Tensor:
-        """Anywhere between a real person and a draw from the Gaussian that fits them all."""
-        mean = self.identities.mean(0)
-        real = self.identities[rng.integers(len(self.identities), size=count)] - mean
-        angle = torch.rand_like(real[:, :1]) * torch.pi / 2
-        drawn = mean + angle.cos() * real + angle.sin() * (torch.randn_like(real) @ self.spread.T)
-        return torch.cat([F.normalize(part) for part in drawn.split(self.sizes, 1)], 1)
-
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         count = self.settings.batch or 8
         virtual, landmarks, own = self._virtual(rng, count)
-        identities = self._sample_identities(rng, count)
+        identities, groups = self.people.draw(rng, count)
         # The last face of the batch is a real one with its own identity: the reconstruction case.
         person = rng.integers(len(self.photos), size=1)
         real = to_batch(aligned_crops(self.photos, person), self.settings.device)
@@ -178,9 +171,9 @@ class DisenNetTrainer(Trainer):
         flow, shade = self.fields(told, torch.cat([own, itself]), attributes)
         protected, rebuilt = self.network.paint(crops, flow, shade).split(count)
         landmarks = _follow(landmarks, flow[:count].detach())
-        terms = {
-            "identity": self._mismatch(rng, backend_view(rng, protected, landmarks), identities)
-        }
+        mismatches = self._mismatches(rng, backend_view(rng, protected, landmarks), identities)
+        self.people.record(groups, mismatches)
+        terms = {"identity": mismatches.mean()}
         terms |= blemishes(flow[:count], shade[:count], landmarks)
         # The discriminator sees each face before and after, so it learns the changes and not the
         # faces. Both are resampled: given that blur to spot, it would forbid any flow.
@@ -199,10 +192,14 @@ class DisenNetTrainer(Trainer):
         )
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
 
-    def _mismatch(self, rng: np.random.Generator, views: Tensor, identities: Tensor) -> Tensor:
+    def _mismatches(self, rng: np.random.Generator, views: Tensor, identities: Tensor) -> Tensor:
         turns = cycle(rng.permutation(len(self.critics)))
         shares = zip(turns, views.split(_JUDGED), identities.split(_JUDGED), strict=False)
-        return torch.stack([self.critics[n].distance(*share) for n, *share in shares]).mean()
+        return torch.cat([self.critics[n].distances(*share) for n, *share in shares])
+
+    def finish(self) -> dict[str, float]:
+        groups = zip(self.people.names, self.people.mismatch, strict=True)
+        return {f"mismatch of {name}": mismatch for name, mismatch in groups if name and mismatch}
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         people = rng.integers(len(self.photos), size=7)
