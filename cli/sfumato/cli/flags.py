@@ -7,15 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from sfumato.cli.errors import CommandError
 from sfumato.pipeline import options as choices
+from sfumato.runtime.backends import BACKENDS
 
 if TYPE_CHECKING:
     from sfumato import clients
 
 _LOOK, _ENGINE, _SERVER = "Protection", "Engine", "Server"
+
+
+def known_backend(name: str | None) -> str | None:
+    if name not in (None, *BACKENDS):
+        raise BadParameter(f"choose from {', '.join(BACKENDS)}")
+    return name
+
 
 Mode = Annotated[choices.Mode, Option(help="What to hide.", rich_help_panel=_LOOK)]
 Output = Annotated[
@@ -33,6 +41,25 @@ Key = Annotated[
         metavar="SECRET",
         show_default=False,
         help="Chooses looks and pseudonyms. Others can see a command line; prefer the variable.",
+        rich_help_panel=_LOOK,
+    ),
+]
+AllowWeakKey = Annotated[
+    bool,
+    Option(
+        "--allow-weak-key",
+        help="Make pseudonyms under a short key or none, for a gallery that was made so. A server "
+        "must allow it too.",
+        rich_help_panel=_LOOK,
+    ),
+]
+GalleryId = Annotated[
+    str,
+    Option(
+        envvar="SFUMATO_GALLERY_ID",
+        metavar="ID",
+        show_default=False,
+        help="Stop unless the faces will match the gallery with this id, as its report gives it.",
         rich_help_panel=_LOOK,
     ),
 ]
@@ -71,7 +98,9 @@ Bundle = Annotated[
 Backend = Annotated[
     str,
     Option(
-        help="auto, cpu, cuda, tensorrt or torch. With --server, what the server must be using.",
+        metavar="NAME",
+        callback=known_backend,
+        help=f"One of {', '.join(BACKENDS)}. With --server, what the server must be using.",
         rich_help_panel=_ENGINE,
     ),
 ]
@@ -130,6 +159,7 @@ def chosen_options(
     subject_id: str,
     mask: choices.Mask = choices.Mask.SOFT,
     effort: choices.Effort = choices.Effort.NORMAL,
+    gallery_id: str = "",
 ) -> choices.Options:
     return choices.Options(
         mode=mode,
@@ -141,6 +171,7 @@ def chosen_options(
         subject_id=subject_id,
         mask=mask,
         effort=effort,
+        gallery_id=gallery_id.strip(),
     )
 
 

@@ -3,11 +3,12 @@
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
 from sfumato.cli.errors import CommandError
+from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.runtime.errors import BackendError, BundleError, ModelError
 
 _COMMANDS = (
@@ -23,6 +24,8 @@ _COMMANDS = (
     "export",
     "doctor",
 )
+# `serve` and `edge` see to this themselves, since they can also be started in other ways.
+_SEE_REAL_FACES = ("protect", "stream", "rekey", "bench", "evaluate", "train")
 
 # Typer's own tracebacks can print local variables, which here are pixels and keys.
 app = typer.Typer(
@@ -31,10 +34,30 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"sfumato {version('sfumato')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    if context.invoked_subcommand in _SEE_REAL_FACES:
+        forbid_core_dumps()
+
+
 for _name in _COMMANDS:
-    if find_spec(f"sfumato.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"sfumato.cli.{_name}"), _name))
+    app.command(_name)(getattr(import_module(f"sfumato.cli.{_name}"), _name))
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

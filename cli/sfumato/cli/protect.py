@@ -26,6 +26,8 @@ def protect(
     mode: flags.Mode = Mode.IDENTITY,
     output: flags.Output = Output.CROPS,
     key: flags.Key = "",
+    allow_weak_key: flags.AllowWeakKey = False,
+    gallery_id: flags.GalleryId = "",
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
@@ -71,7 +73,7 @@ def protect(
     if smallest_face and server:
         raise CommandError("--smallest-face cannot be used with --server: give it to the server")
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask, effort
+        mode, output, key, strength, background, rotation, subject_id, mask, effort, gallery_id
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     with ExitStack() as stack:
@@ -79,7 +81,9 @@ def protect(
         if server is None:
             from sfumato.pipeline.files import in_process
 
-            protection = stack.enter_context(in_process(options, bundle, backend, smallest_face))
+            protection = stack.enter_context(
+                in_process(options, bundle, backend, smallest_face, allow_weak_key)
+            )
         else:
             from sfumato.clients import Client
             from sfumato.clients.files.remote import RemoteProtection

@@ -49,9 +49,27 @@ def stream(
     stream_id: Annotated[
         str, typer.Option(show_default=False, help="Names the camera; looks follow it.")
     ] = "",
+    source_ca: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Trust this PEM file for an https, rtsps or rtmps source."
+        ),
+    ] = None,
+    source_insecure: Annotated[
+        bool, typer.Option("--source-insecure", help="Accept any certificate from the source.")
+    ] = False,
+    out_ca: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Trust this PEM file for an rtsps or rtmps --out."),
+    ] = None,
+    out_insecure: Annotated[
+        bool, typer.Option("--out-insecure", help="Accept any certificate from --out.")
+    ] = False,
     mode: flags.Mode = Mode.IDENTITY,
     output: flags.Output = Output.CROPS,
     key: flags.Key = "",
+    allow_weak_key: flags.AllowWeakKey = False,
+    gallery_id: flags.GalleryId = "",
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
@@ -72,9 +90,10 @@ def stream(
     from sfumato.clients.edge.plan import Plan
     from sfumato.clients.edge.session import Session
     from sfumato.clients.edge.signals import stopped_by_signals
+    from sfumato.media.network import Trust
 
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask, effort
+        mode, output, key, strength, background, rotation, subject_id, mask, effort, gallery_id
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     console = plain_console(stderr=True)
@@ -93,6 +112,8 @@ def stream(
         outs=(out,) if out else (),
         report=report,
         visits=visits,
+        source_trust=Trust(source_ca, source_insecure),
+        out_trust=Trust(out_ca, out_insecure),
     )
     with flags.service_errors():
         session = Session(plan, remote.client_arguments(), note)

@@ -11,7 +11,14 @@ import numpy as np
 from sfumato.clients.connection import Attempts, Connection, Tls
 from sfumato.clients.errors import UnavailableError
 from sfumato.clients.ledger import TICK_S, Ledger, prepare
-from sfumato.clients.requests import Frame, Options, Picture, StreamOptions, still_request
+from sfumato.clients.requests import (
+    Frame,
+    Options,
+    Picture,
+    StreamOptions,
+    info_request,
+    still_request,
+)
 from sfumato.clients.results import Answer, Result, ServerInfo, Visit, read_info, read_result
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
@@ -26,9 +33,9 @@ class AsyncClient(Connection):
         self._grpc = self._channel(grpc.aio, tls)
         self._stub: Any = SfumatoServiceStub(self._grpc)
 
-    async def info(self) -> ServerInfo:
-        request = pb.GetServerInfoRequest()
-        return read_info(await self._call(self._stub.GetServerInfo, request, None))
+    async def info(self, options: Options | None = None) -> ServerInfo:
+        """As `Client.info`."""
+        return read_info(await self._call(self._stub.GetServerInfo, info_request(options), None))
 
     async def protect(
         self,

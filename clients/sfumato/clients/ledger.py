@@ -146,7 +146,8 @@ class Ledger:
             # gRPC would end the whole call over one oversized message.
             entry = self._unsent.popleft()
             message = (
-                f"the image has {entry.image_bytes} bytes; the limit is {self._max_image_bytes}"
+                f"the image has {entry.image_bytes:,} bytes; the server's limit is "
+                f"{self._max_image_bytes:,} (its --max-image-bytes)"
             )
             self._settle(entry, "rejected", error=RequestError(message, "over_limit"))
         if not self._unsent or self._window_used >= self._delivery.window:

@@ -16,10 +16,20 @@ _LOCKS: dict[str, threading.Lock] = {}
 
 
 def frame_line(
-    frame: int, faces: Iterable[Line] = (), file: str | None = None, error: str | None = None
+    frame: int,
+    faces: Iterable[Line] = (),
+    file: str | None = None,
+    error: str | None = None,
+    gallery_id: str | None = None,
 ) -> Line:
     """A line without its `input`."""
-    return {"frame": frame, "file": file, "error": error, "faces": list(faces)}
+    return {
+        "frame": frame,
+        "file": file,
+        "error": error,
+        "gallery_id": gallery_id or None,
+        "faces": list(faces),
+    }
 
 
 def face_entry(face: Any, file: str | None) -> Line:
@@ -47,7 +57,10 @@ def check_lines_path(flag: str, path: Path | None, inputs: Iterable[Path]) -> No
 
 
 class JsonLines:
-    """Each line goes out at once and in one piece, so several writers can append to a file."""
+    """Each line goes out at once and in one piece, so several writers can append to a file.
+
+    A line that does not fit on the disk raises `OSError`, and leaves no part of itself behind.
+    """
 
     def __init__(self, path: Path, *, append: bool = False) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,10 +74,15 @@ class JsonLines:
                     self._file.write(b"\n")
 
     def write(self, line: Line, *, durable: bool = False) -> None:
-        data = f"{json.dumps(line)}\n".encode()
+        data, written = f"{json.dumps(line)}\n".encode(), 0
         with self._lock:
-            while data:
-                data = data[self._file.write(data) :]
+            try:
+                while written < len(data):
+                    written += self._file.write(data[written:])
+            except OSError as error:
+                if written and self._is_file:
+                    self._file.truncate(self._file.seek(-written, os.SEEK_CUR))
+                raise OSError(error.errno, error.strerror, self._file.name) from None
         if durable and self._is_file:
             os.fsync(self._file)
 

@@ -31,6 +31,8 @@ class Options:
         mask: How a face that cannot be protected is covered in a frame: "soft" or "box".
         encoding: The form of returned images: "jpeg", "png" or "raw".
         effort: "normal", or "high" to refine each face, or each visit where those are asked for.
+        gallery_id: That of the gallery which the faces are to match. If theirs would differ, the
+            picture is refused.
     """
 
     mode: str = "identity"
@@ -46,6 +48,7 @@ class Options:
     jpeg_quality: int = 90
     mask: str = "soft"
     effort: str = "normal"
+    gallery_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +122,12 @@ def options_message(options: Options, visits: bool = False) -> pb.Options:
         mask=_enum(pb.Mask, options.mask),
         visits=visits,
         effort=_enum(pb.Effort, options.effort),
+        gallery_id=options.gallery_id,
     )
+
+
+def info_request(options: Options | None) -> pb.GetServerInfoRequest:
+    return pb.GetServerInfoRequest(options=options and options_message(options))
 
 
 def still_request(frame: Frame, options: Options | None) -> pb.ProtectRequest:

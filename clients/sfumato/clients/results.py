@@ -62,6 +62,7 @@ class Visit:
         quality: That of its best view.
         final: The track has ended. Otherwise a later visit replaces this one.
         crop: The best protected crop, if there is one.
+        gallery_id: As in `Result`.
     """
 
     track: int
@@ -72,6 +73,7 @@ class Visit:
     quality: float = 0.0
     final: bool = False
     crop: Image | None = None
+    gallery_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +84,8 @@ class Result:
         frame: The composed picture. Only in `frame` output.
         timings_ms: The server's stages in order: decode, queue, the pipeline's own, encode.
         server_ms: From arrival at the server until the result was ready.
-        pseudonym_space: In the `pseudonym` mode. Store it with a gallery: others do not match.
+        pseudonym_space: In the `pseudonym` mode, the bundle's part of `gallery_id`.
+        gallery_id: Equal for results whose faces can be matched with each other.
     """
 
     faces: tuple[Face, ...]
@@ -94,6 +97,7 @@ class Result:
     server_ms: float
     batch_size: int
     pseudonym_space: str = ""
+    gallery_id: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +120,12 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class ServerInfo:
-    """A server, its bundle and its limits."""
+    """A server, its bundle and its limits.
+
+    Attributes:
+        fingerprint: Changes whenever this caller's requests could give other results.
+        gallery_id: That of the results under the options that `info` was given.
+    """
 
     server_version: str
     bundle_name: str
@@ -133,6 +142,8 @@ class ServerInfo:
     min_strength: float
     pseudonym_space: str = ""
     high_effort: bool = False
+    fingerprint: str = ""
+    gallery_id: str = ""
 
     def check(self, mode: str, strength: float, effort: str = "normal") -> None:
         """Raises the `ServiceError` that every picture would meet under these options."""
@@ -168,6 +179,7 @@ def read_result(message: pb.Result) -> Result:
         server_ms=message.server_ms,
         batch_size=message.batch_size,
         pseudonym_space=message.pseudonym_space,
+        gallery_id=message.gallery_id,
     )
 
 
@@ -181,6 +193,7 @@ def read_visit(message: pb.Visit, connection: int) -> Visit:
         quality=message.quality,
         final=message.final,
         crop=_read_image(message.crop) if message.HasField("crop") else None,
+        gallery_id=message.gallery_id,
     )
 
 
@@ -201,6 +214,8 @@ def read_info(message: pb.GetServerInfoResponse) -> ServerInfo:
         min_strength=message.limits.min_strength,
         pseudonym_space=message.pseudonym_space,
         high_effort=message.high_effort,
+        fingerprint=message.fingerprint,
+        gallery_id=message.gallery_id,
     )
 
 

@@ -11,7 +11,14 @@ import numpy as np
 from sfumato.clients.connection import Attempts, Connection, Tls
 from sfumato.clients.errors import UnavailableError
 from sfumato.clients.ledger import TICK_S, Ledger, prepare
-from sfumato.clients.requests import Frame, Options, Picture, StreamOptions, still_request
+from sfumato.clients.requests import (
+    Frame,
+    Options,
+    Picture,
+    StreamOptions,
+    info_request,
+    still_request,
+)
 from sfumato.clients.results import Answer, Result, ServerInfo, Visit, read_info, read_result
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
@@ -27,8 +34,9 @@ class Client(Connection):
         self._grpc = self._channel(grpc, tls)
         self._stub = SfumatoServiceStub(self._grpc)
 
-    def info(self) -> ServerInfo:
-        return read_info(self._call(self._stub.GetServerInfo, pb.GetServerInfoRequest(), None))
+    def info(self, options: Options | None = None) -> ServerInfo:
+        """With `options`, it gives their `gallery_id`, or raises what every picture would meet."""
+        return read_info(self._call(self._stub.GetServerInfo, info_request(options), None))
 
     def protect(
         self,
