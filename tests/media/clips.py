@@ -35,7 +35,8 @@ def encode(
     """A clip at 25 frames/s in any codec. `context` sets fields of the encoder."""
     with av.open(str(path), "w", container_options=options or {}) as container:
         video = container.add_stream(codec, 25, settings)
-        (video.height, video.width), video.pix_fmt = images[0].shape[:2], layout
+        first = av.VideoFrame.from_ndarray(images[0], source)
+        video.height, video.width, video.pix_fmt = first.height, first.width, layout
         for name, value in context.items():
             setattr(video.codec_context, name, value)
         for image in images:

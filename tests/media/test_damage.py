@@ -93,3 +93,17 @@ def test_a_transport_stream_cut_between_frames_is_named(tmp_path, name, codec):
     assert outcome(clip) == (30, [])
     clip.write_bytes(clip.read_bytes()[: places(clip)[15] + 100])
     assert outcome(clip) == (15, ["the video may be cut short: its last packet is incomplete"])
+
+
+def test_a_long_hole_in_a_transport_stream_is_not_taken_for_a_jump_of_its_clock(tmp_path):
+    clip = write_clip(tmp_path / "a.ts", NOISE, range(0, 30_000, 1000))
+    data, (start, end) = bytearray(clip.read_bytes()), places(clip)[8:24:15]
+    data[start:end] = bytes(end - start)
+    clip.write_bytes(data)
+    assert outcome(clip)[1][-1].endswith("15 between 7.00 and 23.00 s")
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mpg"])
+def test_frames_stored_out_of_order_are_no_jump(tmp_path, name):
+    images = [np.roll(NOISE[0] // 8, step, 1) for step in range(40)]
+    assert outcome(encode(tmp_path / name, "mpeg2video", images, max_b_frames=2)) == (40, [])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import av
@@ -8,7 +9,7 @@ from PIL import Image
 
 from sfumato.media import hdr
 from sfumato.media.errors import InputError
-from sfumato.media.video import Presentation, VideoWriter, is_video, read_video
+from sfumato.media.video import VideoWriter, is_video, read_video
 from tests.media.clips import encode, timeline, write_clip
 from tests.media.test_codec import QUARTERS, difference
 
@@ -48,13 +49,80 @@ def test_phone_videos_open_upright(tmp_path, turn, mirror):
     assert [difference(frame.image, QUARTERS) < 6 for frame in read_video(source)] == [True] * 3
 
 
-def test_an_odd_size_and_wide_pixels_are_kept(tmp_path):
-    shown = Presentation(0, 1, Fraction(1, 25), Fraction(25), pixel_aspect=Fraction(4, 3))
-    with VideoWriter(tmp_path / "odd.mp4") as writer:
-        writer.write(QUARTERS[:63, :95], shown)
-    (frame,) = read_video(tmp_path / "odd.mp4")
-    assert difference(frame.image, QUARTERS[:63, :95]) < 6
-    assert frame.shown.pixel_aspect == Fraction(4, 3)
+def test_an_odd_size_is_padded_so_that_every_player_takes_it(tmp_path):
+    pages = [Image.fromarray(np.roll(QUARTERS, step, 1)[:63, :95]) for step in (0, 8)]
+    pages[0].save(tmp_path / "odd.gif", append_images=pages[1:], save_all=True)
+    with av.open(str(copy(tmp_path / "odd.gif", tmp_path / "out.mp4"))) as container:
+        frame = next(container.decode(video=0))
+    assert (frame.format.name, frame.width, frame.height) == ("yuv420p", 96, 64)
+    assert difference(frame.to_ndarray(format="rgb24"), QUARTERS) < 6
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+@pytest.mark.parametrize(
+    ("stored", "aspect"), [(QUARTERS[:, ::2], Fraction(2)), (QUARTERS[::2], Fraction(1, 2))]
+)
+def test_pixels_that_are_not_square_are_read_and_written_as_shown(tmp_path, name, stored, aspect):
+    source = encode(tmp_path / name, "libx264", [stored.copy()] * 9, sample_aspect_ratio=aspect)
+    assert difference(next(read_video(source)).image, QUARTERS) < 10
+    with av.open(str(copy(source, tmp_path / "out.mp4"))) as container:
+        assert container.streams.video[0].display_aspect_ratio == Fraction(96, 64)
+
+
+def test_a_broadcast_may_change_the_shape_of_its_pixels(tmp_path):
+    parts = (
+        encode(tmp_path / "a.ts", "libx264", [QUARTERS] * 8, sample_aspect_ratio=Fraction(aspect))
+        for aspect in (1, 2)
+    )
+    (tmp_path / "both.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    first, *_, last = read_video(tmp_path / "both.ts")
+    assert (first.image.shape, last.image.shape) == ((64, 96, 3), (64, 192, 3))
+
+
+def test_frames_of_another_shape_get_bars_and_a_warning(tmp_path):
+    sizes = [(64, 96), (96, 48)]
+    parts = (write_clip(tmp_path / "a.ts", [np.full((*s, 3), 200, np.uint8)] * 3) for s in sizes)
+    (tmp_path / "both.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    said = []
+    list(read_video(tmp_path / "both.ts", said.append))
+    assert said[0].startswith("the picture changes from 96 x 64 to 48 x 96 at 0.24 s")
+    *_, last = read_video(copy(tmp_path / "both.ts", tmp_path / "out.mp4"))
+    assert np.array_equal(last.image[..., 1] > 100, np.pad(np.ones((64, 32)), [(0, 0), (32, 32)]))
+
+
+@pytest.mark.parametrize(
+    ("lines", "matrix", "tag"), [(720, "ITU709", 2), (576, "ITU601", 2), (720, "ITU601", 6)]
+)
+def test_video_with_no_colour_tag_is_bt709_from_720_lines_up(tmp_path, lines, matrix, tag):
+    green = np.full((lines, 64, 3), (39, 180, 59), np.uint8)
+    planes = av.VideoFrame.from_ndarray(green, "rgb24").reformat(
+        format="yuv420p", dst_colorspace=matrix, dst_color_range="MPEG"
+    )
+    source = encode(
+        tmp_path / "a.mp4", "libx264", [planes.to_ndarray()], source="yuv420p", colorspace=tag
+    )
+    for path in (source, copy(source, tmp_path / "out.mp4")):
+        assert next(read_video(path)).image[8, 8] == pytest.approx(green[0, 0], abs=4)
+
+
+@pytest.mark.parametrize("name", ["a.h265", "a.hevc"])
+def test_bare_hevc_is_a_video(tmp_path, name):
+    quiet = {"x265-params": "log-level=none"}
+    source = encode(tmp_path / name, "libx265", [QUARTERS] * 3, settings=quiet)
+    assert is_video(source)
+    assert [frame.shown.time_s for frame in read_video(source)] == [0, 0.04, 0.08]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov"])
+def test_a_360_degree_video_keeps_its_projection(tmp_path, suffix):
+    flat = write_clip(tmp_path / "flat.mp4", [QUARTERS] * 3, extras=True)
+    with VideoWriter(tmp_path / f"a{suffix}", sound_from=flat) as writer:
+        for frame in read_video(flat):
+            assert not frame.shown.wraps
+            writer.write(frame.image, replace(frame.shown, wraps=True))
+    frames = list(read_video(copy(tmp_path / f"a{suffix}", tmp_path / f"out{suffix}")))
+    assert [frame.shown.wraps for frame in frames] == [True] * 3
+    assert difference(frames[-1].image, QUARTERS) < 8
 
 
 def test_joined_recordings_get_one_rising_clock_and_one_size(tmp_path):

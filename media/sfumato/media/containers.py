@@ -1,6 +1,5 @@
 """Opening a video file."""
 
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -18,11 +17,3 @@ def open_file(path: Path) -> InputContainer:
         container_options={"format_whitelist": _CONTAINERS},
         metadata_errors="replace",
     )
-
-
-def clock_start_s(container: InputContainer) -> Fraction:
-    """A broadcast stream's clock starts anywhere; kept, it would be hours of nothing."""
-    video = container.streams.best("video")
-    if video is None or not container.format.name.startswith("mpeg"):
-        return Fraction(0)
-    return (video.start_time or 0) * (video.time_base or Fraction(0))

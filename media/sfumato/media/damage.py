@@ -8,6 +8,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from sfumato.media.clock import Clock
 from sfumato.media.errors import InputError
 
 # Matroska and FLV put a few dozen bytes between packets. Any more were skipped as unreadable.
@@ -29,14 +30,16 @@ def checked_frames(
     if stream.codec_context.name == "h264":
         # With threads, this decoder can hand a frame over before it has marked it as damaged.
         stream.codec_context.thread_count = 1
-    audit = _Audit(container, stream)
-    for packet in container.demux():
+    audit, clock = _Audit(container, stream), Clock(container, stream)
+    for packet in clock.packets():
         if packet.size:
             audit.note_packet(packet)
         if packet.stream is stream:
             for frame in stream.decode(packet):
                 audit.note_frame(frame)
                 yield frame
+    if clock.warning:
+        warn(clock.warning)
     audit.check_length(warn)
     audit.check_timeline(warn)
 
@@ -56,9 +59,10 @@ class _Audit:
 
     def note_packet(self, packet: av.Packet) -> None:
         if packet.pts is not None and packet.time_base:
-            self._now_s = float(packet.pts * packet.time_base)
-            length_s = float((packet.duration or 0) * packet.time_base)
-            self._end_s = max(self._end_s, self._now_s + length_s)
+            end_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+            self._end_s = max(self._end_s, end_s)
+            if packet.stream is self._stream:
+                self._now_s = packet.pts * self._tick_s
         if place := packet.pos:
             self._spacing = math.gcd(self._spacing, place - (self._last_place or place))
             self._last_place = place

@@ -66,12 +66,6 @@ class LiveWriter(VideoWriter):
         stream = super()._add_stream(image_rgb, shown)
         codec = stream.codec_context
         codec.thread_count = 1
-        if not self._container.format.name.startswith("matroska"):
-            # Players and servers may know only 4:2:0, which needs an even size.
-            stream.width, stream.height = (
-                max(2, side & ~1) for side in (stream.width, stream.height)
-            )
-            stream.pix_fmt = (stream.pix_fmt or "").replace("444", "420")
         if self._is_url and not self._relay:
             codec.flags |= Flags.global_header
         return stream

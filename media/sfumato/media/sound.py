@@ -1,14 +1,18 @@
 """Carrying a video file's sound over to its protected copy."""
 
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import cast
 
 import av
 from av.audio.stream import AudioStream
 from av.container import OutputContainer
+from av.video.stream import VideoStream
 
-from sfumato.media.containers import clock_start_s, open_file
+from sfumato.media.clock import LONGEST_PAUSE_S, Clock
+from sfumato.media.containers import open_file
 
 
 class Sound:
@@ -28,7 +32,7 @@ class Sound:
             else:
                 layout = "mono" if track.channels == 1 else "stereo"
                 self._recoded[track.index] = target.add_stream("aac", 48_000, layout=layout)
-        self._packets, self._reached_s = self._read(), 0.0
+        self._packets, self._reached_s = self._read(source), 0.0
 
     def copy_until(self, time_s: float) -> None:
         while self._reached_s <= time_s and (packet := next(self._packets, None)) is not None:
@@ -39,24 +43,18 @@ class Sound:
         with self._source:
             self.copy_until(float("inf"))
 
-    def _read(self) -> Iterator[av.Packet]:
-        start_s = clock_start_s(self._source)
-        shifts: dict[int, int] = {}
-        follows: dict[int, tuple[int, int]] = {}  # the last packet's start and end
+    def _read(self, source: Path) -> Iterator[av.Packet]:
+        shifts_s, end_s = _picture_clock(source)
+        places: dict[int, _Placer] = {}
         for packet in self._source.demux():
             track = packet.stream
             index, tick_s = track.index, track.time_base
             if not (packet.size and tick_s and index in self._copies | self._recoded):
                 continue
-            shift = shifts.setdefault(index, -round(start_s / tick_s))
-            last, after = follows.get(index, (None, 0))
-            start = after if packet.pts is None else packet.pts + shift
-            if last is not None and start <= last:
-                # As for the pictures: the clock began again where recordings were joined.
-                shifts[index], start = shift + after - start, after
-            if start < 0 < start_s:
-                continue  # a broadcast's sound from before its first picture
-            follows[index] = start, start + max(1, packet.duration or 0)
+            if index not in places:
+                places[index] = _Placer(shifts_s, end_s, tick_s)
+            if (start := places[index].start_of(packet)) is None:
+                continue
             packet.pts = packet.dts = start
             if index in self._copies:
                 packet.stream = self._copies[index]
@@ -66,3 +64,38 @@ class Sound:
                     yield from self._recoded[index].encode(frame)
         for stream in self._recoded.values():
             yield from stream.encode(None)
+
+
+def _picture_clock(source: Path) -> tuple[list[Fraction], float]:
+    """The shifts that the pictures' times get, and the longest silence that is believed."""
+    with open_file(source) as container:
+        clock = Clock(container, cast(VideoStream, container.streams.best("video")))
+        if not clock.may_jump:
+            return clock.shifts_s, math.inf
+        for _ in clock.packets():
+            pass
+    return clock.shifts_s, float(clock.end_s) + LONGEST_PAUSE_S
+
+
+class _Placer:
+    """Gives the packets of one track rising times, shifted as the pictures beside them were."""
+
+    def __init__(self, shifts_s: list[Fraction], end_s: float, tick_s: Fraction) -> None:
+        self._shifts = [round(shift_s / tick_s) for shift_s in shifts_s]
+        self._shift, self._end = self._shifts[0], end_s / tick_s
+        self._last, self._after = -math.inf, 0
+
+    def start_of(self, packet: av.Packet) -> int | None:
+        """`None` for sound that lies before its part's first picture, where there is no room."""
+        after, start = self._after, self._after
+        if packet.pts is not None:
+            late = packet.pts - after
+            if abs(late + self._shift) > (packet.duration or 0):
+                self._shift = min([self._shift, *self._shifts], key=lambda s: abs(late + s))
+            start = packet.pts + self._shift
+        if (start < 0 and self._shift) or (start <= self._last and len(self._shifts) > 1):
+            return None
+        if start <= self._last or start > after + self._end:
+            self._shift, start = self._shift + after - start, after  # it jumped by itself
+        self._last, self._after = start, start + max(1, packet.duration or 0)
+        return start

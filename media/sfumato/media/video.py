@@ -15,22 +15,25 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from av.video.stream import VideoStream
 from PIL import Image, ImageSequence
 
-from sfumato.media import hdr
+from sfumato.media import hdr, projection
 from sfumato.media.codec import check_size, damage_reported, open_image, upright_pixels
-from sfumato.media.containers import clock_start_s, open_file
+from sfumato.media.containers import open_file
 from sfumato.media.damage import checked_frames
 from sfumato.media.errors import InputError
-from sfumato.media.frames import Converter, Presentation, progressive
+from sfumato.media.frames import HD_LINES, Converter, Presentation, SizeWatch, progressive
 from sfumato.media.sound import Sound
 
 VIDEO_SUFFIXES = frozenset(
     f".{name}"
-    for group in ("mp4 m4v mov 3gp mkv webm avi", "mts m2ts ts mpg mpeg wmv flv ogv mxf h264 y4m")
+    for group in (
+        "mp4 m4v mov 3gp mkv webm avi mts m2ts ts mpg mpeg wmv flv ogv mxf",
+        "h264 264 h265 265 hevc y4m",
+    )
     for name in group.split()
 )
 WRITTEN_SUFFIXES = (".mp4", ".mkv", ".mov")
 _ANIMATIONS = ("GIF", "WEBP", "PNG", "AVIF")
-_BT601, _BT2020 = 6, 9  # FFmpeg's colour tags
+_BT709, _BT601, _BT2020 = 1, 6, 9  # FFmpeg's colour tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +105,7 @@ def _read_frames(container: InputContainer, warn: Callable[[str], None]) -> Iter
         warn(f"only video stream {stream.index} was read; left out: stream {', '.join(others)}")
     tick_s, rate = stream.time_base, stream.guessed_rate or Fraction(25)
     length_s = (container.duration or 0) / av.time_base
-    shift = -round(clock_start_s(container) / tick_s)
-    converter, last = Converter(stream), None
+    converter, sizes, shift, last = Converter(stream), SizeWatch(warn), 0, None
     for frame in progressive(checked_frames(container, stream, warn)):
         follows = last.start + last.duration if last else 0
         start = follows if frame.pts is None else frame.pts + shift
@@ -112,13 +114,15 @@ def _read_frames(container: InputContainer, warn: Callable[[str], None]) -> Iter
             shift, start = shift + follows - start, follows
         duration = frame.duration or max(1, round(1 / (rate * tick_s)))
         pixels, last = converter.convert(frame, start, duration, tick_s, rate)
+        sizes.see(pixels, last)
         yield VideoFrame(pixels, last, min(1, last.time_s / length_s) if length_s else 0)
 
 
 class VideoWriter:
-    """Writes H.264 with no tags to the container that the path's suffix names.
+    """Writes 4:2:0 H.264 to the container that the path's suffix names.
 
-    Frames take the size of the first. The file is complete once it is closed.
+    The size is the first frame's, padded to be even. Others are fitted into it, with black bars.
+    No tag is written, but for the projection of a 360° MP4. The file is complete once it is closed.
 
     Args:
         sound_from: The video file that the frames came from, if its sound is to be kept.
@@ -141,6 +145,8 @@ class VideoWriter:
         self._sound: Sound | None = None
         self._reformatter = VideoReformatter()
         self._durations: dict[int | None, int] = {}
+        self._shape: tuple[int, ...] = ()
+        self._tag_as_360 = False
 
     def __enter__(self) -> Self:
         return self
@@ -155,20 +161,25 @@ class VideoWriter:
                 stack.callback(self._sound.close)
             if self._stream:
                 self._encode(self._stream, None)
+        if self._tag_as_360:
+            self._tag_as_360 = False
+            projection.tag_mp4(Path(self._container.name))
 
     def write(self, image_rgb: np.ndarray, shown: Presentation) -> None:
         if (stream := self._stream) is None:
+            self._shape = image_rgb.shape
+            self._tag_as_360 = shown.wraps and self._container.format.name in ("mp4", "mov")
             stream = self._stream = self._add_stream(image_rgb, shown)
             self._sound = Sound(self._sound_from, self._container) if self._sound_from else None
+        image_rgb = _fitted(image_rgb, *self._shape[:2])
         layout = "rgb48le" if shown.peak_nits else "rgb24"
         if shown.peak_nits:
             image_rgb = hdr.from_standard(image_rgb, shown.transfer, shown.peak_nits)
+        matrix = stream.codec_context.colorspace
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image_rgb), layout),
-            stream.width,
-            stream.height,
-            stream.pix_fmt,
-            dst_colorspace=_BT2020 if shown.peak_nits else Colorspace.ITU601,
+            format=stream.pix_fmt,
+            dst_colorspace=Colorspace.ITU601 if matrix == _BT601 else matrix,
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
@@ -180,15 +191,16 @@ class VideoWriter:
         # Without B-frames packets leave in the order shown, so each keeps its own duration.
         settings = {"bf": "0", **self._x264}
         stream = self._container.add_stream("libx264", shown.rate, settings)
-        stream.height, stream.width = image_rgb.shape[:2]
         # Every player knows 4:2:0, but it cannot hold an odd width or height.
-        layout = "yuv444p" if stream.width % 2 or stream.height % 2 else "yuv420p"
-        stream.pix_fmt = layout + "10le" if shown.peak_nits else layout
+        stream.height, stream.width = (side + side % 2 for side in image_rgb.shape[:2])
+        stream.pix_fmt = "yuv420p10le" if shown.peak_nits else "yuv420p"
         codec = stream.codec_context
         stream.time_base = codec.time_base = shown.tick_s
-        codec.sample_aspect_ratio = shown.pixel_aspect
+        codec.sample_aspect_ratio = Fraction(1)
+        # The matrix that a player would assume, in case it ignores the tag.
+        matrix = _BT709 if stream.height >= HD_LINES else _BT601
         codec.colorspace, codec.color_range = (
-            _BT2020 if shown.peak_nits else _BT601,
+            _BT2020 if shown.peak_nits else matrix,
             ColorRange.MPEG,
         )
         codec.color_primaries, codec.color_trc = shown.primaries, shown.transfer
@@ -201,3 +213,17 @@ class VideoWriter:
             if self._sound:
                 self._sound.copy_until(float((packet.pts or 0) * (packet.time_base or 0)))
             self._container.mux(packet)
+
+
+def _fitted(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The image in its own shape within this size. An odd side gets its last line twice."""
+    if image.shape[:2] != (height, width):
+        scale = min(height / image.shape[0], width / image.shape[1])
+        rows, columns = (max(1, round(side * scale)) for side in image.shape[:2])
+        boxed = Image.new("RGB", (width, height))
+        corner = (width - columns) // 2, (height - rows) // 2
+        boxed.paste(Image.fromarray(image).resize((columns, rows)), corner)
+        image = np.asarray(boxed)
+    if height % 2 or width % 2:
+        image = np.pad(image, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
+    return image
