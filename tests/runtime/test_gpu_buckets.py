@@ -62,7 +62,7 @@ def test_padded_pictures_give_the_maps_of_the_picture_itself(detect, portraits):
 def test_every_tile_of_the_search_has_a_canvas(size):
     for degrees, smallest_px in product((0, 90), (8, 15, 20)):
         for tile in _tiles(size, degrees, smallest_px, 190):
-            assert canvas_for(*tile.size[::-1]) in CANVASES
+            assert canvas_for(*tile.size[::-1], CANVASES) in CANVASES
 
 
 @pytest.mark.parametrize("shape", [(480, 640), (720, 1280), (1280, 720), (1080, 1920)])

@@ -71,7 +71,7 @@ def test_a_graph_that_fails_in_fp16_runs_in_fp32_with_a_warning(gpu, monkeypatch
     monkeypatch.setattr(Parse, "forward", overflow)
     backend = open_backend("torch", machine.only("parser"))
     assert backend.parity["parser"].precision == "fp32"
-    assert "the parser runs in fp32, because in fp16 it differs" in caplog.text
+    assert "the parser runs in fp32 at 1, because in fp16 it differs" in caplog.text
 
 
 def test_the_baseline_captures_nothing_and_fuses_nothing(gpu):

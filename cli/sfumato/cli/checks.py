@@ -19,7 +19,7 @@ _PACKAGES = {
     "protobuf": "google.protobuf",
 }
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
-_BACKENDS = ("cpu", "cuda", "tensorrt", "torch")
+_BACKENDS = ("cpu", "openvino", "cuda", "tensorrt", "torch")
 
 
 class Finding(NamedTuple):

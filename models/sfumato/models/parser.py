@@ -68,7 +68,7 @@ class Parser(Network):
 
 def marks_of(places: Tensor) -> Tensor:
     """N x `MARKS` x 2, as shares of the crop's side."""
-    axis = ((torch.arange(PARSER_SIZE // 4) + 0.5) / (PARSER_SIZE // 4)).to(places)
+    axis = (torch.arange(PARSER_SIZE // 4, device=places.device) + 0.5) / (PARSER_SIZE // 4)
     chances = places.flatten(2).softmax(2).reshape(places.shape)
     return torch.stack([(chances.sum(other) * axis).sum(2) for other in (2, 3)], 2)
 

@@ -21,7 +21,7 @@ def added(disennet: DisenNet, flow: Tensor, shade: Tensor, more: Tensor) -> tupl
 
 def _resampled(picture: Tensor, transform: Tensor, side: int) -> Tensor:
     """`transform` is N x 2 x 3, from the result to `picture`, with both spanning -1 to 1."""
-    axis = ((torch.arange(side) * 2 + 1) / side - 1).to(picture)
+    axis = (torch.arange(side, device=picture.device) * 2 + 1) / side - 1
     x, y, shift = transform[:, None, None].unbind(4)
     return F.grid_sample(
         picture, x * axis[:, None] + y * axis[:, None, None] + shift, align_corners=False

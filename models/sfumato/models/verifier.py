@@ -39,7 +39,9 @@ class Locator(nn.Module):
 
     def _votes(self, level: Tensor, stride: int) -> Tensor:
         """N x 15 x cells: a logit, the log size, and the centre and landmarks from the middle."""
-        steps = (torch.arange(VIEW_SIZE // stride).to(level) * stride - _MIDDLE) / FACE_PX
+        steps = (
+            torch.arange(VIEW_SIZE // stride, device=level.device) * stride - _MIDDLE
+        ) / FACE_PX
         corners = torch.stack(torch.meshgrid(steps, steps, indexing="xy")).repeat(6, 1, 1)
         points = torch.cat([level[:, 2:4], level[:, 6:]], 1) * (stride / FACE_PX) + corners
         sizes = level[:, 4:6] + math.log(stride / FACE_PX)

@@ -1,6 +1,6 @@
 """Compares any way of running a bundle's graphs with ONNX Runtime in fp32 on the CPU.
 
-Export, a GPU back end's start and `make gpu-check` all judge by this.
+Export, the `openvino` and GPU back ends and `make gpu-check` all judge by this.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,11 +11,11 @@ import numpy as np
 
 from sfumato.runtime.alignment import MATCHER_SIZE
 from sfumato.runtime.backends.cpu import CpuBackend
+from sfumato.runtime.backends.host import Tensors
 from sfumato.runtime.bundle import Bundle
 
-Tensors = dict[str, np.ndarray]
 ROWS = 2
-TOLERANCE = 0.03  # For fp16.
+TOLERANCE = 0.03  # For fp16 and bfloat16.
 _FIRST = ("styles", "generator")  # They draw the faces that the other graphs are shown.
 _MATCHER_VIEW = slice(26, 230)  # What a matcher sees of an aligned crop.
 
@@ -35,6 +35,10 @@ class Comparison(NamedTuple):
     @property
     def passed(self) -> bool:
         return self.error <= self.tolerance
+
+    @property
+    def complaint(self) -> str:
+        return f"it differs from ONNX Runtime by {self.error:.1%} ({self.subject})"
 
 
 def relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
@@ -67,7 +71,7 @@ class Reference:
 
     def __init__(self, bundle: Bundle) -> None:
         self._graphs = bundle.manifest.graphs
-        self._backend = CpuBackend(bundle.without_int8())
+        self._backend = CpuBackend(bundle.without_int8(), lazy=True)
         self._known: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
         self._noise = np.random.default_rng(0)
         self._faces: np.ndarray | None = None

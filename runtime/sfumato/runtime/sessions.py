@@ -29,17 +29,21 @@ def open_session(
     providers: Sequence[Any] = ("CPUExecutionProvider",),
     profile_to: Path | None = None,
     keeps_memory: bool = False,
+    shares_arena: bool = False,
 ) -> onnxruntime.InferenceSession:
     """A session that `keeps_memory` holds on to what its largest run needed.
 
     Others ask malloc in every run, which on a thread tends to mean new pages from the kernel.
+    One that `shares_arena` takes its memory from the allocators registered for the process.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or default_threads()
     # Each session has its own pool, and one that spun on after its run would starve the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.enable_cpu_mem_arena = keeps_memory
-    options.enable_mem_pattern = not keeps_memory  # In an arena it takes more, and is no faster.
+    # In an arena a pattern takes more, from a session's second run on, and is no faster.
+    options.enable_mem_pattern = not (keeps_memory or shares_arena)
+    options.add_session_config_entry("session.use_env_allocators", str(int(shares_arena)))
     options.log_severity_level = 3
     if profile_to:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)

@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -87,11 +87,15 @@ class HostRunner(Runner):
     name = "host"
 
     def __init__(self, bundle, device):
-        self._bundle, self._device = bundle, device
+        super().__init__(bundle)
+        self._device = device
+        self._session = lru_cache(1)(self._open)
 
-    def prepare(self, graph, bindings, precision):
-        session = open_session(load_graph(self._bundle, graph, precision).SerializeToString(), 1)
-        return [partial(self._run, session, binding) for binding in bindings]
+    def _open(self, graph, precision):
+        return open_session(load_graph(self._bundle, graph, precision).SerializeToString(), 1)
+
+    def prepare(self, graph, bucket, binding, precision):
+        return partial(self._run, self._session(graph, precision), binding)
 
     def _run(self, session, binding):
         self._device.counts["networks"] += 1

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from importlib import import_module
 
+from sfumato.export.order import BuildOrder
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.gpu import buckets
+from sfumato.runtime.gpu.features import FEATURES
 
 
 def small_buckets(patch, canvases=((256, 256),)):
@@ -20,9 +22,11 @@ def only(*graphs):
     return replace(bundle, manifest=bundle.manifest.model_copy(update={"graphs": kept}))
 
 
-def build_engines(bundle):
-    told = []
-    return import_module("sfumato.export.engines").build_engines(bundle, told.append), told
+def build_engines(bundle, features=FEATURES, batches=(), canvases=(), level=1):
+    """Each graph's parity, and what was built, without the progress before each."""
+    told, order = [], BuildOrder(frozenset(features), batches, canvases, level)
+    parity, _ = import_module("sfumato.export.engines").build_engines(bundle, order, told.append)
+    return parity, [line.partition(" building the ")[2] for line in told]
 
 
 def failures(comparisons):

@@ -1,17 +1,24 @@
 """Chooses the back end."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sfumato.kernels.driver import has_driver
-from sfumato.runtime.backend import Backend
-from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
 
-BACKENDS = ("auto", "cpu", "cuda", "tensorrt", "torch")
+if TYPE_CHECKING:  # The command line imports this for the names alone.
+    from sfumato.runtime.backend import Backend
+    from sfumato.runtime.bundle import Bundle
+
+BACKENDS = ("auto", "cpu", "openvino", "cuda", "tensorrt", "torch")
+ON_HOST = ("cpu", "openvino")  # These never use a GPU.
 # In the order that `auto` tries them: each one's module, and the packages that it needs.
 _ON_GPU = {
     "tensorrt": ("tensorrt", ("tensorrt", "pycuda")),
@@ -26,16 +33,22 @@ def open_backend(
 ) -> Backend:
     """A back end that was asked for and cannot start is an error, never a fallback.
 
-    A `lazy` CPU back end loads each graph when it is first run.
+    On the CPU, a `lazy` back end prepares each graph when it is first run.
     """
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose from {', '.join(BACKENDS)}")
     if name == "auto":
-        return _choose(bundle) or open_backend("cpu", bundle, threads, lazy)
+        return _choose(bundle, threads, lazy)
     if name == "cpu":
         from sfumato.runtime.backends.cpu import CpuBackend
 
         return CpuBackend(bundle, threads, lazy)
+    if name == "openvino":
+        if find_spec("openvino") is None:
+            raise BackendError("the openvino back end needs openvino: run `pip install openvino`")
+        from sfumato.runtime.backends.openvino import OpenVinoBackend
+
+        return OpenVinoBackend(bundle, threads, lazy)
     if name == "torch" and not _torch_sees_gpu():
         from sfumato.runtime.backends.torch_cpu import TorchCpuBackend
 
@@ -76,24 +89,34 @@ def _torch_sees_gpu() -> bool:
 
 def _open_gpu(name: str, bundle: Bundle) -> Backend:
     with starting(name):
-        return import_module(f"{__name__}.{_ON_GPU[name][0]}").open_gpu(bundle)
+        backend = import_module(f"{__name__}.{_ON_GPU[name][0]}").open_gpu(bundle)
+    for feature, cause in backend.disabled.items():
+        _log.warning("the %s back end does not offer %s: %s", name, feature, cause)
+    return backend
 
 
-def _choose(bundle: Bundle) -> Backend | None:
-    """The first GPU back end that starts."""
-    if not has_driver():
-        _log.info("auto chose the cpu back end: there is no NVIDIA driver")
-        return None
+def has_bfloat16() -> bool:
+    """Whether this is Linux on an x86-64 processor with AVX-512 BF16, as all with AMX are."""
+    facts = Path("/proc/cpuinfo")
+    return facts.exists() and b" avx512_bf16" in facts.read_bytes()
+
+
+def _choose(bundle: Bundle, threads: int | None, lazy: bool) -> Backend:
+    """The first that starts. In fp32 OpenVINO is no faster than the reference."""
     refusals: list[str] = []
-    for name in _ON_GPU:
+    for name in [*(_ON_GPU if has_driver() else ()), *["openvino"] * has_bfloat16()]:
         try:
-            backend = _open_gpu(name, bundle)
+            if name in _ON_GPU:
+                backend = _open_gpu(name, bundle)
+            else:
+                backend = open_backend(name, bundle, threads, lazy)
+            break
         except BackendError as error:
             refusals.append(str(error))
-        else:
-            _log.info("%s", "; ".join([f"auto chose the {name} back end", *refusals]))
-            return backend
-    _log.warning(
-        "auto chose the cpu back end in spite of an NVIDIA driver: %s", "; ".join(refusals)
-    )
-    return None
+    else:
+        backend = open_backend("cpu", bundle, threads, lazy)
+    if not has_driver():
+        refusals.append("there is no NVIDIA driver")
+    level = logging.WARNING if has_driver() and not backend.on_gpu else logging.INFO
+    _log.log(level, "%s", "; ".join([f"auto chose the {backend.name} back end", *refusals]))
+    return backend

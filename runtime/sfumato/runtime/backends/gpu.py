@@ -186,7 +186,7 @@ class GpuBackend(GpuPixels):
         except (BackendError, ModelError) as error:
             self.close()
             raise BackendError(str(error)) from error
-        self.parity = self._networks.parity
+        self.parity, self.disabled = self._networks.parity, self._networks.disabled
         self.graphs = frozenset(self.parity)
 
     def _load_kernels(self) -> None:

@@ -10,14 +10,17 @@ import tensorrt as trt
 from sfumato.kernels.cache import cache_path
 from sfumato.runtime.backends.gpu import GpuBackend
 from sfumato.runtime.bundle import Bundle
+from sfumato.runtime.digests import graph_digests
 from sfumato.runtime.errors import BackendError
-from sfumato.runtime.gpu.buckets import buckets_of
+from sfumato.runtime.gpu.buckets import Bucket, least_bucket
 from sfumato.runtime.gpu.device import UINT8, DeviceArray
+from sfumato.runtime.gpu.features import needing
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.pycuda_device import PycudaDevice
 from sfumato.runtime.layers import RUNS, Layer, typical
 
-_RECIPE = 2  # Counts the changes to gpu/mixed.py and to the builder's settings.
+LEVELS = range(6)  # Of TensorRT's optimisation: a higher one tries more kernels.
+_RECIPE = 3  # Counts the changes to gpu/mixed.py and to the builder's settings.
 _BUILD = "run `sfumato export --tensorrt` on this machine, with the same --bundle"
 
 
@@ -44,37 +47,48 @@ class _Profiler(trt.IProfiler):
 
 
 class EngineRunner(Runner):
-    """Each bucket has a profile of one shape, and a context that is bound once."""
+    """Each bucket has an engine for its one shape, and a context that is bound once."""
 
     name = "tensorrt"
 
     def __init__(self, bundle: Bundle, device: PycudaDevice) -> None:
-        self._bundle, self._device = bundle, device
+        super().__init__(bundle)
+        self._device = device
         self._platform = (device.name, device.capability, trt.__version__)
+        self._digests = graph_digests(bundle)
         self._runtime: Any = None
         self._scratch: DeviceArray | None = None
         self._contexts: list[Any] = []
 
-    def _path(self, graph: str, precision: Precision) -> Path:
-        manifest = self._bundle.manifest
-        described = manifest.graphs[graph]
-        weights = [manifest.sha256[f] for net in manifest.networks.values() for f in net.files]
-        content = manifest.sha256[described.file], weights, buckets_of(described, manifest.profile)
-        name = f"{Path(described.file).stem}-{precision}.engine"
-        return cache_path("engines", name, self._platform, _RECIPE, content)
+    def _path(self, graph: str, bucket: Bucket, precision: Precision, level: int) -> Path:
+        name = self._bundle.graph_path(graph).stem
+        folder = cache_path("engines", name, self._platform, _RECIPE, self._digests[graph])
+        return folder / f"{bucket}-{precision}-level{level}.engine"
 
-    def _cached(self, graph: str) -> list[Precision]:
-        return [p for p in get_args(Precision) if self._path(graph, p).is_file()]
+    def _cached(self, graph: str, bucket: Bucket, least_level: int = 0) -> dict[Precision, Path]:
+        """The most optimised engine in each precision."""
+        return {
+            precision: path
+            for precision in get_args(Precision)
+            for level in LEVELS[least_level:]
+            if (path := self._path(graph, bucket, precision, level)).is_file()
+        }
 
-    def precisions(self, graph: str) -> Sequence[Precision]:
-        if cached := self._cached(graph):
-            return cached
+    def buckets(self, graph: str) -> Sequence[Bucket]:
+        built = [bucket for bucket in super().buckets(graph) if self._cached(graph, bucket)]
+        if least_bucket(self._bundle.manifest.graphs[graph]) in built:
+            return built
+        if needing([graph]):
+            return []
         raise BackendError(f"there is no TensorRT engine of the {graph} for this GPU: {_BUILD}")
 
-    def _engine(self, graph: str, bindings: Sequence[Binding], precision: Precision) -> Any:
-        path = self._path(graph, precision)
+    def precisions(self, graph: str, bucket: Bucket) -> Sequence[Precision]:
+        return list(self._cached(graph, bucket))
+
+    def _engine(self, graph: str, bucket: Bucket, binding: Binding, precision: Precision) -> Any:
+        path = self._cached(graph, bucket)[precision]
         if (engine := self._load(path.read_bytes())) is None:
-            raise BackendError(f"TensorRT cannot load {path}: {_BUILD}")
+            raise RuntimeError(f"TensorRT cannot load {path}: {_BUILD}")
         return engine
 
     def _load(self, serialised: bytes) -> Any:
@@ -83,18 +97,18 @@ class EngineRunner(Runner):
         return self._runtime.deserialize_cuda_engine(serialised)
 
     def prepare(
-        self, graph: str, bindings: Sequence[Binding], precision: Precision
-    ) -> list[Enqueue]:
-        engine = self._engine(graph, bindings, precision)
-        contexts = [self._bind(engine, *numbered) for numbered in enumerate(bindings)]
-        self._contexts += contexts
+        self, graph: str, bucket: Bucket, binding: Binding, precision: Precision
+    ) -> Enqueue:
+        engine = self._engine(graph, bucket, binding, precision)
+        context = self._bind(engine, binding)
+        self._contexts.append(context)
         # Contexts never overlap on the one stream, so the largest one's scratch serves them all.
         if self._scratch is None or self._scratch.nbytes < engine.device_memory_size_v2:
             size = max(256, engine.device_memory_size_v2)
             self._scratch = self._device.empty((size,), UINT8)
-        for context in self._contexts:
-            context.set_device_memory(self._scratch.address, self._scratch.nbytes)
-        return [partial(self._enqueue, context) for context in contexts]
+        for each in self._contexts:
+            each.set_device_memory(self._scratch.address, self._scratch.nbytes)
+        return partial(self._enqueue, context)
 
     def profile(
         self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
@@ -106,11 +120,9 @@ class EngineRunner(Runner):
             self._device.synchronize()
         return typical(profiler.layers)
 
-    def _bind(self, engine: Any, profile: int, binding: Binding) -> Any:
+    def _bind(self, engine: Any, binding: Binding) -> Any:
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = checked(engine.create_execution_context(strategy), "create_execution_context")
-        chosen = context.set_optimization_profile_async(profile, self._device.stream_handle)
-        checked(chosen, "set_optimization_profile_async")
         for name, array in binding.inputs.items():
             checked(context.set_input_shape(name, array.shape), "set_input_shape")
         for name, array in (binding.inputs | binding.outputs).items():

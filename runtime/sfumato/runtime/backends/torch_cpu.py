@@ -7,7 +7,7 @@ import torch
 
 from sfumato.models.catalogue import load_network
 from sfumato.models.graphs import Graph, build_graphs
-from sfumato.runtime.backends.cpu import CpuBackend
+from sfumato.runtime.backends.host import HostBackend
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.runtime.layers import Layer, torch_layers
@@ -24,15 +24,14 @@ def load_graphs(bundle: Bundle) -> dict[str, Graph]:
         raise BackendError(f"this version's torch models do not fit the bundle: {error}") from error
 
 
-class TorchCpuBackend(CpuBackend):
+class TorchCpuBackend(HostBackend):
     name = "torch"
-    shares_threads = False
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        super().__init__(bundle)
         if threads:
             torch.set_num_threads(threads)
         self._modules = load_graphs(bundle)
-        self.graphs = frozenset(self._modules)
 
     @torch.no_grad()
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -50,5 +49,5 @@ class TorchCpuBackend(CpuBackend):
         return torch_layers(lambda: self.run(graph, inputs), on_gpu=False)
 
     def close(self) -> None:
-        self._aside.shutdown(cancel_futures=True)
+        super().close()
         self._modules.clear()

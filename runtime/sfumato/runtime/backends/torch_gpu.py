@@ -1,6 +1,6 @@
 """The torch modules on a GPU: autocast, fused kernels, and a CUDA graph for each bucket."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 
@@ -14,7 +14,7 @@ from sfumato.runtime.backends.gpu import GpuBackend
 from sfumato.runtime.backends.torch_cpu import load_graphs
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
-from sfumato.runtime.gpu.buckets import INSIDE
+from sfumato.runtime.gpu.buckets import INSIDE, Bucket
 from sfumato.runtime.gpu.networks import Binding, Enqueue, Precision, Runner
 from sfumato.runtime.gpu.torch_device import TorchDevice
 from sfumato.runtime.layers import Layer, torch_layers
@@ -64,25 +64,32 @@ def _serving(module: Graph, inputs: Mapping[str, Tensor], half: bool) -> Iterato
             yield
 
 
+def lay_out(modules: Iterable[nn.Module]) -> None:
+    """Channels last, which tensor cores want. `Module.to` would fail on StyleGAN2's five axes."""
+    for module in modules:
+        for weight in module.parameters():
+            if weight.dim() == 4:
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+
+
 class CapturingRunner(Runner):
     name = "torch"
 
     def __init__(self, bundle: Bundle, device: TorchDevice) -> None:
+        super().__init__(bundle)
         self._modules, self._device = load_graphs(bundle), device
+        lay_out(self._modules.values())
         # Graphs never overlap and keep nothing between runs, so they can share one pool.
         self._pool = torch.cuda.graph_pool_handle()
         # A graph holds only its weights' addresses, and the pool dies with its last graph.
         self._alive: list[object] = []
 
     def prepare(
-        self, graph: str, bindings: Sequence[Binding], precision: Precision
-    ) -> list[Enqueue]:
-        module, half = self._modules[graph], precision == "fp16"
-        module.to(self._device.place, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return [
-            self._capture(_eager(module, bound, partial(_serving, module, bound[0], half)))
-            for bound in (_tensors(self._device, binding) for binding in bindings)
-        ]
+        self, graph: str, bucket: Bucket, binding: Binding, precision: Precision
+    ) -> Enqueue:
+        module, bound = self._modules[graph].to(self._device.place), _tensors(self._device, binding)
+        manner = partial(_serving, module, bound[0], precision == "fp16")
+        return self._capture(_eager(module, bound, manner))
 
     def profile(
         self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
@@ -115,16 +122,17 @@ class EagerRunner(Runner):
     name = "eager"
 
     def __init__(self, bundle: Bundle, device: TorchDevice) -> None:
+        super().__init__(bundle)
         self._modules, self._device = load_graphs(bundle), device
 
-    def precisions(self, graph: str) -> Sequence[Precision]:
+    def precisions(self, graph: str, bucket: Bucket) -> Sequence[Precision]:
         return ("fp32",)
 
     def prepare(
-        self, graph: str, bindings: Sequence[Binding], precision: Precision
-    ) -> list[Enqueue]:
+        self, graph: str, bucket: Bucket, binding: Binding, precision: Precision
+    ) -> Enqueue:
         module = self._modules[graph].to(self._device.place)
-        return [_eager(module, _tensors(self._device, each), references_only) for each in bindings]
+        return _eager(module, _tensors(self._device, binding), references_only)
 
     def close(self) -> None:
         self._modules.clear()

@@ -3,7 +3,8 @@
 A new shape would cost a build, a search or a capture, so none is ever met while serving.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sfumato.runtime.manifest import Graph
@@ -29,20 +30,36 @@ class Bucket(NamedTuple):
     rows: int
     canvas: Canvas = ()
 
+    def __str__(self) -> str:
+        return "x".join(map(str, (self.rows, *self.canvas[::-1])))
+
 
 def takes_any_size(graph: Graph) -> bool:
     return any(isinstance(size, str) for shape in graph.inputs.values() for size in shape[1:])
 
 
-def buckets_of(graph: Graph, profile: str) -> list[Bucket]:
+def buckets_of(
+    graph: Graph, profile: str, batches: Collection[int] = (), canvases: Collection[Canvas] = ()
+) -> list[Bucket]:
+    """At these batches and canvases, or at all.
+
+    One row and the largest canvas are always among them, since with those any input can run.
+    """
+    sizes = [rows for rows in BATCHES if rows == 1 or rows in (batches or BATCHES)]
     if not takes_any_size(graph):
-        return [Bucket(n) for n in BATCHES if profile == "compact" or n <= _MOST_FULL_SIZE_ROWS]
+        return [Bucket(n) for n in sizes if profile == "compact" or n <= _MOST_FULL_SIZE_ROWS]
     return [
         Bucket(rows, canvas)
         for canvas in CANVASES
-        for rows in BATCHES
+        for rows in sizes
+        if canvas == CANVASES[-1] or canvas in (canvases or CANVASES)
         if rows == 1 or rows * canvas[0] * canvas[1] <= MOST_PIXELS
     ]
+
+
+def least_bucket(graph: Graph) -> Bucket:
+    """The one without which some input could not run."""
+    return Bucket(1, CANVASES[-1] if takes_any_size(graph) else ())
 
 
 def pieces(count: int, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -55,9 +72,9 @@ def pieces(count: int, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
         yield first, rows, min(size for size in sizes if size >= rows)
 
 
-def canvas_for(height: int, width: int) -> Canvas:
+def canvas_for(height: int, width: int, canvases: Iterable[Canvas]) -> Canvas:
     """The smallest that holds the picture. The pipeline cuts larger pictures into tiles."""
-    for canvas in CANVASES:
+    for canvas in sorted(canvases, key=math.prod):
         if height <= canvas[0] and width <= canvas[1]:
             return canvas
     raise ValueError(f"no canvas holds {width} x {height} pixels")

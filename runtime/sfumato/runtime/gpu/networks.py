@@ -9,13 +9,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sfumato.kernels.rows import Guard, copy_rows, paste
+from sfumato.runtime.backends.host import Tensors
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu import buckets
 from sfumato.runtime.gpu.buckets import CELL_PX, INSIDE, Bucket, Canvas
 from sfumato.runtime.gpu.device import FLOAT32, UINT8, Device, DeviceArray, padded
+from sfumato.runtime.gpu.features import FEATURES, graphs_for, needing
 from sfumato.runtime.layers import Layer
-from sfumato.runtime.parity import ROWS, Probe, Reference, Tensors, in_order, worst
+from sfumato.runtime.parity import ROWS, Probe, Reference, in_order, worst
 
 Arrays = dict[str, DeviceArray]
 Enqueue = Callable[[], None]
@@ -35,20 +37,38 @@ class Parity(NamedTuple):
     error: float
 
 
+class _Plan(NamedTuple):
+    binding: Binding
+    enqueue: Enqueue
+    parity: Parity
+
+
+class _UnfitError(Exception):
+    """A graph fails, or is wrong, in every precision."""
+
+
 class Runner(ABC):
     """What the GPU back ends differ in."""
 
     name: str
 
-    def precisions(self, graph: str) -> Sequence[Precision]:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    def buckets(self, graph: str) -> Sequence[Bucket]:
+        """Those to prepare. An optional graph with none is left out."""
+        manifest = self._bundle.manifest
+        return buckets.buckets_of(manifest.graphs[graph], manifest.profile)
+
+    def precisions(self, graph: str, bucket: Bucket) -> Sequence[Precision]:
         """The first that agrees with ONNX Runtime is used."""
         return ("fp16", "fp32")
 
     @abstractmethod
     def prepare(
-        self, graph: str, bindings: Sequence[Binding], precision: Precision
-    ) -> list[Enqueue]:
-        """For each binding, a call that puts one run of the graph on the device's stream."""
+        self, graph: str, bucket: Bucket, binding: Binding, precision: Precision
+    ) -> Enqueue:
+        """A call that puts one run of the graph on the device's stream."""
 
     def profile(
         self, graph: str, precision: Precision, binding: Binding, enqueue: Enqueue
@@ -56,7 +76,7 @@ class Runner(ABC):
         """The layers of a run that `prepare` gave."""
         raise BackendError(f"the {self.name} back end has no profiler")
 
-    def accept(self, graph: str) -> None:  # noqa: B027
+    def accept(self) -> None:  # noqa: B027
         """What was prepared last has passed its check."""
 
     def close(self) -> None:  # noqa: B027
@@ -84,44 +104,77 @@ def _bind(probe: Probe, rows: int, arena: DeviceArray) -> Binding:
     return binding
 
 
+def _probes(reference: Reference, graph: str, wanted: Sequence[Bucket]) -> dict[Bucket, Probe]:
+    canvases = dict.fromkeys(bucket.canvas for bucket in wanted)
+    by_canvas = {canvas: reference.probe(graph, canvas) for canvas in canvases}
+    for canvas in filter(None, canvases):
+        by_canvas[canvas].inputs[INSIDE] = _inside(ROWS, canvas, canvas)
+    return {bucket: by_canvas[bucket.canvas] for bucket in wanted}
+
+
 class Networks:
+    """
+    Attributes:
+        parity: Of each graph that runs, at its worst bucket.
+        disabled: Why each feature that the bundle has is not offered.
+    """
+
     def __init__(self, bundle: Bundle, device: Device, runner: Runner) -> None:
         self._device, self._runner = device, runner
         self._graphs = bundle.manifest.graphs
-        self._plans: dict[tuple[str, Canvas], dict[int, tuple[Binding, Enqueue]]] = {}
+        self._plans: dict[str, dict[Canvas, dict[int, _Plan]]] = {}
         self._marks = device.upload(np.zeros(max(buckets.BATCHES), np.int64))
         self._stamp = 0
-        reference, cases = Reference(bundle), {}
-        for graph in in_order(bundle):
-            wanted = buckets.buckets_of(self._graphs[graph], bundle.manifest.profile)
-            canvases = dict.fromkeys(bucket.canvas for bucket in wanted)
-            by_canvas = {canvas: reference.probe(graph, canvas) for canvas in canvases}
-            for canvas in filter(None, canvases):
-                by_canvas[canvas].inputs[INSIDE] = _inside(ROWS, canvas, canvas)
-            cases[graph] = {bucket: by_canvas[bucket.canvas] for bucket in wanted}
-        size = max(_extent(probe, b.rows) for case in cases.values() for b, probe in case.items())
-        arena = device.empty((size,), UINT8)
-        self.parity = {
-            graph: self._prepare(graph, case, arena, reference) for graph, case in cases.items()
+        self.disabled: dict[str, str] = {}
+        self._prepare_all(Reference(bundle), {g: runner.buckets(g) for g in in_order(bundle)})
+        self.parity: dict[str, Parity] = {}
+        for graph in self._offered():
+            found = [p.parity for plans in self._plans[graph].values() for p in plans.values()]
+            self.parity[graph] = Parity(*map(max, zip(*found, strict=True)))
+
+    def _offered(self) -> list[str]:
+        return graphs_for(FEATURES.keys() - self.disabled, self._graphs)
+
+    def _disable(self, graph: str, cause: str) -> None:
+        for feature in sorted(needing([graph]) - self.disabled.keys()):
+            self.disabled[feature] = cause
+
+    def _prepare_all(self, reference: Reference, wanted: Mapping[str, Sequence[Bucket]]) -> None:
+        for graph in (graph for graph in wanted if not wanted[graph]):
+            self._disable(graph, f"nothing was built for the {graph}")
+        cases = {
+            (graph, bucket): probe
+            for graph in wanted
+            for bucket, probe in _probes(reference, graph, wanted[graph]).items()
         }
+        size = max((_extent(probe, case[1].rows) for case, probe in cases.items()), default=0)
+        arena = self._device.empty((size,), UINT8)
+        # What serving needs comes first, so that a build is of use even if it is interrupted.
+        for graph, bucket in sorted(
+            cases,
+            key=lambda c: (c[1] != buckets.least_bucket(self._graphs[c[0]]), bool(needing(c[:1]))),
+        ):
+            if graph not in self._offered():
+                continue
+            try:
+                self._prepare(graph, bucket, cases[graph, bucket], arena, reference)
+            except _UnfitError as unfit:
+                cause = f"{self._runner.name} cannot run the {graph} at {bucket}: {unfit}"
+                if not needing([graph]):
+                    raise BackendError(cause) from None
+                self._disable(graph, cause)
 
     def _prepare(
-        self, graph: str, case: Mapping[Bucket, Probe], arena: DeviceArray, reference: Reference
-    ) -> Parity:
-        bindings = [_bind(probe, bucket.rows, arena) for bucket, probe in case.items()]
-        faults: list[str] = []
-        for precision in self._runner.precisions(graph):
+        self, graph: str, bucket: Bucket, probe: Probe, arena: DeviceArray, reference: Reference
+    ) -> None:
+        binding, faults = _bind(probe, bucket.rows, arena), list[str]()
+        plans = self._plans.setdefault(graph, {}).setdefault(bucket.canvas, {})
+        for precision in self._runner.precisions(graph, bucket):
             try:
-                calls = self._runner.prepare(graph, bindings, precision)
-                for (rows, canvas), binding, call in zip(case, bindings, calls, strict=True):
-                    self._plans.setdefault((graph, canvas), {})[rows] = binding, call
-                found = worst(
-                    comparison
-                    for (rows, canvas), probe in case.items()
-                    for comparison in reference.compare(
-                        probe, partial(self._round_trip, graph, canvas), rows
-                    )
-                )
+                enqueue = self._runner.prepare(graph, bucket, binding, precision)
+                plans[bucket.rows] = plan = _Plan(binding, enqueue, Parity(precision, np.inf))
+                run = partial(self._round_trip, graph, bucket.canvas)
+                found = worst(reference.compare(probe, run, bucket.rows))
             except BackendError:
                 raise
             except Exception as fault:  # Each library has its own, with no common base.
@@ -130,13 +183,12 @@ class Networks:
                 continue
             if found.passed:
                 if faults and precision == "fp32":
-                    _log.warning("the %s runs in %s, because %s", graph, precision, faults[-1])
-                self._runner.accept(graph)
-                return Parity(precision, found.error)
-            faults.append(
-                f"in {precision} it differs from the CPU by {found.error:.1%} ({found.subject})"
-            )
-        raise BackendError(f"{self._runner.name} cannot run the {graph}: {'; '.join(faults)}")
+                    _log.warning("the %s runs in fp32 at %s, because %s", graph, bucket, faults[-1])
+                plans[bucket.rows] = plan._replace(parity=Parity(precision, found.error))
+                self._runner.accept()
+                return
+            faults.append(f"in {precision} {found.complaint}")
+        raise _UnfitError("; ".join(faults))
 
     def _round_trip(self, graph: str, canvas: Canvas, inputs: Tensors) -> Tensors:
         uploaded = {name: self._device.upload(tensor) for name, tensor in inputs.items()}
@@ -151,7 +203,7 @@ class Networks:
         sides = image.shape[2:]
         if any(side % CELL_PX for side in sides):
             raise ValueError(f"the sides {sides} are not multiples of {CELL_PX}")
-        canvas = buckets.canvas_for(*sides)
+        canvas = buckets.canvas_for(sides[0], sides[1], self._plans[graph])
         inside = self._device.upload(_inside(image.shape[0], sides, canvas))
         if canvas != sides:
             image = self._resized(image, canvas)
@@ -167,10 +219,11 @@ class Networks:
         """Of the first bucket that these inputs are run in."""
         self.run(graph, inputs)
         rows, _, *sides = next(iter(inputs.values())).shape
-        any_size = buckets.takes_any_size(self._graphs[graph])
-        plans = self._plans[graph, buckets.canvas_for(*sides) if any_size else ()]
+        by_canvas = self._plans[graph]
+        plans = by_canvas.get(()) or by_canvas[buckets.canvas_for(sides[0], sides[1], by_canvas)]
         _, _, size = next(iter(buckets.pieces(rows, list(plans))))
-        return self._runner.profile(graph, self.parity[graph].precision, *plans[size])
+        binding, enqueue, (precision, _) = plans[size]
+        return self._runner.profile(graph, precision, binding, enqueue)
 
     def _resized(self, planes: DeviceArray, sides: Sequence[int]) -> DeviceArray:
         """Cut off, or padded with zeros, to the right and below."""
@@ -179,15 +232,15 @@ class Networks:
         return out
 
     def _run_batch(self, graph: str, inputs: Mapping[str, DeviceArray], canvas: Canvas) -> Arrays:
-        device, plans = self._device, self._plans[graph, canvas]
-        single, count = plans[1][0], next(iter(inputs.values())).shape[0]
+        device, plans = self._device, self._plans[graph][canvas]
+        single, count = plans[min(plans)].binding, next(iter(inputs.values())).shape[0]
         wanted = {name: ((count, *a.shape[1:]), a.dtype) for name, a in single.inputs.items()}
         given = {name: (array.shape, array.dtype) for name, array in inputs.items()}
         if given != wanted:
             raise ValueError(f"it takes {wanted}, not {given}")
         outputs = {name: device.empty((count, *a.shape[1:])) for name, a in single.outputs.items()}
         for first, rows, size in buckets.pieces(count, list(plans)):
-            (feeds, results), enqueue = plans[size]
+            (feeds, results), enqueue, _ = plans[size]
             self._stamp += 1
             marks = self._marks.address, self._stamp
             # An optimiser may fold a graph's own test for NaN away, so the copies look instead.
