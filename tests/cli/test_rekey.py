@@ -4,7 +4,7 @@ import pytest
 
 from sfumato.media.codec import decode_image, encode_image
 from sfumato.pipeline import Engine
-from sfumato.server.auth import tenant_salt
+from sfumato.server.access.tokens import tenant_salt
 from tests.cli.command import sfumato, visible_files
 from tests.pipeline.scenes import difference, protect
 

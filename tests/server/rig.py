@@ -34,8 +34,19 @@ class Rig:
     def stream(self, requests):
         return list(self.stub.ProtectStream(iter(requests), timeout=PATIENCE_S))
 
+    def info(self, metadata=None, **options):
+        request = pb.GetServerInfoRequest(options=options or None)
+        return self.stub.GetServerInfo(request, timeout=PATIENCE_S, metadata=metadata)
+
     def open(self):
         return Call(self.stub)
+
+    def open_streams(self, count):
+        """Waits until the server has these, and no others."""
+        eventually(lambda: not self.metric("open_calls", kind="streams"))
+        calls = [self.open() for _ in range(count)]
+        eventually(lambda: self.metric("open_calls", kind="streams") == count)
+        return calls
 
     def metric(self, name, **labels):
         return metric(self.server, name, **labels)
@@ -63,7 +74,7 @@ class Call:
 
 @contextmanager
 def rig(engine=None, **settings):
-    engine = engine or ToyEngine()
+    engine = engine or ToyEngine(secret=settings.get("secret", b"toy"))
     with ExitStack() as stack:
         server = stack.enter_context(local_server(engine, **settings))
         channel = grpc.insecure_channel(server.address)
@@ -76,7 +87,11 @@ def rig(engine=None, **settings):
 
 
 def metric(server, name, **labels):
-    return server._service.metrics.registry.get_sample_value(f"sfumato_{name}", labels) or 0
+    return server.metrics.get_sample_value(f"sfumato_{name}", labels) or 0
+
+
+def bearer(token):
+    return [("authorization", f"Bearer {token}")]
 
 
 def health(channel):

@@ -34,7 +34,7 @@ RAY_SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUST
 )
 def test_a_replica_reserves_only_part_of_a_gpu(settings, gpus, share):
     pytest.importorskip("ray")
-    from sfumato.server.cluster import reservation
+    from sfumato.server.transport.ray import reservation
 
     settings = Settings(secret=b"s", allow_insecure=True, **settings)
     assert reservation(settings, {"CPU": 8, "GPU": gpus}) == {"CPU": 1, "GPU": share}

@@ -3,9 +3,9 @@
 import pytest
 
 from sfumato.clients import Client, Options, ServiceError
-from sfumato.server.pacing import cost_of
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.server.rig import refusal, rig
+from tests.server.toys import eventually, frame
 
 
 def test_the_space_comes_with_pseudonyms_alone(toy):
@@ -26,14 +26,14 @@ def test_a_server_can_refuse_high_effort():
         assert toy.protect(effort=pb.EFFORT_NORMAL).faces
 
 
-def test_the_scheduler_charges_for_each_refined_face(toy, monkeypatch):
-    costs = []
-    monkeypatch.setattr(
-        "sfumato.server.batching.cost_of",
-        lambda *given, **named: costs.append(cost_of(*given, **named)) or costs[-1],
-    )
-    toy.protect()
-    normal = max(costs)
-    toy.protect(effort=pb.EFFORT_HIGH)
-    assert toy.engine.last_job.options.effort == "high"
-    assert min(costs[-2:]) > 30 * normal  # When it is queued, and when it is done.
+def test_a_stream_of_refined_faces_gets_no_more_work_than_a_plain_one():
+    with rig(max_batch=1) as toy:
+        toy.engine.running.clear()
+        refined = toy.open().send(*[frame(1, options={"effort": pb.EFFORT_HIGH})] * 8)
+        eventually(lambda: toy.metric("queued_pictures") == 7)
+        plain = toy.open().send(*[frame(2)] * 8)
+        eventually(lambda: toy.metric("queued_pictures") == 15)
+        toy.engine.running.set()
+        plain.finish()
+        refined.finish()
+    assert toy.engine.tags[-4:] == [1] * 4

@@ -1,5 +1,6 @@
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -7,7 +8,8 @@ import grpc
 import pytest
 
 from sfumato.runtime.errors import BackendError
-from sfumato.server import local_server, runner
+from sfumato.server import local_server
+from sfumato.server.scheduling import runner
 from tests.server.rig import health, refusal, rig, statuses
 from tests.server.toys import PATIENCE_S, ToyEngine, eventually, frame
 
@@ -70,10 +72,21 @@ def test_a_port_in_use_is_an_error(toy):
         pass
 
 
-def test_an_engine_whose_process_takes_the_jobs_alone_is_served():
-    class Counting(ToyEngine):
-        def process(self, jobs):
-            return super().process(jobs)
+def test_an_engine_that_hangs_fails_its_calls_and_stops_serving():
+    with rig(hang_timeout_s=0.3) as toy:
+        toy.engine.running.clear()
+        call = toy.open().send(frame(1, options={"visits": True}))
+        assert refusal(toy.protect, 2)[0] == refusal(list, call.responses)[0] == "UNAVAILABLE"
+        eventually(lambda: health(toy.channel) == "NOT_SERVING")
 
-    with rig(Counting()) as toy:
-        assert toy.protect(3).width == 8
+
+def test_a_picture_that_outlasts_the_hang_timeout_but_advances_is_finished():
+    class Slow(ToyEngine):
+        def process(self, jobs, pause):
+            for _ in range(150):
+                time.sleep(0.01)
+                pause()
+            return super().process(jobs, pause)
+
+    with rig(Slow(), hang_timeout_s=1, batch_target_ms=60_000) as toy:
+        assert toy.protect(3).faces

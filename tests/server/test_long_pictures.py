@@ -3,11 +3,11 @@
 import pytest
 
 from sfumato.server import Settings
-from sfumato.server.pacing import Pace
-from sfumato.server.runner import Run, Unfinished
+from sfumato.server.scheduling.pacing import Pace
+from sfumato.server.scheduling.pausing import Run
 from sfumato.v1 import sfumato_pb2 as pb
-from tests.server.rig import LIVE, hold_engine, rig, statuses
-from tests.server.toys import PATIENCE_S, eventually, frame, picture, raw, tag_of
+from tests.server.rig import LIVE, rig, statuses
+from tests.server.toys import eventually, frame, picture, raw, tag_of
 
 
 def still(toy, tag):
@@ -26,20 +26,6 @@ def test_cameras_and_stills_are_served_beside_several_crowds(toy):
     toy.engine.endless = set()
     assert all(tag_of(crowd.result().result) == tag for tag, crowd in crowds.items())
     camera.finish()
-
-
-def test_large_frames_never_take_the_time_of_ordinary_batches():
-    """Run as a batch, one would keep the engine for all of this patience."""
-    with rig(batch_target_ms=1000 * PATIENCE_S) as toy:
-        toy.engine.endless = {101}
-        large = toy.open().send(frame(101, image=raw(picture(101, 2160, 3840))))
-        eventually(lambda: toy.engine.tags)
-        small = still(toy, 1)
-        try:
-            assert tag_of(small.result(PATIENCE_S).result) == 1
-        finally:
-            toy.engine.endless = set()
-        assert statuses(large.finish()) == ["OK"]
 
 
 def test_a_crowd_gets_its_turns_beside_a_backlog(toy):
@@ -65,21 +51,27 @@ def test_a_streams_later_frames_wait_for_its_long_one(toy):
     assert [tag_of(response.result) for response in call.finish()] == [101, 1, 2]
 
 
-def test_a_frame_that_shared_a_crowds_batch_does_not_wait_for_it():
-    with rig(batch_target_ms=50) as toy:
-        scheduler = toy.server._service._worker._batcher.scheduler
-        first = hold_engine(toy)
-        scheduler.capacity, toy.engine.endless = 10, {101}
-        toy.server._service._worker._batcher._pace.capacity_after = lambda *_: 10
-        crowd, camera = still(toy, 101), toy.open().send(frame(1), frame(2))
-        eventually(lambda: len(scheduler._runnable()) == 3)
-        toy.engine.running.set()
-        assert statuses(camera.finish()) == ["OK", "OK"]
+def test_frames_that_shared_a_crowds_batch_do_not_wait_for_it(monkeypatch):
+    monkeypatch.setattr(Pace, "capacity_after", lambda *_: 10)
+    with rig(max_batch=3, batch_wait_ms=60_000) as toy:
+        toy.protect(255)
+        toy.engine.endless = {101}
+        camera, _awaited = toy.open_streams(2)
+        crowd = still(toy, 101)
+        assert statuses(camera.send(frame(1), frame(2)).finish()) == ["OK", "OK"]
         assert list(map(sorted, toy.engine.abandoned)) == [[1, 2, 101]]
-        assert [tag for tag in toy.engine.tags[4:] if tag != 101] == [1, 2]
+        assert [batch for batch in toy.engine.batches[2:] if batch != [101]] == [[1], [2]]
         toy.engine.endless = set()
         assert tag_of(crowd.result().result) == 101
-        first.finish()
+
+
+def test_a_long_picture_that_fails_in_a_later_turn_fails_alone(toy):
+    toy.engine.endless, toy.engine.faults = {101}, {101: RuntimeError()}
+    call = toy.open().send(frame(101), frame(1))
+    eventually(lambda: toy.engine.tags)
+    toy.protect(50)
+    toy.engine.endless = set()
+    assert statuses(call.finish()) == ["FAILED", "OK"]
 
 
 def test_a_cancelled_crowd_is_given_up(toy):
@@ -115,6 +107,6 @@ def test_a_run_that_is_no_longer_wanted_stops_at_its_next_pause():
             run.wanted = step < 1
         return []
 
-    run = Run([None])
-    assert run.advance(process, 600) is Unfinished.PAUSED and done == [0, 1]
-    run.abandon()
+    run = Run([], [])
+    assert run.advance(process, 600) is None and done == [0, 1]
+    run.undo()

@@ -29,23 +29,27 @@ def test_sigterm_under_load_drains_and_exits_well(tmp_path):
         assert all(json.loads(line) for line in server.output.splitlines())
 
 
-def test_a_fatal_fault_ends_the_process_and_names_the_cause(tmp_path):
-    with serving(tmp_path) as server, grpc.insecure_channel(server.ready()["listen"]) as channel:
-        call = Call(SfumatoServiceStub(channel)).send(frame(66))
+@pytest.mark.parametrize(("tag", "words"), [(66, "illegal memory access"), (68, "no progress")])
+def test_a_fatal_fault_or_a_hang_ends_the_process_and_names_the_cause(tmp_path, tag, words):
+    with (
+        serving(tmp_path, "--hang-timeout-s=1") as server,
+        grpc.insecure_channel(server.ready()["listen"]) as channel,
+    ):
+        call = Call(SfumatoServiceStub(channel)).send(frame(tag))
         assert refusal(list, call.responses)[0] == "UNAVAILABLE"
         assert server.popen.wait(PATIENCE_S) == 1
-        assert server.events("backend_failed")[0]["message"] == "an illegal memory access"
+        assert words in server.events("backend_failed")[0]["message"]
         assert "Traceback" not in server.output
 
 
-def test_logs_and_metrics_tell_what_happened_and_hold_no_secrets(tmp_path):
+def test_logs_and_metrics_tell_what_happened_and_no_secret_or_core_is_kept(tmp_path):
     flags = "--metrics-listen=127.0.0.1:0", "--log-level=debug"
     secrets = {"SFUMATO_SECRET": "hush-secret", "SFUMATO_TOKENS": "hush-token"}
     options = Options(key="hush-key", subject_id="hush-subject")
     with serving(tmp_path, *flags, **secrets) as server:
         ready = server.ready()
         with Client(ready["listen"], token="hush-token") as client:
-            client.protect(picture(1), options)
+            stages = list(client.protect(picture(1), options).timings_ms)
             with pytest.raises(ServiceError):
                 client.protect(picture(67), options)
         with Client(ready["listen"], token="hush-wrong") as client, pytest.raises(ServiceError):
@@ -55,6 +59,7 @@ def test_logs_and_metrics_tell_what_happened_and_hold_no_secrets(tmp_path):
     outcomes = [event["outcome"] for event in server.events("call")]
     assert outcomes == ["ok", "internal", "unauthenticated"]
     assert server.events("picture_failed")[0]["error"] == "KeyError"
+    assert stages[2].endswith(" 0")  # the process's dumpable flag
     assert "hush" not in server.output + metrics
     assert not server.events("random_secret")
     for line in (

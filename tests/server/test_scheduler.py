@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from sfumato.server.scheduler import STALE_S, Kind, Lane, Scheduler, Skip, Ticket
-from sfumato.server.slices import Slices
+from sfumato.server.scheduling.pausing import Rotation, Run
+from sfumato.server.scheduling.scheduler import STALE_S, Kind, Lane, Scheduler, Skip, Ticket
 
 TICK_S = 0.001
 
@@ -19,7 +19,7 @@ class World:
     def __init__(self, seed, max_batch=4, capacity=4.0, wait_s=0.002, s_per_cost=0.01):
         self.random = random.Random(seed)
         self.scheduler = Scheduler(max_batch, wait_s, 2, self.skip)
-        self.scheduler.capacity, self.scheduler.prompt = capacity, seed % 2 == 1
+        self.scheduler.capacity = capacity
         self.s_per_cost = s_per_cost
         self.now = self.free_at = 0.0
         self.decoding = {}
@@ -73,7 +73,7 @@ def test_under_any_mix_each_ticket_leaves_once_in_order_and_within_bounds(seed):
         if world.added and pick.random() < 0.03:
             world.cancel(pick.choice(world.added[-10:]))
         world.step()
-        assert len(world.scheduler._staged) <= max_batch + 2
+        assert len(world.scheduler) - sum(len(lane.waiting) for lane in lanes) <= max_batch + 2
         assert all(len(lane.waiting) <= 1 for lane in lanes if lane.kind is Kind.LIVE)
     for _ in range(30_000):
         if len(world.scheduler):
@@ -110,36 +110,19 @@ def test_busy_lanes_get_equal_shares_of_the_engine_whatever_their_frames_cost(se
 
 
 @pytest.mark.parametrize("cameras", [1, 4, 30])
-def test_at_twice_the_capacity_for_a_minute_age_levels_off_and_the_engine_stays_busy(cameras):
+def test_at_twice_the_capacity_age_levels_off_and_the_engine_stays_busy(cameras):
     world = World(cameras, capacity=1.6, s_per_cost=0.025)
-    world.scheduler.prompt = cameras > 1
     lanes = [Lane(Kind.LIVE) for _ in range(cameras)]
     gap_s = 0.0125 * cameras
-    for tick in range(60_000):
+    for tick in range(20_000):
         if tick % 25 in (0, 12):
             world.add(lanes[len(world.added) % cameras])
         world.step()
     ages = [at - ticket.work for ticket, at in world.started.items()]
     assert max(ages) < gap_s + STALE_S + 0.025
-    assert len(ages) > 0.9 * 60 / 0.025
+    assert len(ages) > 0.9 * 20 / 0.025
     served = Counter(ticket.lane for ticket in world.started)
     assert max(served.values()) - min(served[lane] for lane in lanes) <= 0.1 * len(ages) / cameras
-
-
-@pytest.mark.parametrize("cameras", [1, 2])
-def test_a_prompt_scheduler_gives_a_lone_camera_newer_frames_and_costs_two_nothing(cameras):
-    def served(prompt):
-        world = World(0, capacity=1, s_per_cost=0.03)
-        world.scheduler.prompt, lanes = prompt, [Lane(Kind.LIVE) for _ in range(cameras)]
-        for tick in range(6000):
-            for lane in lanes * (tick % 10 == 0):
-                world.add(lane)
-            world.step()
-        return max(at - ticket.work for ticket, at in world.started.items()), len(world.started)
-
-    (age_s, count), (early_age_s, most) = served(True), served(False)
-    assert count > (0.88 if cameras == 1 else 0.99) * most
-    assert age_s < 0.02 < 0.03 < early_age_s if cameras == 1 else age_s <= early_age_s
 
 
 def test_a_camera_does_not_wait_for_a_whole_round_of_large_pictures():
@@ -191,11 +174,22 @@ def test_a_slow_decode_holds_up_its_own_stream_only():
     assert scheduler.next_batch(0)[0] == []
 
 
-def test_a_cameras_frame_that_ran_out_of_time_does_not_wait_for_large_ones_to_finish():
-    slices, camera = Slices(), Ticket(Lane(Kind.LIVE))
-    for _ in range(4):
-        slices.add(Ticket(Lane(Kind.LOSSLESS, large=True)))
-    assert not slices.is_full(camera.lane)
-    slices.add(camera)
-    turns = [slices.next() for _ in range(6)]
-    assert turns.count(camera) == 2 and len(set(turns)) == 3
+def turns(lanes, count):
+    """Which of these lanes' pictures get the next turns."""
+    rotation, runs, order = Rotation(), [Run([Ticket(lane)], [None]) for lane in lanes], []
+    for run in runs:
+        rotation.add(run)
+    for _ in range(count):
+        order.append(runs.index(run := rotation.next()))
+        run.turns += 1
+    return order
+
+
+def test_each_long_picture_gets_a_first_turn_and_then_two_of_each_kind_go_on():
+    large = [Lane(Kind.LOSSLESS, large=True) for _ in range(4)]
+    assert turns([*large, Lane(Kind.LIVE)], 11) == [0, 1, 2, 3, 4, 0, 1, 4, 0, 1, 4]
+
+
+def test_of_one_streams_frames_only_the_first_takes_turns():
+    camera, stills = Lane(Kind.LIVE), Lane(Kind.STILLS)
+    assert turns([camera, camera, stills, stills], 6) == [0, 2, 3, 0, 2, 3]

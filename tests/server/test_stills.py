@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from grpc_status import rpc_status
 
+from sfumato.media.codec import encode_image, image_wraps
 from sfumato.pipeline.errors import UnsupportedError
 from sfumato.pipeline.options import Background, Mode, Options, Output
 from sfumato.pipeline.results import Reason
@@ -201,3 +202,17 @@ def test_reflection_describes_the_service(toy):
     database = ProtoReflectionDescriptorDatabase(toy.channel)
     assert {"sfumato.v1.SfumatoService", "grpc.health.v1.Health"} <= set(database.get_services())
     assert database.FindFileContainingSymbol("sfumato.v1.SfumatoService").package == "sfumato.v1"
+
+
+@pytest.mark.parametrize("encoding", [pb.ENCODING_JPEG, pb.ENCODING_PNG])
+def test_a_panorama_wraps_by_its_tag_or_the_hint_and_its_frame_keeps_the_tag(toy, encoding):
+    pixels = picture(1, 8, 16)
+    for image, hint, wraps in (
+        ({"encoded": encode_image(pixels, "jpeg", wraps=True)}, False, True),
+        ({"encoded": encode_image(pixels, "jpeg")}, False, False),
+        (raw(pixels), True, True),
+    ):
+        options = {"output": pb.OUTPUT_FRAME, "encoding": encoding}
+        request = pb.ProtectRequest(image=image, options=options, hints={"wraps": hint})
+        frame = toy.stub.Protect(request).result.frame.encoded
+        assert toy.engine.last_job.wraps == image_wraps(frame) == wraps

@@ -6,7 +6,7 @@ import grpc
 
 from sfumato.pipeline import Stream
 from sfumato.runtime.errors import ModelError
-from sfumato.server.streams import MAX_HELD_FRAMES
+from sfumato.server.workers.streams import MAX_HELD_FRAMES
 from sfumato.v1 import sfumato_pb2 as pb
 from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 from tests.server.rig import LIVE, health, hold_engine, refusal, rig, statuses
@@ -64,34 +64,36 @@ def test_an_empty_stream_ends_well_and_a_garbled_one_is_refused(toy):
 def test_a_live_stream_keeps_the_newest_frame_and_counts_each_drop(toy):
     other = hold_engine(toy)
     call = toy.open().send(*(frame(tag, settings=LIVE) for tag in range(1, 101)))
-    sessions = toy.server._service._worker._sessions
-    eventually(lambda: sum(s.answered + len(s._pending) for s in list(sessions)) == 101)
+    call.send(frame(101, image=raw(picture(101, 1000, 1000))))
+    eventually(lambda: toy.metric("memory_bytes") > 3_000_000)
     toy.engine.running.set()
     responses = call.finish()
     other.finish()
-    assert [response.frame_id for response in responses] == list(range(1, 101))
+    assert [response.frame_id for response in responses] == list(range(1, 102))
     assert statuses(responses)[-1] == "OK"
-    assert statuses(responses).count("DROPPED") == 100 - (len(toy.engine.tags) - 1) >= 98
+    assert statuses(responses).count("DROPPED") == 101 - (len(toy.engine.tags) - 1) >= 99
     assert toy.metric("pictures_total", outcome="superseded") == statuses(responses).count(
         "DROPPED"
     )
 
 
 def test_a_lossless_stream_is_pushed_back_and_loses_nothing(toy):
+    queued = []
+    toy.engine.on_batch = lambda: queued.append(toy.metric("queued_pictures"))
     toy.engine.running.clear()
     call = toy.open().send(*map(frame, range(100)))
     eventually(lambda: toy.metric("queued_pictures") + len(toy.engine.tags) == MAX_HELD_FRAMES)
-    time.sleep(0.2)
-    assert toy.metric("queued_pictures") < MAX_HELD_FRAMES
+    toy.engine.delay_s = 0.01  # so that reading would run ahead
     toy.engine.running.set()
     assert [tag_of(response.result) for response in call.finish()] == list(range(100))
+    assert max(queued) <= MAX_HELD_FRAMES
 
 
 def test_an_expired_frame_is_answered_and_never_run(toy):
     other = hold_engine(toy)
     call = toy.open().send(frame(1, deadline_ms=1), frame(2, deadline_ms=50_000))
     eventually(lambda: toy.metric("queued_pictures"))
-    time.sleep(0.05)
+    time.sleep(0.002)  # the deadline
     toy.engine.running.set()
     assert statuses(call.finish()) == ["EXPIRED", "OK"]
     other.finish()
@@ -127,30 +129,23 @@ def test_cancelled_streams_leave_nothing_behind(toy):
 
 
 def test_streams_share_batches_and_no_answer_is_crossed():
-    with rig(batch_target_ms=60_000, max_batch=10) as toy:
+    with rig(batch_target_ms=60_000, batch_wait_ms=60_000, max_batch=10) as toy:
         toy.protect(255)
         for count in (10, 2, 10):
-            first = hold_engine(toy)
-            calls = {tag: toy.open().send(frame(tag)) for tag in range(1, count + 1)}
-            staged = toy.server._service._worker._batcher.scheduler._runnable
-            eventually(lambda: len(staged()) == count)  # noqa: B023
-            toy.engine.running.set()
-            for tag, call in calls.items():
+            calls = [call.send(frame(tag)) for tag, call in enumerate(toy.open_streams(count))]
+            for tag, call in enumerate(calls):
                 (response,) = call.finish()
                 assert (tag_of(response.result), response.result.batch_size) == (tag, count)
-            first.finish()
-        assert toy.metric("batch_size_sum") == 1 + 3 + 22
+        assert toy.metric("batch_size_sum") == 1 + 22
 
 
 def test_one_failing_picture_does_not_fail_its_batch():
-    with rig(ToyEngine(faults={2: RuntimeError()}), batch_target_ms=60_000) as toy:
+    engine = ToyEngine(faults={1: RuntimeError()})
+    with rig(engine, batch_target_ms=60_000, batch_wait_ms=60_000) as toy:
         toy.protect(255)
-        first = hold_engine(toy)
-        calls = [toy.open().send(frame(tag)) for tag in (1, 2, 3)]
-        eventually(lambda: len(toy.server._service._worker._batcher.scheduler._runnable()) == 3)
-        toy.engine.running.set()
+        calls = [call.send(frame(tag)) for tag, call in enumerate(toy.open_streams(3))]
         assert [statuses(call.finish()) for call in calls] == [["OK"], ["FAILED"], ["OK"]]
-        first.finish()
+    assert list(map(len, engine.batches)) == [1, 3, 1, 1, 1]
 
 
 def test_a_backlog_does_not_hold_up_another_camera():

@@ -19,6 +19,7 @@ def test_visits_come_with_frames_and_the_open_ones_close_the_call(toy):
         frames=171,
         quality=0.5,
         final=True,
+        gallery_id="identity",
         crop=raw(picture(9), format=pb.PIXEL_FORMAT_RGB),
     )
     assert still_open.track == 2 and not still_open.HasField("crop")

@@ -45,7 +45,7 @@ def two(tmp_path_factory):
 
 
 def who(response):
-    """The process id, device and secret's sum of the toy worker that answered."""
+    """The process id, device, secret's sum and dumpable flag of the toy worker that answered."""
     return tuple(response.result.timings[2].stage.split())
 
 
@@ -69,6 +69,10 @@ def test_streams_on_one_connection_spread_over_the_devices_and_stay_there(two):
     assert (two.metric("ready"), two.metric("workers")) == (1, 2)
 
 
+def test_a_worker_cannot_dump_core(two):
+    assert who(two.stream([frame(1)])[0])[3] == "0"
+
+
 def test_a_random_secret_gives_no_pseudonyms(two):
     assert pb.MODE_PSEUDONYM not in two.stub.GetServerInfo(pb.GetServerInfoRequest()).modes
     code, _, message = refusal(two.protect, mode=pb.MODE_PSEUDONYM, key=bytes(32))
@@ -78,7 +82,8 @@ def test_a_random_secret_gives_no_pseudonyms(two):
 
 
 def test_calls_mean_the_same_through_the_front(two):
-    assert two.stub.GetServerInfo(pb.GetServerInfoRequest()).backend == "toy"
+    info = two.info(mode=pb.MODE_BOTH)
+    assert (info.backend, info.gallery_id) == ("toy", "identity")
     assert tag_of(two.protect(raw(picture(5, 2000, 2000)))) == 5
     assert refusal(two.protect, strength=0)[:2] == ("PERMISSION_DENIED", "NOT_ALLOWED")
     assert refusal(two.protect, 67)[:2] == ("INTERNAL", "INTERNAL")
@@ -115,6 +120,20 @@ def test_a_dead_worker_ends_its_own_streams_only_and_is_replaced(two, killed):
     assert who(spared.send(frame(2)).finish()[0])[0] == pids[1]
     eventually(lambda: len(two.process.events("worker_ready")) > started)
     assert (two.metric("workers"), two.metric("batch_size_count")) == (2, counted + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whole_process", [True, False])
+def test_a_worker_that_hangs_is_replaced(tmp_path, whole_process):
+    with front(tmp_path, "--workers=2", "--hang-timeout-s=6") as two:
+        doomed, spared = calls = two.open(), two.open()
+        pids = [who(next(call.send(frame(1)).responses))[0] for call in calls]
+        os.kill(int(pids[0]), signal.SIGSTOP) if whole_process else doomed.send(frame(68))
+        assert refusal(list, doomed.responses)[:2] == ("UNAVAILABLE", "UNAVAILABLE")
+        assert who(spared.send(frame(2)).finish()[0])[0] == pids[1]
+        eventually(lambda: len(two.process.events("worker_ready")) == 3)
+        assert not alive(pids[0]) and two.metric("workers") == 2
+        assert all(tag_of(two.protect(tag)) == tag for tag in range(4))
 
 
 def test_one_signal_drains_every_worker(two):

@@ -3,14 +3,17 @@
 A toy picture is flat, and its grey level is its tag. The crop that comes back has level 255 - tag.
 """
 
+import hashlib
 import io
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
 
 from sfumato.pipeline.engine import EngineInfo
+from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.options import Mode, Output
 from sfumato.pipeline.results import Face, Reason, Result, Status, Visit
 from sfumato.v1 import sfumato_pb2 as pb
@@ -24,7 +27,9 @@ class ToyEngine:
     A picture whose tag is in `endless` pauses again and again until the tag is taken out.
     """
 
-    def __init__(self, *_, delay_s=0.0, faults=None, max_faces=128, **__):
+    def __init__(self, *_, delay_s=0.0, faults=None, max_faces=128, secret=b"", **setup):
+        self.secret, self.allow_weak_key = secret, setup.get("allow_weak_key", False)
+        self.fingerprint = _digest(secret, max_faces, setup.get("smallest_face"))
         self.info = EngineInfo(
             "toy",
             "7",
@@ -35,6 +40,7 @@ class ToyEngine:
             max_faces,
             refines=True,
             pseudonym_space="toy space",
+            fingerprint=self.fingerprint,
         )
         self.delay_s = delay_s
         self.faults = faults or {}
@@ -46,6 +52,7 @@ class ToyEngine:
         self.finished = []
         self.last_job = None
         self.threads = set()
+        self.on_batch = lambda: None
 
     @property
     def tags(self):
@@ -61,6 +68,7 @@ class ToyEngine:
         self.threads.add(threading.get_ident())
         self.last_job = jobs[-1]
         self.batches.append(tags := [int(job.image[0, 0, 0]) for job in jobs])
+        self.on_batch()
         assert self.running.wait(PATIENCE_S)
         time.sleep(self.delay_s)
         try:
@@ -70,19 +78,41 @@ class ToyEngine:
         except BaseException:
             self.abandoned.append(tags)
             raise
-        return [self._answer(job, tag) for job, tag in zip(jobs, tags, strict=True)]
+        return [self._in_gallery(job, tag) for job, tag in zip(jobs, tags, strict=True)]
 
     def process_all(self, jobs):
         return (self.process([job])[0] for job in jobs)
 
     def check(self, options):
-        pass
+        if options.gallery_id not in ("", own := self._gallery(options)):
+            raise InputError(f"these faces would be of gallery {own}")
+
+    def gallery_id(self, options):
+        self.check(options)
+        return self._gallery(options)
+
+    def _gallery(self, options):
+        key = options.key.encode() if isinstance(options.key, str) else options.key
+        keyed = options.mode is Mode.PSEUDONYM
+        return f"pseudonym-{_digest(self.secret, key)[:16]}" if keyed else "identity"
 
     def finish(self, stream, most=None):
         self.threads.add(threading.get_ident())
         visits = () if stream in self.finished else (visit(2, None),)
+        if visits and self.last_job is not None:
+            visits = (replace(visits[0], gallery_id=self._gallery(self.last_job.options)),)
         self.finished.append(stream)
         return visits
+
+    def _in_gallery(self, job, tag):
+        try:
+            gallery_id = self.gallery_id(job.options)
+        except InputError as error:
+            return error
+        if not isinstance(result := self._answer(job, tag), Result):
+            return result
+        visits = tuple(replace(each, gallery_id=gallery_id) for each in result.visits)
+        return replace(result, visits=visits, gallery_id=gallery_id)
 
     def _answer(self, job, tag):
         fault = self.faults.get(tag)
@@ -111,6 +141,10 @@ class ToyEngine:
             timings_ms={"toy": 1},
             visits=(visit(1, picture(tag)),) if job.options.visits and tag == 9 else (),
         )
+
+
+def _digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def visit(track, crop):

@@ -80,7 +80,7 @@ def _stop_with_parent() -> None:
 
 def _without_cost() -> None:
     from sfumato.benchmarks.costless import costless_engine
-    from sfumato.server import runner
+    from sfumato.server.scheduling import runner
     from sfumato.server.workers import process
 
     runner.Engine = costless_engine  # type: ignore[assignment, misc]

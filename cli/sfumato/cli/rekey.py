@@ -42,7 +42,7 @@ def rekey(
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.errors import InputError
     from sfumato.pipeline.gallery import rekey_file
-    from sfumato.server.auth import tenant_salt
+    from sfumato.server.access.tokens import tenant_salt
     from sfumato.server.settings import read_secrets
 
     given = {"secret_file": secret_file} if secret_file else {"secret": os.getenv("SFUMATO_SECRET")}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sfumato.cli.errors import require_extra
+from sfumato.runtime.backends import BACKENDS
 
 
 def _flag(panel: str, text: str, default: str | bool = False) -> Any:
@@ -16,7 +17,7 @@ def _flag(panel: str, text: str, default: str | bool = False) -> Any:
 def serve(
     listen: Annotated[str | None, _flag("Basics", "HOST:PORT.", "127.0.0.1:50051")] = None,
     backend: Annotated[
-        str | None, _flag("Basics", "auto, cpu, cuda, tensorrt or torch.", "auto")
+        str | None, _flag("Basics", f"One of {', '.join(BACKENDS)}.", "auto")
     ] = None,
     bundle: Annotated[str | None, _flag("Basics", "A folder or a Hugging Face repo id.")] = None,
     threads: Annotated[int | None, _flag("Basics", "CPU threads for the networks.")] = None,
@@ -44,9 +45,14 @@ def serve(
     allow_members: Annotated[
         bool | None, _flag("Access", "Let every caller choose SAN members.")
     ] = None,
+    allow_weak_key: Annotated[
+        bool | None, _flag("Access", "Make pseudonyms with no key, or a guessable one.")
+    ] = None,
     min_strength: Annotated[float | None, _flag("Access", "Refuse lower strengths.", "1")] = None,
     max_effort: Annotated[str | None, _flag("Access", "normal refuses high.", "high")] = None,
-    max_image_bytes: Annotated[int | None, _flag("Limits", "In one image.", "192 MiB")] = None,
+    max_image_bytes: Annotated[
+        int | None, _flag("Limits", "In one image, or a raw reply.", "32 MiB")
+    ] = None,
     max_pixels: Annotated[int | None, _flag("Limits", "In one image.", "80000000")] = None,
     max_faces: Annotated[int | None, _flag("Limits", "Further faces are masked.", "128")] = None,
     max_streams: Annotated[int | None, _flag("Limits", "Open at once.", "512")] = None,
@@ -64,6 +70,9 @@ def serve(
     ] = None,
     stall_timeout_s: Annotated[
         float | None, _flag("Operation", "For an upload to arrive, or a reply to be read.", "30")
+    ] = None,
+    hang_timeout_s: Annotated[
+        float | None, _flag("Operation", "An engine that is stuck for so long has failed.", "30")
     ] = None,
     drain_timeout_s: Annotated[
         float | None, _flag("Operation", "Time to finish accepted work on SIGTERM.", "20")
@@ -97,8 +106,8 @@ def serve(
     import asyncio
 
     from sfumato.server import server
-    from sfumato.server.logs import log_as_json
     from sfumato.server.settings import load_settings
+    from sfumato.server.telemetry.logs import log_as_json
 
     settings = load_settings(flags, config)
     log_as_json(settings.log_level)
@@ -106,6 +115,6 @@ def serve(
         asyncio.run(server.serve(settings, lambda: load_settings(flags, config)))
     else:
         require_extra("cluster", "ray")
-        from sfumato.server.cluster import serve_cluster
+        from sfumato.server.transport.ray import serve_cluster
 
         serve_cluster(settings)

@@ -253,7 +253,7 @@ class _FrameStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     FRAME_STATUS_REJECTED: _FrameStatus.ValueType  # 4
     """The caller's fault: the same request would be rejected again."""
     FRAME_STATUS_FAILED: _FrameStatus.ValueType  # 5
-    """The server's fault, or it had no memory for a live frame."""
+    """The server's fault."""
     FRAME_STATUS_CLOSING: _FrameStatus.ValueType  # 6
     """Answers no frame: the call's last response, with the visits of the tracks that were still
     open. Only a call that has set Options.visits gets it.
@@ -273,7 +273,7 @@ FRAME_STATUS_EXPIRED: FrameStatus.ValueType  # 3
 FRAME_STATUS_REJECTED: FrameStatus.ValueType  # 4
 """The caller's fault: the same request would be rejected again."""
 FRAME_STATUS_FAILED: FrameStatus.ValueType  # 5
-"""The server's fault, or it had no memory for a live frame."""
+"""The server's fault."""
 FRAME_STATUS_CLOSING: FrameStatus.ValueType  # 6
 """Answers no frame: the call's last response, with the visits of the tracks that were still
 open. Only a call that has set Options.visits gets it.
@@ -299,7 +299,7 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 5
     """UNAUTHENTICATED: the token is missing or wrong."""
     ERROR_REASON_BUSY: _ErrorReason.ValueType  # 6
-    """RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for them. Try again."""
+    """RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for a still. Try again."""
     ERROR_REASON_UNAVAILABLE: _ErrorReason.ValueType  # 7
     """UNAVAILABLE: the server is starting or stopping. Try again."""
     ERROR_REASON_STALLED: _ErrorReason.ValueType  # 8
@@ -327,7 +327,7 @@ ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 4
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 5
 """UNAUTHENTICATED: the token is missing or wrong."""
 ERROR_REASON_BUSY: ErrorReason.ValueType  # 6
-"""RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for them. Try again."""
+"""RESOURCE_EXHAUSTED: too many streams or stills at once, or no memory for a still. Try again."""
 ERROR_REASON_UNAVAILABLE: ErrorReason.ValueType  # 7
 """UNAVAILABLE: the server is starting or stopping. Try again."""
 ERROR_REASON_STALLED: ErrorReason.ValueType  # 8
@@ -711,7 +711,8 @@ class Image(google.protobuf.message.Message):
     RAW_FIELD_NUMBER: builtins.int
     encoded: builtins.bytes
     """The bytes of an image file. In a request: JPEG, PNG, WebP, HEIC, AVIF and others; an EXIF
-    orientation is applied first. In a response: JPEG or PNG with no metadata.
+    orientation is applied first. In a response: JPEG or PNG with no metadata but the tag
+    of FaceHints.wraps.
     """
     @property
     def raw(self) -> global___RawImage:
@@ -769,8 +770,13 @@ class FaceHints(google.protobuf.message.Message):
 
     LANDMARKS_FIELD_NUMBER: builtins.int
     ALIGNED_FIELD_NUMBER: builtins.int
+    WRAPS_FIELD_NUMBER: builtins.int
     aligned: builtins.bool
     """The image is one square, FFHQ-aligned crop. Cannot be combined with landmarks."""
+    wraps: builtins.bool
+    """The picture is equirectangular, so a face can lie across its left and right edges. A file that is
+    tagged as such needs no hint. Either way, a JPEG or PNG frame comes back with the tag.
+    """
     @property
     def landmarks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Landmarks]:
         """Five points for each face. Empty: the server finds the faces, unless `aligned` is set."""
@@ -780,8 +786,9 @@ class FaceHints(google.protobuf.message.Message):
         *,
         landmarks: collections.abc.Iterable[global___Landmarks] | None = ...,
         aligned: builtins.bool = ...,
+        wraps: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["aligned", b"aligned", "landmarks", b"landmarks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aligned", b"aligned", "landmarks", b"landmarks", "wraps", b"wraps"]) -> None: ...
 
 global___FaceHints = FaceHints
 
@@ -887,8 +894,8 @@ class Options(google.protobuf.message.Message):
     """
     key: builtins.bytes
     """The caller's secret. With the server's secret, it chooses the looks and the pseudonyms.
-    Empty: the server's secret alone chooses. MODE_PSEUDONYM needs 16 bytes or more, unless the
-    server allows weak keys.
+    Empty: the server's secret alone chooses. MODE_PSEUDONYM needs a key, unless the server
+    allows weak ones.
     """
     subject_id: builtins.str
     """Gives every face in the picture this subject's look, in any call and on any replica. Empty:

@@ -1,28 +1,45 @@
-"""The three calls, from admission to the last response, apart from any transport."""
+"""The three calls, from the token to the last response, apart from any transport."""
 
 import asyncio
-import secrets
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from importlib.metadata import version
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, field
 
 from sfumato.pipeline.engine import Engine, EngineInfo
 from sfumato.pipeline.errors import InputError
-from sfumato.pipeline.options import Mode
 from sfumato.runtime.errors import BackendError
-from sfumato.server.admission import Admission, CallKind
-from sfumato.server.auth import Gate, Rights
-from sfumato.server.memory import Read
-from sfumato.server.metrics import Metrics
-from sfumato.server.refusals import stopping
+from sfumato.server.access.admission import Admission
+from sfumato.server.access.rights import Rights
+from sfumato.server.access.tokens import Tokens
+from sfumato.server.calls import Method, Read, Responses
+from sfumato.server.messages.refusals import Cause, Refusal, refusal_for, stopping
+from sfumato.server.messages.replies import VERSION
 from sfumato.server.settings import Settings
-from sfumato.server.worker import Worker
+from sfumato.server.telemetry.metrics import Metrics
 from sfumato.server.workers.pool import Pool
-from sfumato.v1 import sfumato_pb2 as pb
+from sfumato.server.workers.worker import Worker
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Call:
+    method: Method
+    rights: Rights
+    authorization: str = field(repr=False)
 
 
 class Service:
     """Create it inside its event loop. Calls that come before `start` has finished wait for it.
+
+    A transport does this for each call, and turns a `Refusal` into its own kind of status:
+
+        with service.call(method, peer, authorization) as call:
+            async with aclosing(service.responses(call, read)) as responses:
+                async for response in responses:
+                    await write(response)
 
     Attributes:
         fault: What made the back end unusable. `failed` is set with it.
@@ -30,16 +47,13 @@ class Service:
     """
 
     def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
-        self._lasting_secret = bool(settings.secret) or engine is not None
-        if not self._lasting_secret:
-            settings = settings.model_copy(update={"secret": secrets.token_bytes(32)})
-        self.gate = Gate(settings, self._lasting_secret)
+        self.tokens = Tokens(settings, engine)
         self.metrics = Metrics()
         self.engine_info: EngineInfo
         self.fault: BackendError | None = None
         self.failed = asyncio.Event()
         self.on_ready: Callable[[bool], object] = lambda _: None
-        self._settings = settings
+        settings = settings.model_copy(update={"secret": self.tokens.secret})
         self._admission = Admission(settings, self.metrics)
         self._worker: Worker | Pool
         if not settings.worker_count:
@@ -48,20 +62,14 @@ class Service:
             self._worker = Pool(settings, self.metrics, self._fail, self._set_ready)
         else:
             raise InputError("workers open their own engines, so none can be passed in")
-        self._version = version("sfumato")
         self._started = asyncio.Event()
         self._stopping = False
 
     async def start(self) -> None:
         self.engine_info = await self._worker.open()
-        self.metrics.announce(self._version, self.engine_info)
+        self.metrics.announce(VERSION, self.engine_info)
         self._set_ready(True)
         self._started.set()
-
-    def replace_tokens(self, settings: Settings) -> None:
-        """An open stream whose token has gone ends at its next frame."""
-        tokens = {"tokens": settings.tokens, "member_tokens": settings.member_tokens}
-        self.gate = Gate(self._settings.model_copy(update=tokens), self._lasting_secret)
 
     def drain(self) -> None:
         """Refuses new work. What was accepted is still answered."""
@@ -77,46 +85,51 @@ class Service:
         self.drain()
         await self._worker.close()
 
-    async def info(self, rights: Rights) -> pb.GetServerInfoResponse:
-        await self._serving()
-        settings, info = self._settings, self.engine_info
-        modes = [mode for mode in info.modes if rights.pseudonyms or mode is not Mode.PSEUDONYM]
-        return pb.GetServerInfoResponse(
-            server_version=self._version,
-            bundle_name=info.bundle_name,
-            bundle_version=info.bundle_version,
-            profile=info.profile,
-            backend=info.backend,
-            modes=[pb.Mode.Value(f"MODE_{mode.name}") for mode in modes],
-            pseudonym_space=info.pseudonym_space,
-            high_effort=info.refines and rights.high_effort,
-            members=info.members,
-            may_choose_members=rights.chooses_members,
-            limits=pb.Limits(
-                max_image_bytes=settings.max_image_bytes,
-                max_pixels=settings.max_pixels,
-                max_faces=info.max_faces,
-                max_streams=settings.max_streams,
-                min_strength=settings.min_strength,
-            ),
-        )
+    @contextmanager
+    def call(self, method: Method, peer: str, authorization: str) -> Iterator[Call]:
+        """Checks the token, and logs and counts the call. Any fault in it leaves as a `Refusal`.
 
-    async def answers(
-        self, kind: CallKind, rights: Rights, read: Read
-    ) -> AsyncGenerator[bytes, None]:
-        """The responses of Protect or ProtectStream. Nothing is read until there is room."""
-        read = self._admission.watched(kind, read)
-        with self._admission.admitted(kind):
-            await self._serving()
-            async with aclosing(self._worker.answers(kind, rights, read)) as answers:
-                async for answer in answers:
-                    yield answer
-                    del answer  # or an idle stream would keep its last reply
+        Raise ConnectionError in it to say that the caller has left.
+        """
+        started_at, outcome, tenant = time.monotonic(), "cancelled", ""
+        try:
+            rights = self.tokens.rights(authorization)
+            tenant = rights.tenant
+            yield Call(method, rights, authorization)
+            outcome = "ok"
+        except ConnectionError:
+            pass
+        except Exception as error:
+            outcome = (refusal := refusal_for(error)).cause.name.lower()
+            raise refusal_for(refusal) from None
+        finally:
+            self.metrics.calls.labels(method, outcome, tenant).inc()
+            routine = outcome == "ok" and method is not Method.STREAM
+            facts: dict[str, object] = {"method": method, "outcome": outcome, "peer": peer}
+            facts |= {"tenant": tenant} if tenant else {}
+            facts["seconds"] = round(time.monotonic() - started_at, 3)
+            _log.log(logging.DEBUG if routine else logging.INFO, "call", extra={"facts": facts})
 
-    async def _serving(self) -> None:
-        await self._started.wait()
-        if self._stopping:
-            raise stopping()
+    async def responses(self, call: Call, read: Read) -> Responses:
+        begun = False
+
+        async def guarded_read() -> bytes | None:
+            nonlocal begun
+            data = await (read() if begun else self._admission.first_request(call.method, read))
+            begun = True
+            if self.tokens.rights(call.authorization) != call.rights:
+                raise Refusal(Cause.UNAVAILABLE, "this token's rights have changed")
+            return data
+
+        with self._admission.admitted(call.method):
+            await self._started.wait()
+            if self._stopping:
+                raise stopping()
+            responses = self._worker.responses(call.method, call.rights, guarded_read)
+            async with aclosing(responses):
+                async for response in responses:
+                    yield response
+                    del response  # or an idle stream would keep its last reply
 
     def _set_ready(self, ready: bool) -> None:
         self.metrics.ready.set(ready and not self._stopping)

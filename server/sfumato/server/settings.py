@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from sfumato.media.codec import MAX_PIXELS
 from sfumato.pipeline.errors import InputError
+from sfumato.runtime.backends import ON_HOST
 
 # Each secret, and the setting that names a file holding it.
 _SECRET_FILES = {
@@ -59,10 +60,11 @@ class Settings(BaseModel):
     tls_client_ca: Path | None = None
     allow_insecure: bool = False
     allow_members: bool = False
+    allow_weak_key: bool = False
     min_strength: float = Field(default=1.0, ge=0, le=1)
     max_effort: Literal["normal", "high"] = "high"
 
-    max_image_bytes: int = Field(default=192 << 20, ge=1, le=1 << 30)
+    max_image_bytes: int = Field(default=32 << 20, ge=1, le=1 << 30)
     max_pixels: int = Field(default=MAX_PIXELS, ge=1)
     max_faces: int = Field(default=128, ge=1, lt=2**32)
     max_streams: int = Field(default=512, ge=1, lt=2**32)
@@ -73,6 +75,7 @@ class Settings(BaseModel):
     batch_wait_ms: float = Field(default=2.0, ge=0)
     batch_target_ms: float = Field(default=40.0, gt=0)
     stall_timeout_s: float = Field(default=30.0, gt=0)
+    hang_timeout_s: float = Field(default=30.0, gt=0)
     drain_timeout_s: float = Field(default=20.0, ge=0)
 
     metrics_listen: str | None = None
@@ -102,8 +105,10 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
-        if self.devices and self.backend == "cpu":
-            raise ValueError("--devices names GPUs, which the cpu back end does not use")
+        if self.devices and self.backend in ON_HOST:
+            raise ValueError(
+                f"--devices names GPUs, which the {self.backend} back end does not use"
+            )
         if self.worker_count < len(self.devices):
             raise ValueError(f"{len(self.devices)} devices need at least as many --workers")
         if self.replicas and self.worker_count:

@@ -34,6 +34,12 @@ class _Engine(Engine):
     def close(self) -> None:
         pass
 
+    def check(self, options: object) -> None:
+        pass
+
+    def gallery_id(self, options: object) -> str:
+        return "identity"
+
     def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
         return ()
 
@@ -60,7 +66,7 @@ def _answer(job: Job) -> Result:
 
 
 if __name__ == "__main__":
-    from sfumato.server import runner
+    from sfumato.server.scheduling import runner
 
     runner.Engine = _Engine  # type: ignore[misc]
     runpy.run_path(child.__file__, run_name="__main__")

@@ -1,1 +1,1 @@
-"""`--workers`: engines in processes of their own, behind one front."""
+"""A worker is one engine with its calls, in the server's process or in one of its own."""

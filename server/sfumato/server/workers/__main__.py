@@ -7,16 +7,17 @@ import socket
 import sys
 from contextlib import aclosing, suppress
 
+from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.pipeline.engine import EngineInfo
 from sfumato.runtime.errors import BackendError
-from sfumato.server.admission import CallKind
-from sfumato.server.auth import Rights
-from sfumato.server.logs import log_as_json
-from sfumato.server.metrics import Metrics
-from sfumato.server.refusals import refusal_for
+from sfumato.server.access.rights import Rights
+from sfumato.server.calls import Method
+from sfumato.server.messages.refusals import refusal_for
 from sfumato.server.settings import Settings
-from sfumato.server.worker import Worker
+from sfumato.server.telemetry.logs import log_as_json
+from sfumato.server.telemetry.metrics import Metrics
 from sfumato.server.workers.link import Link
+from sfumato.server.workers.worker import Worker
 
 _LAST_WORDS_S = 1.0
 
@@ -60,8 +61,10 @@ class _Host:
                     self._worker.drain()
                 case "metrics":
                     await link.send(list(self._metrics.own.collect()))
-                case (kind, rights):
-                    await self._answer(link, kind, rights)
+                case "ping":
+                    await link.send(None)
+                case (method, rights):
+                    await self._answer(link, method, rights)
 
     async def _open(self) -> EngineInfo | BackendError:
         try:
@@ -69,7 +72,7 @@ class _Host:
         except Exception as error:
             return BackendError(str(error))
 
-    async def _answer(self, link: Link, kind: CallKind, rights: Rights) -> None:
+    async def _answer(self, link: Link, method: Method, rights: Rights) -> None:
         call, watch = asyncio.current_task(), None
         assert call is not None
 
@@ -78,22 +81,22 @@ class _Host:
                 await link.receive()
             call.cancel()
 
-        async def read() -> memoryview | None:
+        async def read() -> bytes | None:
             nonlocal watch
             try:
                 data = await link.receive()
             except ConnectionError:
                 call.cancel()
                 return None
-            if data is None or kind == "stills":
+            if data is None or method is not Method.STREAM:
                 watch = asyncio.create_task(cancel_when_gone())
             return data
 
         try:
-            async with aclosing(self._worker.answers(kind, rights, read)) as answers:
-                async for answer in answers:
-                    await link.send(answer)
-                    del answer  # or an idle stream would keep its last reply
+            async with aclosing(self._worker.responses(method, rights, read)) as responses:
+                async for response in responses:
+                    await link.send(response)
+                    del response  # or an idle stream would keep its last reply
             await link.send(None)
         except ConnectionError:
             raise
@@ -105,6 +108,7 @@ class _Host:
 
 
 def main() -> None:
+    forbid_core_dumps()
     # A terminal or a service manager may signal every process, but the front alone decides.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)

@@ -10,8 +10,6 @@ import socket
 import struct
 from typing import Any, Self
 
-from sfumato.server.memory import Claim
-
 _HEADER = struct.Struct("!?Q")  # whether the body is pickled, and its size
 _JOIN_BYTES = 1 << 20  # up to here, a copy costs less than a second send
 
@@ -34,20 +32,17 @@ class Link:
         self._socket.close()
 
     async def send(self, message: Any) -> None:
-        pickled = not isinstance(message, bytes | memoryview)
+        pickled = not isinstance(message, bytes)
         body = pickle.dumps(message) if pickled else message
         header = _HEADER.pack(pickled, len(body))
         for part in (header, body) if len(body) > _JOIN_BYTES else (header + body,):
             await self._loop.sock_sendall(self._socket, part)
 
-    async def receive(self, claim: Claim | None = None) -> Any:
-        """An exception that was sent is raised. Bytes are read once `claim` has room for them."""
+    async def receive(self) -> Any:
+        """An exception that was sent is raised."""
         pickled, size = _HEADER.unpack(await self._read(_HEADER.size))
-        if not pickled:
-            if claim is not None:
-                await claim.share.wait_for(claim, 2 * size)  # gRPC keeps a copy
-            return await self._read(size)
-        if isinstance(message := pickle.loads(await self._read(size)), Exception):
+        body = await self._read(size)
+        if isinstance(message := pickle.loads(body) if pickled else bytes(body), Exception):
             raise message
         return message
 

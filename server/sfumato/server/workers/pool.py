@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,19 +11,15 @@ from tempfile import TemporaryDirectory
 import cv2
 from prometheus_client import Metric
 
-from sfumato.pipeline import InputError
 from sfumato.pipeline.engine import EngineInfo
 from sfumato.runtime.errors import BackendError
-from sfumato.server import wire
-from sfumato.server.admission import CallKind
-from sfumato.server.auth import Rights
-from sfumato.server.memory import Budget, Claim, Read
-from sfumato.server.metrics import Metrics, add_up
-from sfumato.server.refusals import Cause, Refusal, out_of_memory, refusal_for
+from sfumato.server.access.rights import Rights
+from sfumato.server.calls import Method, Read, Responses
+from sfumato.server.messages.refusals import Cause, Refusal, refusal_for
 from sfumato.server.settings import Settings
+from sfumato.server.telemetry.metrics import Metrics, add_up
 from sfumato.server.workers.link import Link
 from sfumato.server.workers.process import WorkerProcess
-from sfumato.v1 import sfumato_pb2 as pb
 
 _log = logging.getLogger(__name__)
 _FIRST_DELAY_S, _MAX_DELAY_S = 0.5, 30.0
@@ -46,11 +42,10 @@ class Pool:
     ) -> None:
         count, devices = settings.worker_count, settings.devices or (None,)
         share = {
-            "memory_budget_mb": max(1, settings.memory_budget_mb // (count + 1)),
+            "memory_budget_mb": max(1, settings.memory_budget_mb // count),
             "threads": settings.threads or min(max(cv2.getNumberOfCPUs() // count, 1), 4),
         }
         each = settings.model_copy(update=share)
-        self._budget = Budget(each.memory_budget_bytes)
         self._folder = TemporaryDirectory(prefix="sfumato-")  # only this user can enter it
         self._workers = [
             WorkerProcess(each, Path(self._folder.name, str(n)), devices[n % len(devices)])
@@ -64,7 +59,6 @@ class Pool:
         self._draining: asyncio.Future[list] | None = None
         self._scraped: dict[WorkerProcess, list[Metric]] = {}
         self._counted_by_the_dead: list[Metric] = []
-        metrics.memory.set_function(lambda: self._budget.used_bytes)
         metrics.workers.set_function(lambda: sum(worker.ready for worker in self._workers))
         metrics.of_workers = self._scrape_from_thread
         # Each call takes a descriptor here, besides its connection's.
@@ -93,56 +87,29 @@ class Pool:
         await asyncio.gather(*(worker.stop() for worker in self._workers))
         self._folder.cleanup()
 
-    async def answers(
-        self, kind: CallKind, rights: Rights, read: Read
-    ) -> AsyncGenerator[bytes, None]:
-        """As `Worker.answers`, from the worker that has the fewest calls."""
+    async def responses(self, method: Method, rights: Rights, read: Read) -> Responses:
+        """As `Worker.responses`, from the worker that has the fewest calls."""
         if not (ready := [worker for worker in self._workers if worker.ready]):
             raise Refusal(Cause.UNAVAILABLE, "the server's workers are starting again")
-        worker = min(ready, key=lambda worker: worker.calls)
-        self._workers.remove(worker)
-        self._workers.append(worker)  # so that ties go round
+        worker = min(ready, key=lambda worker: (worker.missed_pings, worker.calls))
+        if method is not Method.INFO:
+            self._workers.remove(worker)
+            self._workers.append(worker)  # so that ties go round
         worker.calls += 1
-        reply = Claim(self._budget.pictures)
         try:
             with worker.connect() as link:
-                await link.send((kind, rights))
-                forwarding = asyncio.create_task(self._forward(kind, read, link))
+                await link.send((method, rights))
+                forwarding = asyncio.create_task(_forward(method, read, link))
                 try:
-                    while (answer := await link.receive(reply)) is not None:
-                        answer = bytes(answer)
-                        yield answer
-                        del answer  # or an idle stream would keep its last reply
-                        reply.release()
+                    while (response := await link.receive()) is not None:
+                        yield response
+                        del response  # or an idle stream would keep its last reply
                 finally:
                     forwarding.cancel()
         except ConnectionError:
             raise Refusal(Cause.UNAVAILABLE, "this call's worker has stopped") from None
         finally:
-            reply.release()
             worker.calls -= 1
-
-    async def _forward(self, kind: CallKind, read: Read, link: Link) -> None:
-        claim, lossless, size = Claim(self._budget.requests), None, 0
-        with suppress(ConnectionError):
-            try:
-                while (data := await claim.read(read, size if lossless else 0)) is not None:
-                    if kind == "stills" and not claim.is_affordable():
-                        raise out_of_memory()
-                    await link.send(data)
-                    if kind == "stills":
-                        return
-                    lossless = _is_lossless(data) if lossless is None else lossless
-                    size = len(data)
-                    del data  # or an idle stream would keep its last frame
-                    claim.release()
-                await link.send(None)
-            except ConnectionError:
-                raise
-            except Exception as error:
-                await link.send(refusal_for(error))  # The worker ends the call with it, in turn.
-            finally:
-                claim.release()
 
     async def _start(self, worker: WorkerProcess) -> EngineInfo:
         info = await worker.start()
@@ -155,12 +122,12 @@ class Pool:
             first, other = (
                 f"bundle {each.bundle_version} on {each.backend}" for each in (self._info, info)
             )
-            raise BackendError(f"one worker has {first}, and another {other}")
+            raise BackendError(f"the workers' engines differ: {first}, and {other}")
 
     async def _keep(self, worker: WorkerProcess) -> None:
         delay_s = 0.0
         while True:
-            ready_at, code = time.monotonic(), await worker.wait()
+            ready_at, code = time.monotonic(), await worker.watch()
             _log.error("worker_died", extra={"facts": {"pid": worker.pid, "code": code}})
             counters = (m for m in self._scraped.pop(worker, ()) if m.type != "gauge")
             self._counted_by_the_dead = add_up(self._counted_by_the_dead, counters)
@@ -196,11 +163,20 @@ class Pool:
         return [*self._counted_by_the_dead, *(m for each in self._scraped.values() for m in each)]
 
 
-def _is_lossless(first_request: wire.Buffer) -> bool:
-    with suppress(InputError):
-        request, _ = wire.parse(pb.ProtectStreamRequest, first_request)
-        return request.settings.delivery != pb.DELIVERY_LIVE
-    return False
+async def _forward(method: Method, read: Read, link: Link) -> None:
+    """A worker that has no room for a request does not take it, and so no more is read."""
+    with suppress(ConnectionError):
+        try:
+            while (data := await read()) is not None:
+                await link.send(data)
+                if method is not Method.STREAM:
+                    return
+                del data  # or an idle stream would keep its last frame
+            await link.send(None)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            await link.send(refusal_for(error))  # The worker ends the call with it, in turn.
 
 
 def _allow_open_files(count: int) -> None:

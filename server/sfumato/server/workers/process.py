@@ -1,10 +1,12 @@
 """One worker process, as the front sees it."""
 
 import asyncio
+import logging
 import os
 import pickle
 import socket
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,19 +18,24 @@ from sfumato.server.settings import Settings
 from sfumato.server.workers.link import Link
 
 COMMAND: tuple[str, ...] = (sys.executable, "-P", "-m", "sfumato.server.workers")
+_log = logging.getLogger(__name__)
 _EXIT_S = 10.0
+# A process whose engine is busy still answers pings, so it gets a third of the engine's timeout.
+# Counting pings, not seconds, spares the workers of a server that was suspended as a whole.
+_PINGS_IN_TIMEOUT, _FATAL_PINGS = 30, 10
 
 
 class WorkerProcess:
     """It can be started again after it has ended.
 
     Attributes:
-        calls: How many stills and streams it is serving.
+        calls: How many it is serving.
+        missed_pings: How many in a row it has not answered in time.
     """
 
     def __init__(self, settings: Settings, path: Path, device: int | None) -> None:
         self.ready = False
-        self.calls = 0
+        self.calls = self.missed_pings = 0
         self.device = device
         self._settings = settings
         self._path = path
@@ -72,6 +79,29 @@ class WorkerProcess:
         with self.connect() as link:
             await link.send(question)
             return await link.receive()
+
+    async def watch(self) -> int:
+        """Waits for it to end, and kills it if it stops answering. Gives its exit code."""
+        pinging = asyncio.create_task(self._kill_when_silent())
+        try:
+            return await self.wait()
+        finally:
+            pinging.cancel()
+
+    async def _kill_when_silent(self) -> None:
+        assert self._process is not None
+        period_s, self.missed_pings = self._settings.hang_timeout_s / _PINGS_IN_TIMEOUT, 0
+        while self.missed_pings < _FATAL_PINGS:
+            due, missed = time.monotonic() + period_s, self.missed_pings + 1
+            with suppress(TimeoutError, ConnectionError):
+                await asyncio.wait_for(self.ask("ping"), period_s)
+                missed = 0
+            self.missed_pings = missed
+            await asyncio.sleep(due - time.monotonic())
+        _log.error("worker_hung", extra={"facts": {"pid": self.pid}})
+        self.ready = False
+        with suppress(ProcessLookupError):
+            self._process.kill()
 
     async def wait(self) -> int:
         assert self._process is not None

@@ -39,16 +39,14 @@ class Lane:
     Attributes:
         cost: That of its last picture.
         large: Its pictures have many pixels.
-        slow: Its last picture had to be run in slices.
-        paused: One of its frames is being run in slices, and later ones must wait.
+        paused: How many of its frames have left and are unfinished. Later ones must wait.
     """
 
     kind: Kind
     cost: float = 1.0
     turn: float = 0.0
     large: bool = False
-    slow: bool = False
-    paused: bool = False
+    paused: int = 0
     waiting: deque["Ticket"] = field(default_factory=deque)
 
 
@@ -68,8 +66,6 @@ class Scheduler:
 
     Attributes:
         capacity: The cost that a batch should stay within. One ticket always fits.
-        prompt: While no other lane waits, a live stream's next frame is not chosen until its last
-            has run. It is then newer by a whole run, and the engine waits for its decoding.
         streams: How many streams are open; a batch may wait for them.
     """
 
@@ -82,7 +78,6 @@ class Scheduler:
         admit: Callable[[Ticket], bool] = lambda _: True,
     ) -> None:
         self.capacity = 0.0
-        self.prompt = False
         self.streams = 0
         self._max_batch = max_batch
         self._wait_s = wait_s
@@ -91,7 +86,6 @@ class Scheduler:
         self._admit = admit
         self._backlog: dict[Lane, None] = {}  # an ordered set, so that ties go to the earliest
         self._staged: list[Ticket] = []
-        self._running: list[Lane] = []
         self._turn = 0.0
         self._owed_to_small = 0.0
         self._waiting = 0
@@ -131,8 +125,6 @@ class Scheduler:
             taken = {ticket.lane for ticket in self._staged if ticket.lane.kind is Kind.LIVE}
             lanes = [lane for lane in self._backlog if not (lane.paused or lane in taken)]
             lanes.sort(key=lambda lane: (lane.large and self._owed_to_small > 0, lane.turn))
-            if not engine_idle and self._holds_back():
-                break
             lane = next((lane for lane in lanes if self._admit(lane.waiting[0])), None)
             if lane is None:
                 break
@@ -163,33 +155,8 @@ class Scheduler:
         more_may_come = self._decoding() or self.streams > len(streams_in)
         if now < due and more_may_come and self._fits(batch, batch[-1].cost):
             return [], due
-        self._leave(batch)
-        return batch, None
-
-    def take_if_alone(self, ticket: Ticket) -> bool:
-        """Makes a batch of a staged ticket, undecoded, if none other is there or is waited for."""
-        other_streams = self.streams - (ticket.lane.kind is not Kind.STILLS)
-        if len(self) > 1 or (self._wait_s and other_streams > 0):
-            return False
-        self._leave([ticket])
-        return True
-
-    def run_singly(self, batch: list[Ticket]) -> None:
-        """Takes a batch back. Its tickets come next, in order, each in a batch of its own."""
-        for ticket in batch:
-            ticket.cost = math.inf
-        self._staged[:0] = batch
-
-    def has_next(self) -> bool:
-        """Whether a ticket could follow the running batch at once. Any thread may ask."""
-        return bool(self._staged or (self._backlog and not self._holds_back()))
-
-    def _holds_back(self) -> bool:
-        return self.prompt and list(self._backlog) == self._running
-
-    def _leave(self, batch: list[Ticket]) -> None:
         self._staged = [ticket for ticket in self._staged if ticket not in batch]
-        self._running = [ticket.lane for ticket in batch if ticket.lane.kind is Kind.LIVE]
+        return batch, None
 
     def _enqueue(self, lane: Lane) -> None:
         lane.turn = max(lane.turn, self._turn) + lane.cost
@@ -207,9 +174,7 @@ class Scheduler:
         for index, old in enumerate(self._staged):
             lane = old.lane
             stale = old.ready_at is not None and now - old.ready_at >= STALE_S
-            # One that was taken back may have a later frame of its stream staged behind it.
-            replaceable = lane.kind is Kind.LIVE and lane.waiting and old.cost < math.inf
-            if stale and replaceable and self._admit(lane.waiting[0]):
+            if stale and lane.kind is Kind.LIVE and lane.waiting and self._admit(lane.waiting[0]):
                 lane.turn -= lane.cost  # it takes over a turn that is already paid for
                 self._staged[index] = self._take(lane)
                 fresh.append(self._staged[index])

@@ -5,26 +5,33 @@ import math
 import os
 import signal
 import threading
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, aclosing, contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 import grpc
 import ray
+from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2
 from ray import serve
 from ray.serve._private.constants import DEFAULT_GRPC_SERVER_OPTIONS
 from ray.serve.grpc_util import RayServegRPCContext
 
+from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.pipeline.errors import InputError
+from sfumato.runtime.backends import ON_HOST
 from sfumato.runtime.errors import BackendError
-from sfumato.server.auth import Rights
-from sfumato.server.refusals import Cause, Refusal
-from sfumato.server.server import KEEPALIVE
+from sfumato.server.calls import Method, Read, Responses
+from sfumato.server.messages.refusals import Cause, Refusal
 from sfumato.server.service import Service
 from sfumato.server.settings import Settings, split_address
+from sfumato.server.transport import ray_store
+from sfumato.server.transport.grpc import KEEPALIVE
+from sfumato.server.transport.status import CODES, set_status
 from sfumato.v1 import sfumato_pb2 as pb
 
+_Response = TypeVar("_Response", bound=Message)
 _log = logging.getLogger(__name__)
 _APPLICATION = "sfumato"
 # Just over half: no two replicas share a card needlessly, and other work can still have the rest.
@@ -39,31 +46,21 @@ class Replica:
     """Ray calls the method that has the RPC's name, and passes `grpc_context` by that name."""
 
     async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+        forbid_core_dumps()
+        if fault := ray_store.node_fault():  # Its node may have joined since the start.
+            raise InputError(fault)
         self._service = Service(settings)
         await self._service.start()
 
     async def Protect(
         self, request: pb.ProtectRequest, grpc_context: RayServegRPCContext
     ) -> pb.ProtectResponse:
-        async def read() -> bytes:
-            return request.SerializeToString()
-
-        try:
-            answers = self._service.answers("stills", self._admit(grpc_context), read)
-            async with aclosing(answers):
-                return pb.ProtectResponse.FromString(await anext(answers))
-        except Refusal as refusal:
-            _set_status(grpc_context, refusal)
-            return pb.ProtectResponse()
+        return await self._unary(Method.STILL, request, pb.ProtectResponse(), grpc_context)
 
     async def GetServerInfo(
-        self, _: pb.GetServerInfoRequest, grpc_context: RayServegRPCContext
+        self, request: pb.GetServerInfoRequest, grpc_context: RayServegRPCContext
     ) -> pb.GetServerInfoResponse:
-        try:
-            return await self._service.info(self._admit(grpc_context))
-        except Refusal as refusal:
-            _set_status(grpc_context, refusal)
-            return pb.GetServerInfoResponse()
+        return await self._unary(Method.INFO, request, pb.GetServerInfoResponse(), grpc_context)
 
     async def ProtectStream(
         self, requests: AsyncIterator[pb.ProtectStreamRequest], grpc_context: RayServegRPCContext
@@ -73,12 +70,16 @@ class Replica:
             return None if request is None else request.SerializeToString()
 
         try:
-            answers = self._service.answers("streams", self._admit(grpc_context), read)
-            async with aclosing(answers):
-                async for answer in answers:
-                    yield pb.ProtectStreamResponse.FromString(answer)
+            async with aclosing(self._responses(Method.STREAM, read, grpc_context)) as responses:
+                async for response in responses:
+                    yield pb.ProtectStreamResponse.FromString(response)
         except Refusal as refusal:
-            _end_stream(grpc_context, refusal)
+            # Ray passes on only the code and message of a failed stream, and RESOURCE_EXHAUSTED
+            # alone would not tell a client to try again.
+            busy = refusal.cause is Cause.BUSY
+            grpc_context.set_code(grpc.StatusCode.UNAVAILABLE if busy else CODES[refusal.cause])
+            grpc_context.set_details(refusal.message)
+            raise RuntimeError(refusal.message) from None
 
     async def Check(self, _: health_pb2.HealthCheckRequest) -> health_pb2.HealthCheckResponse:
         failed = self._service.fault is not None
@@ -89,31 +90,35 @@ class Replica:
         if self._service.fault is not None:
             raise self._service.fault
 
-    def _admit(self, context: RayServegRPCContext) -> Rights:
-        return self._service.gate.admit(context.invocation_metadata())
+    async def _unary(
+        self, method: Method, request: Message, response: _Response, context: Any
+    ) -> _Response:
+        async def read() -> bytes:
+            return request.SerializeToString()
 
+        try:
+            async for data in self._responses(method, read, context):
+                response.ParseFromString(data)
+        except Refusal as refusal:
+            set_status(context, refusal)
+        return response
 
-def _set_status(context: RayServegRPCContext, refusal: Refusal) -> None:
-    status = refusal.status()
-    context.set_code(status.code)
-    context.set_details(status.details)
-    context.set_trailing_metadata(list(status.trailing_metadata))
-
-
-def _end_stream(context: RayServegRPCContext, refusal: Refusal) -> NoReturn:
-    # Ray passes on only the code and message of a failed stream, and RESOURCE_EXHAUSTED alone
-    # would not tell a client to try again.
-    busy = refusal.cause is Cause.BUSY
-    context.set_code(grpc.StatusCode.UNAVAILABLE if busy else refusal.cause.code)
-    context.set_details(refusal.message)
-    raise RuntimeError(refusal.message) from None
+    async def _responses(
+        self, method: Method, read: Read, context: RayServegRPCContext
+    ) -> Responses:
+        authorization = str(dict(context.invocation_metadata()).get("authorization", ""))
+        with self._service.call(method, context.peer(), authorization) as call:
+            async with aclosing(self._service.responses(call, read)) as responses:
+                async for response in responses:
+                    yield response
 
 
 def serve_cluster(settings: Settings) -> None:
     """Deploys the replicas, and removes them on SIGTERM or SIGINT."""
+    forbid_core_dumps()  # for a raylet that we start, which holds the object store
     stop = threading.Event()
-    _join_ray(settings.ray_address)
-    try:
+    with _joined_to_ray(settings.ray_address):
+        ray_store.check_cluster()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         signal.signal(signal.SIGHUP, lambda *_: _log.warning("replicas_cannot_reload"))
@@ -123,45 +128,38 @@ def serve_cluster(settings: Settings) -> None:
         stop.wait()
         _log.info("draining")
         serve.delete(_APPLICATION)
-    finally:
-        ray.shutdown()
 
 
-def allow_pings() -> None:
-    """Runs first in each of Ray's processes. Its proxy has no setting for gRPC's options."""
+def set_up_process() -> None:
+    """Runs first in each of Ray's processes, its proxy too, which has no setting for pings."""
+    forbid_core_dumps()
     DEFAULT_GRPC_SERVER_OPTIONS.extend(KEEPALIVE)
 
 
-def _join_ray(address: str | None) -> None:
+@contextmanager
+def _joined_to_ray(address: str | None) -> Iterator[None]:
+    """Without an address, it starts a Ray whose object store stays in memory."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    # Spilling would write frames with real faces to disk.
-    own: dict[str, Any] = {
-        "include_dashboard": False,
-        "_system_config": {"automatic_object_spilling_enabled": False},
-    }
-    try:
-        ray.init(
-            address or "local",
-            log_to_driver=False,
-            runtime_env={"worker_process_setup_hook": f"{__name__}.{allow_pings.__name__}"},
-            **({} if address else own),
-        )
-    except Exception as error:  # Ray raises the base class itself.
-        raise BackendError(f"Ray did not start: {error}") from None
-    # Ray has no public way to read this setting.
-    if ray._private.state.state.get_system_config().get("automatic_object_spilling_enabled", True):
-        ray.shutdown()
-        raise InputError(
-            "this Ray cluster may spill frames to disk: start its head with "
-            """--system-config='{"automatic_object_spilling_enabled": false}'"""
-        )
+    hook = {"worker_process_setup_hook": f"{__name__}.{set_up_process.__name__}"}
+    with ExitStack() as stack:
+        own: dict[str, Any] = {}
+        try:
+            if address is None:
+                fallback = TemporaryDirectory(prefix="sfumato-", dir=ray_store.MEMORY_FOLDER)
+                own["object_spilling_directory"] = stack.enter_context(fallback)
+                own |= {"include_dashboard": False, "_system_config": dict(ray_store.NO_SPILLING)}
+            ray.init(address or "local", log_to_driver=False, runtime_env=hook, **own)
+        except Exception as error:  # Ray raises the base class itself.
+            raise BackendError(f"Ray did not start: {error}") from None
+        stack.callback(ray.shutdown)
+        yield
 
 
 def reservation(settings: Settings, present: Mapping[str, float]) -> dict[str, float]:
     """The CPUs and the part of a GPU for each replica, in a cluster with these resources."""
     replicas, gpus = settings.replicas or 1, present.get("GPU", 0)
     needs: dict[str, float] = {"CPU": settings.threads or 1, "GPU": 0}
-    if settings.backend in ("cuda", "tensorrt") or (settings.backend != "cpu" and gpus):
+    if settings.backend in ("cuda", "tensorrt") or (settings.backend not in ON_HOST and gpus):
         # Ray fills one card before the next, so a share is as large as spreads them evenly. It
         # counts in ten-thousandths.
         per_card = math.ceil(replicas / gpus) if gpus else 1

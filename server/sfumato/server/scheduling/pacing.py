@@ -1,5 +1,7 @@
 """How much work fits into a batch, from the engine's measured speed."""
 
+from sfumato.pipeline import Options, Result, Status
+from sfumato.pipeline.options import Effort
 from sfumato.server.settings import Settings
 
 # The weight of the latest batch in the estimates.
@@ -16,6 +18,12 @@ _REFINED_FACES = 60  # The work of refining one face, in plain faces.
 def cost_of(pixels: int, faces: int = 0, refined: int = 0) -> float:
     """Rough work: a protected face counts about as much as searching a megapixel."""
     return 0.25 + faces + _REFINED_FACES * refined + pixels / 1e6
+
+
+def cost_of_result(pixels: int, options: Options, result: Result) -> float:
+    protected = sum(face.status is Status.PROTECTED for face in result.faces)
+    refined = len(result.visits) if options.visits else protected
+    return cost_of(pixels, protected, refined if options.effort is Effort.HIGH else 0)
 
 
 class Pace:

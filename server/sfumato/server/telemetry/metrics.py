@@ -7,7 +7,7 @@ from prometheus_client.registry import Collector
 
 from sfumato.pipeline.engine import EngineInfo
 from sfumato.pipeline.results import Result
-from sfumato.server.refusals import Cause, Refusal
+from sfumato.server.messages.refusals import Cause, Outcome, Refusal
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -30,7 +30,7 @@ class Metrics(Collector):
         counter, gauge, histogram = prometheus.Counter, prometheus.Gauge, prometheus.Histogram
         self.ready = gauge("ready", "1 while the server takes new work", **ours)
         self.queued = gauge("queued_pictures", "Pictures waiting for the engine", **ours)
-        self.open_calls = gauge("open_calls", "Stills and streams in progress", ["kind"], **ours)
+        self.open_calls = gauge("open_calls", "Calls in progress", ["kind"], **ours)
         self.memory = gauge("memory_bytes", "Counted against the memory budget", **ours)
         self.workers = gauge("workers", "Worker processes that are ready", **ours)
         self.calls = counter("calls", "Ended calls", ["method", "outcome", "tenant"], **ours)
@@ -68,7 +68,7 @@ class Metrics(Collector):
         for stage, duration_ms in timings_ms.items():
             self._stage.labels(stage).observe(duration_ms / 1000)
 
-    def count_answer(self, outcome: bytes | Refusal, tenant: str) -> None:
+    def count_answer(self, outcome: Outcome, tenant: str) -> None:
         refused = isinstance(outcome, Refusal) and outcome.cause.name.lower()
         self._pictures.labels(refused or "ok", tenant).inc()
 

@@ -4,73 +4,73 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import cv2
 import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import BytesValue
 
-from sfumato.media.codec import check_size, decode_image, open_image
+from sfumato.media.codec import check_size, decode_image, image_wraps, open_image
 from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError, LimitError
 from sfumato.pipeline.find.fields import progressive
 from sfumato.pipeline.job import Job
-from sfumato.pipeline.options import Options, Output
-from sfumato.server.auth import Rights
+from sfumato.pipeline.options import Output
+from sfumato.server.messages.options import RequestOptions, choice
 from sfumato.server.settings import Settings
-from sfumato.server.wire import Buffer
 from sfumato.v1 import sfumato_pb2 as pb
 
 Memory = Callable[[int], np.ndarray | None]
 """May lend so many bytes, from which a GPU can read a frame without a further copy."""
 
+_Message = TypeVar("_Message", pb.ProtectRequest, pb.ProtectStreamRequest, pb.GetServerInfoRequest)
+# What a request may hold besides its image. Parsed, landmarks take thirty times their size.
+MAX_EXTRA_BYTES = 1 << 20
 # A camera's JPEG header fits into this. Searching further can take long, so it needs a thread.
 _QUICK_HEADER_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """The pipeline's options, and the form of the reply."""
-
-    options: Options
-    encoding: Literal["jpeg", "png", "raw"]
-    jpeg_quality: int
-
-
 @dataclass(frozen=True, eq=False)
-class Order:
-    """A request that has passed every check that needs no decoding. `size` is (width, height)."""
+class Request:
+    """A picture that has passed every check that needs no decoding. `size` is (width, height)."""
 
-    content: Buffer
+    content: bytes
     form: Literal["file", "rgb", "bgr"]
     size: tuple[int, int]
-    wishes: Wishes
-    max_pixels: int
+    options: RequestOptions
     landmarks_xy: np.ndarray | None
     aligned: bool
+    wraps: bool
     stream: Stream | None
     timestamp_s: float | None
 
     @property
+    def pixels(self) -> int:
+        return self.size[0] * self.size[1]
+
+    @property
     def working_bytes(self) -> int:
         """The pixels and a working copy; for a frame, also the composed one and the reply."""
-        copies = 4 if self.wishes.options.output is Output.FRAME else 2
-        return copies * 3 * self.size[0] * self.size[1]
+        copies = 4 if self.options.pipeline.output is Output.FRAME else 2
+        return copies * 3 * self.pixels
 
     def decode(self, memory: Memory | None = None) -> Job:
         """Slow: call it off the event loop."""
         return Job(
-            image=progressive(self._pixels(memory)),
+            image=progressive(self._image(memory)),
             progressive=True,
-            options=self.wishes.options,
+            options=self.options.pipeline,
             stream=self.stream,
             landmarks_xy=self.landmarks_xy,
             aligned=self.aligned,
             timestamp_s=self.timestamp_s,
+            wraps=self.wraps or (self.form == "file" and image_wraps(self.content)),
         )
 
-    def _pixels(self, memory: Memory | None) -> np.ndarray:
+    def _image(self, memory: Memory | None) -> np.ndarray:
         if self.form == "file":
-            return decode_image(bytes(self.content), self.max_pixels, memory)
+            return decode_image(self.content, self.pixels, memory)
         pixels = np.frombuffer(self.content, np.uint8).reshape(self.size[1], self.size[0], 3)
         lent = memory(pixels.nbytes) if memory else None
         target = None if lent is None else lent.reshape(pixels.shape)
@@ -82,60 +82,54 @@ class Order:
         return target
 
 
-def read_wishes(message: pb.Options, rights: Rights) -> Wishes:
-    options = Options(
-        mode=choice(pb.Mode, message.mode, "identity"),
-        output=choice(pb.Output, message.output, "crops"),
-        strength=message.strength if message.HasField("strength") else 1.0,
-        background=choice(pb.Background, message.background, None),
-        key=rights.salt + message.key,
-        subject_id=message.subject_id,
-        rotation=message.rotation,
-        member=message.member if message.HasField("member") else None,
-        all_members=message.all_members,
-        mask=choice(pb.Mask, message.mask, "soft"),
-        visits=message.visits,
-        effort=choice(pb.Effort, message.effort, "normal"),
-    )
-    rights.check(options)
-    if message.jpeg_quality > 100:
-        raise InputError(f"jpeg_quality must be from 1 to 100, not {message.jpeg_quality}")
-    encoding = choice(pb.Encoding, message.encoding, "jpeg")
-    return Wishes(options, encoding, message.jpeg_quality or 90)
+def parse(kind: type[_Message], data: bytes | None) -> _Message:
+    if data is None:
+        raise InputError(f"the call has no {kind.DESCRIPTOR.name}")
+    try:
+        if len(data) > MAX_EXTRA_BYTES and _bytes_besides_image(data) > MAX_EXTRA_BYTES:
+            limit = f"{MAX_EXTRA_BYTES:,} bytes"
+            raise LimitError(f"besides its image, a request may hold at most {limit}")
+        return kind.FromString(data)
+    except DecodeError:
+        raise InputError(f"a request is not a {kind.DESCRIPTOR.name}") from None
 
 
-async def read_order(
-    request: pb.ProtectRequest | pb.ProtectStreamRequest,
-    content: Buffer,
-    wishes: Wishes,
+async def read_request(
+    message: pb.ProtectRequest | pb.ProtectStreamRequest,
+    options: RequestOptions,
     settings: Settings,
     stream: Stream | None = None,
     timestamp_s: float | None = None,
-) -> Order:
-    image, hints = request.image, request.hints
+) -> Request:
+    image, hints = message.image, message.hints
     if image.WhichOneof("content") is None:
         raise InputError("the request has no image")
-    if len(content) > settings.max_image_bytes:
-        limit = f"the limit of {settings.max_image_bytes:,}"
-        raise LimitError(f"the image has {len(content):,} bytes, more than {limit}")
+    content = image.encoded or image.raw.pixels
+    _check_bytes("the image has", len(content), settings)
     landmarks_xy = _landmarks(hints, settings.max_faces) if hints.landmarks else None
-    limit_px = settings.max_pixels
     if image.HasField("raw"):
         form = choice(pb.PixelFormat, image.raw.format, "rgb")
-        size = _raw_size(image.raw, len(content), limit_px)
+        size = _raw_size(image.raw, len(content), settings.max_pixels)
     else:
-        form, content = "file", bytes(content)
-        size = await _file_size(content, limit_px)
-    return Order(
-        content, form, size, wishes, limit_px, landmarks_xy, hints.aligned, stream, timestamp_s
+        form, size = "file", await _file_size(content, settings.max_pixels)
+    if options.encoding == "raw" and options.pipeline.output is Output.FRAME:
+        _check_bytes("ask for PNG or JPEG: a raw frame would have", 3 * size[0] * size[1], settings)
+    return Request(
+        content, form, size, options, landmarks_xy, hints.aligned, hints.wraps, stream, timestamp_s
     )
 
 
-def choice(kind: Any, number: int, default: str | None) -> Any:
-    """An enum value's last word, in lower case. One from a newer contract is refused."""
-    if number not in kind.values():
-        raise InputError(f"{number} is not a {kind.DESCRIPTOR.name} that this server knows")
-    return kind.Name(number).rpartition("_")[2].lower() if number else default
+def _bytes_besides_image(data: bytes) -> int:
+    """The image is field 1, and protobuf leaves unparsed the fields that BytesValue lacks."""
+    outline = BytesValue.FromString(data)
+    outline.ClearField("value")
+    return outline.ByteSize()
+
+
+def _check_bytes(what: str, count: int, settings: Settings) -> None:
+    if count > (limit := settings.max_image_bytes):
+        flag = "the server's --max-image-bytes"
+        raise LimitError(f"{what} {count:,} bytes, more than the limit of {limit:,} ({flag})")
 
 
 def _raw_size(raw: pb.RawImage, given: int, max_pixels: int) -> tuple[int, int]:

@@ -1,0 +1,1 @@
+"""Requests to jobs, results to replies, and refusals."""

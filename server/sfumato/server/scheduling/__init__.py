@@ -1,0 +1,1 @@
+"""Which picture gets memory and the engine next."""

@@ -1,0 +1,1 @@
+"""How calls arrive. A transport only translates between its protocol and `Service`."""
