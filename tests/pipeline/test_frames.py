@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Status, Stream
-from sfumato.pipeline.compose import backdrop, light, shapes, wearing
+from sfumato.pipeline.compose import appearance, backdrop, light, shapes
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import difference, intercept, protect, scene
 
@@ -87,7 +87,7 @@ def test_equal_numbers_give_an_equal_frame_whatever_the_faces_pixels(engine, sit
     marked[30 + 95 : 30 + 205, 100 + 85 : 100 + 171] ^= 0x80
     assert difference(framed(engine, sitter), framed(engine, marked)) > 1
     monkeypatch.setattr(
-        wearing, "measure", lambda *_: light.Light(*[99] * 3, 0, 0, 0.1, 9, 250, 1, 0.4, 2)
+        appearance, "measure", lambda *_: light.Light(*[99] * 3, 0, 0, 0.1, 9, 250, 1, 0.4, 2)
     )
     np.testing.assert_array_equal(framed(engine, sitter), framed(engine, marked))
 

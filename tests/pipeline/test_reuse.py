@@ -1,18 +1,18 @@
 """A track keeps its crop while nothing new can be learnt, and never for another person."""
 
 import threading
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
-from sfumato.pipeline.compose import sight, wearing
+from sfumato.pipeline.compose import appearance, parsing
 from sfumato.pipeline.compose.expression import Expression
 from sfumato.pipeline.compose.light import relight
-from sfumato.pipeline.find.reading import SAME_FACE
+from sfumato.pipeline.find.reading import READING
 from sfumato.pipeline.geometry import FFHQ_XY
-from sfumato.pipeline.protect.reuse import Drawing
 from sfumato.pipeline.protect.virtual import LAG_FRAMES
 from tests.pipeline.scenes import KEY, count_runs, difference, embedding, intercept, protect, scene
 
@@ -85,7 +85,7 @@ def test_frames_in_one_batch_share_a_crop_and_its_fault(engine, portraits, monke
 
 def test_a_face_is_read_again_when_it_changes_and_every_few_frames(engine, portraits, monkeypatch):
     runs, stream = count_runs(monkeypatch, engine), Stream()
-    for _ in range(SAME_FACE.frames + 1):
+    for _ in range(READING.most_uses + 1):
         protect(engine, portraits[0], stream)
     assert runs["encoder"] == 2
     covered = portraits[0].copy()
@@ -131,16 +131,15 @@ def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     assert mattes == [1] * (1 + lag) + [2] * (7 - lag)
 
 
-@pytest.mark.parametrize(("cosine", "drawn"), [(0.92, 0), (0.5, 1)])
+@pytest.mark.parametrize(("cosine", "drawn"), [(0.75, 0), (0.5, 1)])
 def test_only_a_like_view_waits_for_the_coming_virtual_face(
     engine, portraits, monkeypatch, cosine, drawn
 ):
-    first, turned = _turning(portraits, Stream("one"), [0, 12])
-    engine.process([first])
-    drawing = first.stream.tracks[0].memory[Drawing]
-    monkeypatch.setattr(drawing, "embedding", cosine * drawing.embedding)
-    assert engine.process([turned])[0].faces[0].reason is None
-    assert (turned.stream.tracks[0].memory[Drawing] is not drawing) == drawn
+    _drifting(engine, monkeypatch, [1, cosine])
+    runs = count_runs(monkeypatch, engine)
+    for job in _turning(portraits, Stream("one"), [0, 12]):
+        assert engine.process([job])[0].faces[0].reason is None
+    assert runs["disennet"] == 1 + drawn
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
@@ -199,7 +198,7 @@ def test_a_crowd_pauses_for_each_head_although_no_network_runs_for_it(
 
 def _drifting(engine, monkeypatch, cosines):
     """The encoder's answers turn away from its first, to each of these cosines with it."""
-    monkeypatch.setattr("sfumato.pipeline.find.reading.SAME_FACE", SAME_FACE._replace(frames=1))
+    monkeypatch.setattr("sfumato.pipeline.find.reading.READING", replace(READING, most_uses=1))
     cosines = iter(cosines)
 
     def turn(graph, _, outputs):
@@ -262,16 +261,16 @@ def test_work_that_is_needed_does_not_wait_behind_other_work_aside(engine):
 
 def test_the_second_encoder_runs_only_for_a_crop(engine, portraits, monkeypatch):
     runs, stream = count_runs(monkeypatch, engine), Stream()
-    for _ in range(SAME_FACE.frames + 1):
+    for _ in range(READING.most_uses + 1):
         protect(engine, portraits[0], stream)
     assert (runs["encoder"], runs["encoder2"]) == (2, 1)
 
 
 def _redraws(engine, monkeypatch, pictures):
     """How often a head is lit anew, although its face is parsed in every frame."""
-    monkeypatch.setattr(sight, "SAME_FEATURES", sight.SAME_FEATURES._replace(frames=1))
+    monkeypatch.setattr(parsing, "PARSED_FACE", replace(parsing.PARSED_FACE, most_uses=1))
     lights, stream = [], Stream()
-    monkeypatch.setattr(wearing, "relight", lambda *given: lights.append(1) or relight(*given))
+    monkeypatch.setattr(appearance, "relight", lambda *given: lights.append(1) or relight(*given))
     for picture in pictures:
         _framed(engine, picture, stream)
     return len(lights)
@@ -294,7 +293,7 @@ def test_grain_never_stands_still(engine, portraits, monkeypatch):
 
 def test_lips_that_creep_are_followed_once_they_have_moved_visibly(engine, portraits, monkeypatch):
     gaps = (0.02 + step * 0.15 / 256 for step in range(20))
-    monkeypatch.setattr(wearing, "_expression", lambda *_: Expression(next(gaps), 0, 0))
+    monkeypatch.setattr(appearance, "_expression", lambda *_: Expression(next(gaps), 0, 0))
     assert _redraws(engine, monkeypatch, [portraits[0]] * 20) == 7
 
 

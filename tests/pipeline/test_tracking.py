@@ -21,8 +21,13 @@ def face(x, y=50.0, score=0.9):
     return Detection(np.array([x, y, 60.0, 76.0]), FFHQ_XY * 0.4 + (x - 21, y - 19), score)
 
 
+def advance(stream, faces, embeddings, timestamp_s=None):
+    readings = (Reason.UNCERTAIN if e is None else Reading(e, np.zeros(0)) for e in embeddings)
+    return stream.advance(list(map(Found, faces, readings, [False] * len(faces))), timestamp_s)
+
+
 def numbers(stream, faces, embeddings, timestamp_s=None):
-    return [track and track.number for track in stream.update(faces, embeddings, timestamp_s)[0]]
+    return [track and track.number for track in advance(stream, faces, embeddings, timestamp_s)[0]]
 
 
 @seeded
@@ -45,9 +50,9 @@ def test_people_who_cross_keep_their_tracks(speed, offset, random):
 def test_a_gap_is_masked_whether_the_face_stops_or_moves_on(speed, gap, rate, stops):
     stream = Stream()
     for step in range(10):
-        stream.update([face(200 + speed * step)], [PEOPLE[0]], step / rate)
+        advance(stream, [face(200 + speed * step)], [PEOPLE[0]], step / rate)
     for step in range(10, 10 + gap):
-        ((number, box),) = stream.update([], [], step / rate)[1]
+        ((number, box),) = advance(stream, [], [], step / rate)[1]
         left = 200 + speed * (9 if stops else step)
         assert number == 1 and box[0] - 1 <= left and left + 60 <= box[0] + box[2] + 1
 
@@ -68,8 +73,8 @@ def test_any_clear_face_gets_a_track_of_its_own(frames):
     stream = Stream()
     for faces, timestamp_s in frames:
         embeddings = [[*PEOPLE, None][person] for _, _, person in faces]
-        tracks, lost = stream.update(
-            [face(x, score=score) for x, score, _ in faces], embeddings, timestamp_s
+        tracks, lost = advance(
+            stream, [face(x, score=score) for x, score, _ in faces], embeddings, timestamp_s
         )
         assert all(
             track for track, (_, score, _) in zip(tracks, faces, strict=True) if score >= 0.5
@@ -81,8 +86,8 @@ def test_any_clear_face_gets_a_track_of_its_own(frames):
 
 def test_a_mask_is_released_and_a_returning_person_keeps_the_track():
     stream = Stream()
-    stream.update([face(0)], [PEOPLE[0]])
-    assert [bool(stream.update([], [])[1]) for _ in range(30)][::29] == [True, False]
+    advance(stream, [face(0)], [PEOPLE[0]])
+    assert [bool(advance(stream, [], [])[1]) for _ in range(30)][::29] == [True, False]
     assert numbers(stream, [face(400), face(0)], [PEOPLE[0], PEOPLE[1]]) == [1, 2]
 
 
@@ -96,10 +101,10 @@ def test_a_faint_face_continues_a_track_but_starts_none():
 def test_jitter_is_smoothed_and_a_jump_is_followed():
     stream, noise = Stream(), np.random.default_rng(0).normal(0, 0.6, 200)
     smoothed = [
-        stream.update([face(100 + x)], [PEOPLE[0]])[0][0].face.landmarks_xy[0, 0] for x in noise
+        advance(stream, [face(100 + x)], [PEOPLE[0]])[0][0].face.landmarks_xy[0, 0] for x in noise
     ]
     assert np.diff(smoothed).std() < 0.4 * np.diff(noise).std()
-    (track,), _ = stream.update([face(120)], [PEOPLE[0]])
+    (track,), _ = advance(stream, [face(120)], [PEOPLE[0]])
     np.testing.assert_allclose(track.face.landmarks_xy, face(120).landmarks_xy)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, InputError, Job, Options, Stream
-from sfumato.pipeline.track.visits import Attendance
+from sfumato.pipeline.track.visits import OpenVisit
 from tests.pipeline.scenes import embedding, protect, scene
 
 EMPTY = scene()
@@ -47,7 +47,7 @@ def test_a_face_that_was_never_protected_has_a_visit_without_a_crop(portraits):
 
 def test_the_best_views_decide_the_embedding():
     good, poor = np.eye(2)
-    own = Attendance(0, 0, 0).viewed(good, good, 0.9)
+    own = OpenVisit(0, 0, 0).viewed(good, good, 0.9)
     for _ in range(5):
         own = own.viewed(poor, poor, 0.3)
     assert own.likeness @ good > 5 * own.likeness @ poor > 0

@@ -20,7 +20,7 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup, chunks
 from sfumato.pipeline.options import Effort, Mode, Options, Output
 from sfumato.pipeline.protect import admit, run_steps
-from sfumato.pipeline.protect.faces import Dressed
+from sfumato.pipeline.protect.faces import PosedFace
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.rekey import rekey
 from sfumato.pipeline.results import Result, Status, Visit
@@ -240,7 +240,7 @@ class Engine:
         faces = flow.follow(kit, [job])[0].faces
         answers = run_steps(kit, recipe.steps[:1], {f: admit(kit, recipe, f) for f in faces})
         return [
-            backend.download(backend.quantise(a.inputs["crop"])) if isinstance(a, Dressed) else None
+            backend.download(backend.quantise(a.virtual.crop)) if isinstance(a, PosedFace) else None
             for a in answers.values()
         ]
 

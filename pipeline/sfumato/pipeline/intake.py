@@ -42,7 +42,7 @@ def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
     if recipe.keyed and options.strength < 1:
         raise InputError("a pseudonym needs strength 1: the real face would show through less")
     if recipe.keyed:
-        _check_key(options.key, setup)
+        check_key(options.key, setup.secret, setup.allow_weak_key)
     if options.gallery_id and options.gallery_id != (own := gallery_id(setup, options)):
         raise InputError(
             f"these faces would be of gallery {own}, and match none of {options.gallery_id!r:.60}: "
@@ -50,15 +50,16 @@ def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
         )
 
 
-def _check_key(key: bytes | str, setup: Setup) -> None:
-    if not key and not setup.secret:
+def check_key(key: bytes | str, secret: bytes, allow_weak_key: bool) -> None:
+    """For a pseudonym. Whoever salts a key must check it first, since a salt makes it long."""
+    if not key and not secret:
         raise InputError("the pseudonym mode needs a key, or no later run would match")
-    if setup.allow_weak_key:
+    if allow_weak_key:
         return
     permit = "for a gallery that was made so, use --allow-weak-key (allow_weak_key=True)"
     if not key:
         raise InputError(f"the pseudonym mode needs the gallery's key; {permit}")
-    if len(setup.secret) + len(key) < _SHORT_KEY_BYTES:
+    if len(secret) + len(key) < _SHORT_KEY_BYTES:
         raise InputError(
             f"a pseudonym key of under {_SHORT_KEY_BYTES} characters is easy to guess; {permit}"
         )
@@ -78,7 +79,7 @@ def take_in(kit: Kit, job: Job) -> Search:
         shows_scene=shows_scene,
         needs_labels="labels" in recipe.graphs,
         needs_second=recipe.keyed or options.effort is Effort.HIGH or draws_second,
-        glimpses=job.stream.glimpses if job.stream else None,
+        regions=job.stream.regions if job.stream else None,
     )
     landmarks_xy = job.landmarks_xy
     if job.aligned:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sfumato.pipeline.cache import Entry, ReusePolicy
 from sfumato.pipeline.geometry import quarter_turn
 from sfumato.pipeline.options import Options
 from sfumato.runtime.backend import Buffer
@@ -20,7 +21,7 @@ class Picture:
         shows_scene: Some of its own pixels are returned, so every face in it must be found.
         needs_labels: Its mode needs each face's gender labels.
         needs_second: Its mode or its effort needs each face's second embedding.
-        glimpses: Its stream's, which `glimpses.spared` keeps.
+        regions: Its stream's entries of the last frame, which `regions.by_place` keeps.
     """
 
     image: np.ndarray
@@ -31,7 +32,7 @@ class Picture:
     shows_scene: bool
     needs_labels: bool
     needs_second: bool = False
-    glimpses: dict[str, Any] | None = None
+    regions: dict[ReusePolicy[Any, Any], list[Entry[Any]]] | None = None
 
     @property
     def size(self) -> tuple[int, int]:

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from sfumato.pipeline import flow
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mode, Options
 from sfumato.pipeline.protect import admit, run_steps
-from sfumato.pipeline.protect.faces import Dressed, Masked, NewHead, Subject
+from sfumato.pipeline.protect.faces import Masked, NewHead, PosedFace, Subject
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.protect.pseudonym import turn_for, turned
 from sfumato.pipeline.track import Tracked
-from sfumato.pipeline.track.memory import Memory
 
 _RECIPE = MODES[Mode.PSEUDONYM]
 _UNTOUCHED_SHARE = 0.25  # The top of a crop is the virtual face's own hair and background.
@@ -43,11 +43,11 @@ def rekey(kit: Kit, job: Job, old: Options, any_look: bool) -> np.ndarray:
 
 
 def _has_look(kit: Kit, face: Tracked, options: Options) -> bool:
-    face = replace(face, picture=replace(face.picture, options=options), memory=Memory())
-    (dressed,) = run_steps(kit, _RECIPE.steps[:1], {face: admit(kit, _RECIPE, face)}).values()
-    if not isinstance(dressed, Dressed):
+    face = replace(face, picture=replace(face.picture, options=options), cache=Cache())
+    (posed,) = run_steps(kit, _RECIPE.steps[:1], {face: admit(kit, _RECIPE, face)}).values()
+    if not isinstance(posed, PosedFace):
         return False
-    virtual = kit.backend.download(kit.backend.quantise(dressed.inputs["crop"]))
+    virtual = kit.backend.download(kit.backend.quantise(posed.virtual.crop))
     rows = round(_UNTOUCHED_SHARE * len(virtual))
     return bool(
         abs(virtual[:rows].astype(int) - face.picture.image[:rows]).mean() < _SAME_LOOK_GREYS

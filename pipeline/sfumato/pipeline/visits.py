@@ -10,12 +10,12 @@ from sfumato.pipeline.find.triage import SURE_SCORE
 from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect import run_steps
-from sfumato.pipeline.protect.faces import Dressed, NewHead, Outcome, Retouched
+from sfumato.pipeline.protect.faces import NewHead, Outcome, PosedFace, Retouched
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Reason, Visit
 from sfumato.pipeline.track import Moment
 from sfumato.pipeline.track.stream import Stream
-from sfumato.pipeline.track.visits import REPORT_EVERY_S, Attendance
+from sfumato.pipeline.track.visits import REPORT_EVERY_S, OpenVisit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +29,7 @@ class _Crop:
 class _Redrawable(_Crop):
     """With the virtual face that it was drawn on, which can take a better embedding."""
 
-    dressed: Dressed
+    posed: PosedFace
 
 
 def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit, ...]:
@@ -39,7 +39,7 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
         face, quality = outcome.face, outcome.face.detection.quality
         if face.reading is Reason.LOST:
             continue
-        own = present.get(face.number) or Attendance(
+        own = present.get(face.number) or OpenVisit(
             moment.time_s,
             moment.time_s,
             moment.clock_s,
@@ -76,18 +76,18 @@ def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) 
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to any real pixels.
     subject = best.subject.detached(options=replace(best.face.picture.options, visits=False))
-    return _Redrawable(best.crop.copy(), Dressed(replace(subject, view=None), best.inputs))
+    return _Redrawable(best.crop.copy(), PosedFace(replace(subject, view=None), best.virtual))
 
 
-def _visit(kit: Kit, number: int, own: Attendance, final: bool) -> Visit:
+def _visit(kit: Kit, number: int, own: OpenVisit, final: bool) -> Visit:
     crop = own.portrait.crop if isinstance(own.portrait, _Crop) else None
     if isinstance(own.portrait, _Redrawable):
-        dressed, face = own.portrait.dressed, own.portrait.dressed.subject.face
-        fused = replace(dressed.subject, embedding=own.likeness / np.linalg.norm(own.likeness))
+        posed, face = own.portrait.posed, own.portrait.posed.subject.face
+        fused = replace(posed.subject, embedding=own.likeness / np.linalg.norm(own.likeness))
         if fused.second.size:
             fused = replace(fused, second=own.second / np.linalg.norm(own.second))
         steps = MODES[face.picture.options.mode].steps[1:]
-        drawn = run_steps(kit, steps, {face: replace(dressed, subject=fused)})[face]
+        drawn = run_steps(kit, steps, {face: replace(posed, subject=fused)})[face]
         crop = drawn.crop if isinstance(drawn, NewHead) else crop
     return Visit(
         number,

@@ -28,10 +28,8 @@ def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Resul
         picture = moment.picture
         if picture.shows_scene and MODES[picture.options.mode].new_head:
             plate = None if picture.still else observe(moment)
-            new = (face for face in faces if isinstance(face, NewHead))
-            placings += [heads.Placing(head, moment.faces, plate) for head in new]
-    fits = zip(placings, heads.fit(kit, placings), strict=True)
-    fitted: dict[Outcome, Outcome] = {p.head: fit or Masked(p.head.face) for p, fit in fits}
+            placings += [heads.Placing(face, moment.faces, plate) for face in faces]
+    fitted = heads.fit(kit, placings)
     pictures = {m.picture: [fitted.get(f, f) for f in faces] for m, faces in moments.items()}
     whole = [picture for picture in pictures if picture.options.output is Output.FRAME]
     canvases = [_scene(kit, picture, pictures[picture]) for picture in whole]
@@ -81,7 +79,7 @@ def _reports(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> tuple[Face
         else:
             reason = face.reason if isinstance(face, Masked) else Reason.MODEL_FAULT
             if reason is Reason.MODEL_FAULT:
-                face.face.memory.clear()  # The fault may lie in what was kept.
+                face.face.cache.clear()  # The fault may lie in what was kept.
             reports.append(_report(face.face, reason))
     return tuple(reports)
 

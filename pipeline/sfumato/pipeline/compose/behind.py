@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from sfumato.kernels.warp import resample
+from sfumato.pipeline.cache import ReusePolicy
 from sfumato.pipeline.compose import backdrop
 from sfumato.pipeline.compose.plate import Plate
 from sfumato.pipeline.geometry import chain, invert, move_points
@@ -30,31 +32,38 @@ class View:
         return resample(self.image, self.transform, (self.side, self.side))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Filled:
-    """A view without its head. It serves while the head's `outline` and the `tracks` stand."""
-
-    pixels: np.ndarray
-    transform: np.ndarray
-    outline: np.ndarray
+class _Source(NamedTuple):
+    outline_serial: int
     tracks: frozenset[int]
+
+
+_FILLED = ReusePolicy[_Source, tuple[np.ndarray, np.ndarray]]("filled view, and its transform")
 
 
 def background(
     face: Tracked,
     view: View,
     cover: np.ndarray,
-    outline: np.ndarray,
+    outline_serial: int,
     faces: Sequence[Tracked],
     plate: Plate | None,
 ) -> np.ndarray:
     """`view` with what lies under `cover` filled in.
 
-    `outline` is the parser's, from which `cover` was made. `faces` are all those of the picture.
+    `cover` was made from the outline with that serial. `faces` are all those of the picture.
     """
-    kept, tracks = face.memory.recall(Filled), frozenset(one.number for one in faces)
-    if kept and kept.outline is outline and kept.tracks == tracks:
-        return View(kept.pixels, chain(invert(kept.transform), view.transform), view.side).pixels
+    source = _Source(outline_serial, frozenset(one.number for one in faces))
+    pixels, transform = face.cache.value(
+        _FILLED, source, lambda: (_filled(view, cover, faces, plate), view.transform)
+    )
+    if face.cache[_FILLED].uses == 1:
+        return pixels
+    return View(pixels, chain(invert(transform), view.transform), view.side).pixels
+
+
+def _filled(
+    view: View, cover: np.ndarray, faces: Sequence[Tracked], plate: Plate | None
+) -> np.ndarray:
     known = cv2.resize(cover, (view.side, view.side)) < 0.05
     known &= ~_near_faces(faces, view)
     pixels = view.pixels
@@ -62,8 +71,7 @@ def background(
         shown, usable = plate.view(view.transform, view.side)
         pixels = cv2.copyTo(shown, (usable & ~known).view(np.uint8), pixels.copy())
         known |= usable
-    filled = Filled(backdrop.fill(pixels, known), view.transform, outline, tracks)
-    return face.memory.keep(filled).pixels
+    return backdrop.fill(pixels, known)
 
 
 def _near_faces(faces: Sequence[Tracked], view: View) -> np.ndarray:

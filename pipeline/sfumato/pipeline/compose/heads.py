@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 
 from sfumato.pipeline.compose import front, shapes
+from sfumato.pipeline.compose.appearance import matched
 from sfumato.pipeline.compose.behind import View, background
 from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.compose.mattes import Matte, mattes_of
+from sfumato.pipeline.compose.parsing import Outline, ParsedFace, is_finite, parse
 from sfumato.pipeline.compose.plate import Plate
-from sfumato.pipeline.compose.sight import Seen, is_finite, see
-from sfumato.pipeline.compose.wearing import wear
 from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.faces import NewHead
+from sfumato.pipeline.protect.faces import Masked, NewHead, Outcome
 from sfumato.pipeline.track import Tracked
 from sfumato.runtime.alignment import HEAD_VIEW
 from sfumato.runtime.backend import Buffer
@@ -32,56 +32,60 @@ class Fitted(NewHead):
 
 
 class Placing(NamedTuple):
-    """A new head, all the faces of its picture, and a stream's known background."""
+    """A face, all the faces of its picture, and a stream's known background."""
 
-    head: NewHead
+    outcome: Outcome
     faces: Sequence[Tracked]
     plate: Plate | None
 
 
-def fit(kit: Kit, placings: Sequence[Placing]) -> list[Fitted | None]:
-    heads = [placing.head for placing in placings]
-    sights, mattes = see(kit, [head.subject for head in heads]), kit.each(mattes_of, heads)
-    return [
-        _fit(kit, placing, matte, seen)
-        if seen and matte and is_finite(matte.alpha, matte.marks)
-        else None
-        for placing, seen, matte in zip(placings, sights, mattes, strict=True)
-    ]
+def fit(kit: Kit, placings: Sequence[Placing]) -> dict[Outcome, Outcome]:
+    """What becomes of each `NewHead`: it is `Fitted`, or `Masked`."""
+    new = {one.outcome: one for one in placings if isinstance(one.outcome, NewHead)}
+    parses = parse(kit, [placing.outcome for placing in placings])
+    return {
+        head: _fit(kit, head, new[head], matte, *parsed)
+        if parsed and matte and is_finite(matte.alpha, matte.marks)
+        else Masked(head.face)
+        for head, parsed, matte in zip(new, parses, mattes_of(kit, list(new)), strict=True)
+    }
 
 
-def _fit(kit: Kit, placing: Placing, matte: Matte, seen: Seen) -> Fitted:
+def _fit(
+    kit: Kit, head: NewHead, placing: Placing, matte: Matte, face: ParsedFace, outline: Outline
+) -> Fitted:
     """All pixels are worked at about the size that they have in the frame."""
     kit.pause()
-    head = placing.head
     framing, picture, to_crop = kit.framing, head.face.picture, head.subject.to_crop
     in_frame_px = framing.crop_px / math.hypot(*to_crop[:, 0])
     side = min(max(8 * math.ceil(in_frame_px / 8), 32), framing.crop_px)
     wide_side = min(round(side * HEAD_VIEW), framing.crop_px * 3 // 4)
     wide = View(picture.image, chain(to_crop, framing.from_crop(wide_side, HEAD_VIEW)), wide_side)
     real = View(picture.image, chain(to_crop, framing.from_crop(side)), side)
-    worn = wear(head, matte, seen, real, wide)
+    relit = matched(head, matte, face, real, wide)
 
-    cover, erased = shapes.erasure(seen.cover, seen.room, seen.must_go)
+    cover, erased = shapes.erasure(outline.cover, outline.room, face.must_go)
     things = None
     legible = side >= front.SMALLEST_CROP_PX and head.face.detection.quality >= front.LEAST_QUALITY
-    if legible and seen.wide_front is not None and seen.front is not None:
-        to_cells = chain(to_crop, framing.from_crop(len(seen.wide_front), HEAD_VIEW))
-        things = front.in_front(seen.front, front.within(seen.wide_front, to_cells, picture.size))
-        cover = np.maximum(cover, seen.wide_front > 0.5)  # A hand is no background.
-    pixels = background(head.face, wide, cover, seen.cover, placing.faces, placing.plate)
+    if legible and outline.wide_front is not None and face.front is not None:
+        to_cells = chain(to_crop, framing.from_crop(len(outline.wide_front), HEAD_VIEW))
+        things = front.in_front(
+            face.front, front.within(outline.wide_front, to_cells, picture.size)
+        )
+        cover = np.maximum(cover, outline.wide_front > 0.5)  # A hand is no background.
+    pixels = background(head.face, wide, cover, outline.serial, placing.faces, placing.plate)
     behind = Layer(pixels, front.opened(erased, HEAD_VIEW, things), wide.transform)
-    to_small = chain(to_crop, framing.from_crop(len(worn)))
+    to_small = chain(to_crop, framing.from_crop(len(relit)))
     if picture.options.keeps_background:
-        rim = round(len(worn) * shapes.MARGIN)
-        padded = cv2.copyMakeBorder(worn, rim, rim, rim, rim, cv2.BORDER_REFLECT)
+        rim = round(len(relit) * shapes.MARGIN)
+        padded = cv2.copyMakeBorder(relit, rim, rim, rim, rim, cv2.BORDER_REFLECT)
         alpha = front.opened(matte.alpha, 1 + 2 * shapes.MARGIN, things)
         drawn = Layer(padded, alpha, to_small + np.array([0, 0, rim]))
     else:
         cells = np.arange(framing.mask_px, dtype=np.float32)
         ramp = np.clip(np.minimum(cells, cells[::-1]) / 3, 0, 1)
-        drawn = Layer(worn, np.outer(ramp, ramp), to_small)
-    return Fitted(head.subject, head.crop, head.inputs, behind, drawn)
+        drawn = Layer(relit, np.outer(ramp, ramp), to_small)
+    return Fitted(head.subject, head.crop, head.virtual, behind, drawn)
 
 
 def crop_in_scene(kit: Kit, canvas: Buffer, head: Fitted) -> np.ndarray:

@@ -1,10 +1,10 @@
 """Hides a face that is not protected. No pixel of the face has any effect on its mask."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from sfumato.pipeline.cache import ReusePolicy
 from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.geometry import clip_box, move_box
 from sfumato.pipeline.kit import Kit
@@ -19,13 +19,7 @@ _OPAQUE_GROWTH = 1.45  # An ellipse that has grown by more than the root of 2 ho
 _CELLS = 64
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 _RING = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1) * MASK_GROWTH / 2
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Shade:
-    """A soft mask's colour, which follows its surroundings slowly."""
-
-    rgb: np.ndarray
+_SHADE = ReusePolicy[None, np.ndarray]("smoothed colour of the soft mask")
 
 
 def _shade(face: Tracked) -> np.ndarray:
@@ -36,9 +30,9 @@ def _shade(face: Tracked) -> np.ndarray:
     x, y = ring[((ring < box[:2]) | (ring > box[:2] + box[2:])).any(1)].T
     around = np.median(picture.image[y, x], axis=0) if len(x) else np.full(3, MASK_GREY)
     rgb = 0.35 * around + 0.3 * around.mean() + 16
-    if kept := face.memory.recall(Shade):
-        rgb = kept.rgb + 0.1 * (rgb - kept.rgb)
-    return face.memory.keep(Shade(rgb)).rgb
+    if (last := face.cache.last(_SHADE)) is not None:
+        rgb = last + 0.1 * (rgb - last)
+    return face.cache.keep(_SHADE, rgb)
 
 
 @lru_cache(256)

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from sfumato.kernels.warp import resample
+from sfumato.pipeline.cache import ReusePolicy
 from sfumato.pipeline.geometry import chain, clip_box
 from sfumato.pipeline.track import Moment
 
@@ -47,12 +48,15 @@ class Plate:
         return resample(self.pixels, from_pixels, (side, side)), usable
 
 
+_PLATE = ReusePolicy[None, Plate]("background plate")
+
+
 def observe(moment: Moment) -> Plate:
     """The stream's plate, after this frame."""
     image, now_s = moment.picture.image, moment.clock_s
     shrink = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _MOST_PIXELS))
     cells = tuple(max(1, side // (shrink * _CELL_PX)) for side in image.shape[:2])
-    plate = moment.memory.recall(Plate)
+    plate = moment.cache.last(_PLATE)
     if plate is None or (plate.shrink, plate.stable_s.shape) != (shrink, cells):
         pixels = _shrunk(image, shrink, cells)
         plate = Plate(pixels, shrink, np.zeros(cells, np.float32), now_s, frozenset())
@@ -61,7 +65,7 @@ def observe(moment: Moment) -> Plate:
         plate = replace(plate, stable_s=plate.stable_s * ~_under(moment, new, plate))
     if now_s - plate.looked_s >= _LOOK_EVERY_S:
         plate = _looked(plate, _shrunk(image, shrink, cells), _under(moment, tracks, plate), now_s)
-    return moment.memory.keep(replace(plate, tracks=tracks))
+    return moment.cache.keep(_PLATE, replace(plate, tracks=tracks))
 
 
 def _looked(plate: Plate, pixels: np.ndarray, hidden: np.ndarray, now_s: float) -> Plate:

@@ -24,10 +24,8 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     ]
     kit.lap("detect")
     fit = [
-        (search.picture, face)
+        (search.picture, [face for face, reason in faces if reason is None])
         for search, faces in zip(searches, judged, strict=True)
-        for face, reason in faces
-        if reason is None
     ]
     readings = (reading or Reason.MODEL_FAULT for reading in read(kit, fit))
     kit.lap("embed")

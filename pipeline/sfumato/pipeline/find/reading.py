@@ -8,28 +8,30 @@ import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Reading
-from sfumato.pipeline.glimpses import Habit, Place, spared
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
+from sfumato.pipeline.regions import Region, by_place, while_unchanged
 
 _UNREAD = np.zeros(0, np.float32)
 # Of 120 portraits in one style, the two most alike differed by twice this.
-SAME_FACE = Habit("reading", change=0.3, frames=8)
+READING = while_unchanged("reading", change=0.3, frames=8)
 
 
-def read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:
-    places = [_place(*face) for face in faces]
-    return spared(SAME_FACE, places, lambda rows: kit.each(_read, [faces[row] for row in rows]))
+def read(kit: Kit, pictures: Sequence[tuple[Picture, Sequence[Detection]]]) -> list[Reading | None]:
+    """One for each face, in order. A picture without faces ends its stream's kept readings."""
+    faces = [(picture, face) for picture, own in pictures for face in own]
+    lookup = by_place(READING, [(p, [_region(p, face) for face in own]) for p, own in pictures])
+    return lookup.fill(kit.each(_read, [faces[row] for row in lookup.missing]))
 
 
-def _place(picture: Picture, face: Detection) -> Place | None:
+def _region(picture: Picture, face: Detection) -> Region | None:
     """Visits and gender labels are means over frames, to which even a like frame adds."""
     if picture.options.visits or picture.needs_labels:
         return None
     left_eye, right_eye, _, left_mouth, right_mouth = starmap(complex, face.landmarks_xy.tolist())
     eyes, mouth = (left_eye + right_eye) / 2, (left_mouth + right_mouth) / 2
     across = right_eye - left_eye - 1j * (mouth - eyes)
-    return Place(picture, (eyes + mouth) / 2, across)
+    return Region(picture.image, (eyes + mouth) / 2, across)
 
 
 def _read(kit: Kit, faces: Sequence[tuple[Picture, Detection]]) -> list[Reading | None]:

@@ -13,9 +13,9 @@ from sfumato.pipeline.find.candidates import distinct
 from sfumato.pipeline.find.detections import FAINT_SCORE, Detection
 from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
 from sfumato.pipeline.find.views import look
-from sfumato.pipeline.glimpses import Habit, Place, spared
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
+from sfumato.pipeline.regions import Region, by_place, while_unchanged
 
 # The evidence for a face is a weighted sum of logits. docs/training.md says how these were set.
 _FIRST = 0.85
@@ -38,7 +38,7 @@ _SURE_ROLL = 0.8
 _SETTLED_RADIANS = 0.35
 _WEAK_FIRST, _ECHO_LOGIT = -0.5, 2.0
 _CLUTTER_FIRST, _CLUTTER_PX = -1.2, 120
-SAME_CANDIDATE = Habit("verdict", change=0.12, frames=8, follows=False)
+VERDICT = while_unchanged("verdict", change=0.12, frames=8, follows=False)
 
 
 def _streamed(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
@@ -171,26 +171,26 @@ def _examined(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> 
     return faces
 
 
-def _sparingly(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
-    """A steady camera shows the same weak candidates in every frame."""
+def _verdicts(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> np.ndarray:
+    """As `_examined`. A steady camera shows the same weak candidates in every frame."""
     candidates = candidates[candidates["picture"].argsort(kind="stable")]
-    columns = candidates[["picture", "centre", "height", "first"]].tolist()
-    places = [
-        Place(pictures[number], centre, 1.2 * height) if first < _WEAK_FIRST else None
-        for number, centre, height, first in columns
-    ]
-    if not any(place and not place.picture.still for place in places):
-        return _examined(kit, pictures, candidates)
-    rows = spared(
-        SAME_CANDIDATE, places, lambda new: list(_examined(kit, pictures, candidates[new]))
-    )
-    faces = np.array(rows, candidates.dtype)
+    regions: list[list[Region | None]] = [[] for _ in pictures]
+    for number, centre, height, first in candidates[
+        ["picture", "centre", "height", "first"]
+    ].tolist():
+        weak = first < _WEAK_FIRST
+        regions[number].append(
+            Region(pictures[number].image, centre, 1.2 * height) if weak else None
+        )
+    lookup = by_place(VERDICT, list(zip(pictures, regions, strict=True)))
+    new = list(_examined(kit, pictures, candidates[lookup.missing])) if lookup.missing else []
+    faces = np.array(lookup.fill(new), candidates.dtype)
     faces["picture"], faces["first"] = candidates["picture"], candidates["first"]
     return faces
 
 
 def verify(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> list[list[Detection]]:
-    faces = _sparingly(kit, pictures, candidates)
+    faces = _verdicts(kit, pictures, candidates)
     faces = faces[~np.isnan(faces["score"])]
     faces["score"] = _scores(pictures, faces, faces["score"])
     faces = faces[faces["score"] >= FAINT_SCORE]

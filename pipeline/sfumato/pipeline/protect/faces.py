@@ -1,16 +1,16 @@
 """What a face can be on its way through a mode, and the two ways in which it can come out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sfumato.pipeline.cache import Cache, new_serial
 from sfumato.pipeline.geometry import chain
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Options
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track import Tracked
-from sfumato.pipeline.track.memory import Memory
 from sfumato.runtime.backend import Buffer
 
 # A network that changes a crop by less than this, on average, has protected nothing.
@@ -35,25 +35,37 @@ class Subject:
     uniform: bool
 
     def detached(self, options: Options | None = None) -> "Subject":
-        """The same without its frame and its track's memory, for use after they have moved on."""
+        """The same without its frame and its track's cache, for use after they have moved on."""
         blank = np.empty((0, 0, 3), np.uint8)
-        picture = replace(self.face.picture, image=blank, frame=None, still=True, glimpses=None)
+        picture = replace(self.face.picture, image=blank, frame=None, still=True, regions=None)
         picture = replace(picture, options=options) if options else picture
-        face = replace(self.face, picture=picture, reading=Reason.LOST, memory=Memory())
+        face = replace(self.face, picture=picture, reading=Reason.LOST, cache=Cache())
         return replace(self, face=face)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dressed:
-    """A subject with DisenNet's inputs for its virtual face, which holds no identity yet.
+class VirtualFace:
+    """A look in one pose, as DisenNet's inputs. It holds no identity."""
 
-    `after` is its track's previous virtual face, if this one differs by a small turn only.
+    inputs: dict[str, Buffer]
+    serial: int = field(default_factory=new_serial)
+
+    @property
+    def crop(self) -> Buffer:
+        return self.inputs["crop"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PosedFace:
+    """A subject with its virtual face.
+
+    `previous` is the serial of its track's last one, if this one differs by a small turn only.
     A `passing` one will give way within a few frames to one that is being drawn.
     """
 
     subject: Subject
-    inputs: dict[str, Buffer]
-    after: Buffer = None
+    virtual: VirtualFace
+    previous: int | None = None
     passing: bool = False
 
 
@@ -77,13 +89,10 @@ class Protected:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NewHead(Protected):
-    """A generated crop, and the virtual face that it was drawn on."""
+    """A generated crop, and the virtual face that it was drawn on. `serial` is the crop's."""
 
-    inputs: dict[str, Buffer]
-
-    @property
-    def virtual(self) -> Buffer:
-        return self.inputs["crop"]
+    virtual: VirtualFace
+    serial: int = field(default_factory=new_serial, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sfumato.pipeline.cache import Lookup, ReusePolicy
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import (
     LEAST_CHANGE,
-    Dressed,
     Masked,
     NewHead,
+    PosedFace,
     Retouched,
     Subject,
+    VirtualFace,
     real_crops,
 )
 from sfumato.pipeline.protect.hider import has_identity, write_identity
@@ -22,6 +24,8 @@ from sfumato.pipeline.track.looks import member_of
 from sfumato.runtime.backend import Buffer
 
 _DRAWN_STRENGTH = 0.6  # Little gender is left in a drawn face, and a full push costs matching.
+# Those of the first face that was drawn for a look's seed, so that its SAN does not flicker.
+_DRAWN_LABELS = ReusePolicy[bytes, np.ndarray]("labels of the drawn face")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,17 +33,9 @@ class Drawn:
     """A new head that still needs its SAN. DisenNet's `change` has not been looked at yet."""
 
     subject: Subject
-    inputs: dict[str, Buffer]
+    virtual: VirtualFace
     patch: Buffer
     change: Buffer
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class DrawnLabels:
-    """Those of a track's first drawn face, so that its SAN does not flicker."""
-
-    seed: bytes
-    labels: np.ndarray
 
 
 class _Push(NamedTuple):
@@ -69,7 +65,7 @@ def retouch(kit: Kit, subjects: Sequence[Subject]) -> list[Retouched | Masked]:
     return outcomes
 
 
-def draw_neutral(kit: Kit, faces: Sequence[Dressed]) -> list[Drawn]:
+def draw_neutral(kit: Kit, faces: Sequence[PosedFace]) -> list[Drawn]:
     """Take gender out of each identity, and write what is left into the virtual face."""
     subjects = [face.subject for face in faces]
     neutral = kit.run(
@@ -82,7 +78,7 @@ def draw_neutral(kit: Kit, faces: Sequence[Dressed]) -> list[Drawn]:
         wanted["second"] = kit.column([np.zeros(size)] * len(faces))
     rows = kit.rows(write_identity(kit, faces, wanted))
     return [
-        Drawn(face.subject, face.inputs, row["protected"], row["change"])
+        Drawn(face.subject, face.virtual, row["protected"], row["change"])
         for face, row in zip(faces, rows, strict=True)
     ]
 
@@ -99,7 +95,7 @@ def retouch_drawn(kit: Kit, faces: Sequence[Drawn]) -> list[NewHead | Masked]:
     ]
     crops, (changes,) = _push(kit, pushes, kit.backend.stack([face.change for face in faces]))
     return [
-        NewHead(face.subject, crop, face.inputs)
+        NewHead(face.subject, crop, face.virtual)
         if crop is not None
         and has_identity(face.subject, change)
         and np.isfinite(push.labels).all()
@@ -115,28 +111,18 @@ def _member(kit: Kit, subject: Subject) -> int:
 
 def _drawn_labels(kit: Kit, faces: Sequence[Drawn]) -> list[np.ndarray]:
     """The labels of the faces that the hider drew, which are not those of the real ones."""
-
-    def known(face: Drawn) -> bool:
-        kept = face.subject.face.memory.recall(DrawnLabels)
-        return kept is not None and kept.seed == face.subject.seed
-
-    estimates = {}
-    if new := [face for face in faces if not known(face)]:
+    lookup, read = Lookup(_DRAWN_LABELS), []
+    for face in faces:
+        lookup.add(face.subject.face.cache, face.subject.seed)
+    if new := [faces[row] for row in lookup.missing]:
         framing = kit.framing
         views = kit.cut(
             [kit.backend.quantise(face.patch) for face in new],
             [framing.to_matcher(framing.crop_xy)] * len(new),
             framing.matcher_px,
         )
-        read = kit.backend.download(kit.run("labels", face=views)["labels"])
-        estimates = dict(zip(new, read, strict=True))
-    labels = []
-    for face in faces:
-        memory = face.subject.face.memory
-        if face in estimates and not known(face):
-            memory.keep(DrawnLabels(face.subject.seed, estimates[face]))
-        labels.append(memory[DrawnLabels].labels)
-    return labels
+        read = list(kit.backend.download(kit.run("labels", face=views)["labels"]))
+    return [np.asarray(labels) for labels in lookup.fill(read)]
 
 
 def _push(

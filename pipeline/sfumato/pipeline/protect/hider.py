@@ -7,9 +7,9 @@ import numpy as np
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import (
     LEAST_CHANGE,
-    Dressed,
     Masked,
     NewHead,
+    PosedFace,
     Subject,
     real_crops,
 )
@@ -38,9 +38,9 @@ def _seconds(kit: Kit, subjects: Sequence[Subject]) -> Buffer:
 
 
 def hide(
-    kit: Kit, faces: Sequence[Dressed], identify: Identify = identities
+    kit: Kit, faces: Sequence[PosedFace], identify: Identify = identities
 ) -> list[NewHead | Masked]:
-    outcomes: dict[Dressed, NewHead | Masked] = {}
+    outcomes: dict[PosedFace, NewHead | Masked] = {}
     for refined in (False, True):
         group = [f for f in faces if f.subject.face.picture.options.refines_faces == refined]
         if not group:
@@ -57,19 +57,19 @@ def hide(
         for face, crop, change in zip(group, crops, changes.tolist(), strict=True):
             sound = has_identity(face.subject, change)
             outcomes[face] = (
-                NewHead(face.subject, crop, face.inputs) if sound else Masked(face.subject.face)
+                NewHead(face.subject, crop, face.virtual) if sound else Masked(face.subject.face)
             )
     return [outcomes[face] for face in faces]
 
 
 def write_identity(
-    kit: Kit, faces: Sequence[Dressed], wanted: Mapping[str, Buffer]
+    kit: Kit, faces: Sequence[PosedFace], wanted: Mapping[str, Buffer]
 ) -> dict[str, Buffer]:
     """DisenNet's `protected` crops, and the `change` of each, for `has_identity` to judge."""
     return one_pass(kit, {**wanted, **_canvases(kit, faces)})
 
 
-def _canvases(kit: Kit, faces: Sequence[Dressed]) -> dict[str, Buffer]:
+def _canvases(kit: Kit, faces: Sequence[PosedFace]) -> dict[str, Buffer]:
     rows = [_blended(kit, face) for face in faces]
     return {name: kit.backend.stack([row[name] for row in rows]) for name in rows[0]}
 
@@ -80,13 +80,13 @@ def has_identity(subject: Subject, change: float) -> bool:
     return (-1 if blended else LEAST_CHANGE) < change < np.inf
 
 
-def _blended(kit: Kit, face: Dressed) -> dict[str, Buffer]:
+def _blended(kit: Kit, face: PosedFace) -> dict[str, Buffer]:
     strength = face.subject.face.picture.options.strength
     if strength == 1:
-        return face.inputs
+        return face.virtual.inputs
     return kit.run(
         "blend",
         real=real_crops(kit, [face.subject], kit.framing.crop_px),
-        virtual=face.inputs["crop"],
+        virtual=face.virtual.crop,
         strength=kit.column([np.full((1, 1, 1), strength)]),
     )

@@ -8,8 +8,8 @@ from typing import Any
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mode
 from sfumato.pipeline.protect import gender, hider, pseudonym
-from sfumato.pipeline.protect.reuse import sparing
-from sfumato.pipeline.protect.virtual import dress, own_layout, real_layout
+from sfumato.pipeline.protect.reuse import reusing
+from sfumato.pipeline.protect.virtual import own_layout, pose, real_layout
 
 # Gives one answer for each face: `Masked`, or what the next step takes. The first takes `Subject`s.
 Step = Callable[[Kit, Sequence[Any]], Sequence[Any]]
@@ -21,7 +21,7 @@ class Recipe:
     Attributes:
         steps: In order. A face is masked unless the last one makes it `Protected`.
         graphs: A bundle offers the mode if it has them all. With `labels`, those are read.
-        new_head: Its first step yields `Dressed` faces, and it takes `background="replace"`.
+        new_head: Its first step yields `PosedFace` faces, and it takes `background="replace"`.
         takes_members: It takes `member` and `all_members`.
         takes_effort: Its last step can refine a face.
         keyed: Its faces match only under their key. So it needs one that lasts, takes no blend
@@ -43,7 +43,7 @@ _SAN = frozenset({"labels", "san0"})
 
 MODES = {
     Mode.IDENTITY: Recipe(
-        steps=(partial(dress, real_layout), partial(sparing, hider.hide)),
+        steps=(partial(pose, real_layout), partial(reusing, hider.hide)),
         graphs=_HIDER,
         new_head=True,
         takes_effort=True,
@@ -55,13 +55,13 @@ MODES = {
         salt="gender",
     ),
     Mode.BOTH: Recipe(
-        steps=(partial(dress, own_layout), gender.draw_neutral, gender.retouch_drawn),
+        steps=(partial(pose, own_layout), gender.draw_neutral, gender.retouch_drawn),
         graphs=_HIDER | _SAN | {"neutral"},
         new_head=True,
         salt="both",
     ),
     Mode.PSEUDONYM: Recipe(
-        steps=(partial(dress, real_layout), partial(sparing, pseudonym.hide)),
+        steps=(partial(pose, real_layout), partial(reusing, pseudonym.hide)),
         graphs=_HIDER | {"encoder2", "pseudonym"},
         new_head=True,
         takes_effort=True,

@@ -7,7 +7,7 @@ import numpy as np
 
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect import hider
-from sfumato.pipeline.protect.faces import Dressed, Masked, NewHead, Subject
+from sfumato.pipeline.protect.faces import Masked, NewHead, PosedFace, Subject
 from sfumato.pipeline.track.looks import look_noise, look_seed
 from sfumato.runtime.backend import Buffer
 
@@ -38,7 +38,7 @@ def turned(kit: Kit, subjects: Sequence[Subject], turns: Sequence[np.ndarray]) -
     return {"embedding": outputs["turned"], "second": outputs["turned_second"]}
 
 
-def hide(kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
+def hide(kit: Kit, faces: Sequence[PosedFace]) -> list[NewHead | Masked]:
     def pseudonyms(kit: Kit, subjects: Sequence[Subject]) -> dict[str, Buffer]:
         return turned(kit, subjects, [turn_for(kit, s.face.picture.options.key) for s in subjects])
 

@@ -1,15 +1,15 @@
 """Gives a track its last crop again, for as long as a new one would be all but the same."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from sfumato.pipeline.cache import Cache, Lookup, ReusePolicy, new_serial
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.faces import Dressed, Masked, NewHead
-from sfumato.pipeline.track.memory import Memory
-from sfumato.runtime.backend import Buffer
+from sfumato.pipeline.protect.faces import Masked, NewHead, PosedFace, VirtualFace
 
 # Between embeddings. Lower, matching on video falls. Two people come nowhere near it.
 SAME_VIEW_COSINE = 0.96
@@ -19,75 +19,98 @@ _NEAR_VIEW_COSINE = 0.85
 # A face that has grown by this much is a better view, and its old crop would match worse.
 _NEARER = 1.1
 
-Hide = Callable[[Kit, Sequence[Dressed]], Sequence[NewHead | Masked]]
+Hide = Callable[[Kit, Sequence[PosedFace]], Sequence[NewHead | Masked]]
 
 
-class Drawing:
-    """A crop, and what it is drawn from. A virtual face has one look, and so one mode and one key.
+class _Source(NamedTuple):
+    """What a crop is drawn from. A seed stands for one look, and so one mode and one key."""
 
-    `coming` gives the crop while it is being drawn aside.
-    """
+    seed: bytes
+    virtual: int
+    embedding: np.ndarray
+    refined: bool
+    height_px: float
 
-    def __init__(self, face: Dressed) -> None:
-        self.inputs, self.embedding = face.inputs, face.subject.embedding
-        self.refined = face.subject.face.picture.options.refines_faces
-        self.height_px = face.subject.face.detection.box[3]
-        self.crop: np.ndarray | None = None
-        self.coming: Callable[[], np.ndarray | None] | None = None
+    @classmethod
+    def of(cls, posed: PosedFace) -> "_Source":
+        subject, face = posed.subject, posed.subject.face
+        refined, height_px = face.picture.options.refines_faces, face.detection.box[3]
+        return cls(subject.seed, posed.virtual.serial, subject.embedding, refined, height_px)
 
-    def is_like(self, face: Dressed, cosine: float, *virtuals: Buffer) -> bool:
+    def is_like(self, new: "_Source", cosine: float) -> bool:
+        same = (self.seed, self.refined) == (new.seed, new.refined)
+        return same and bool(self.embedding.dot(new.embedding) > cosine)
+
+    def serves(self, posed: PosedFace) -> bool:
+        # A crop for a passing virtual face would wait for the next one, and then be drawn again.
+        least, new = _NEAR_VIEW_COSINE if posed.passing else SAME_VIEW_COSINE, _Source.of(posed)
+        return self.virtual == new.virtual and self.is_like(new, least)
+
+    def serves_once_more(self, posed: PosedFace) -> bool:
+        new = _Source.of(posed)
         return (
-            self.embedding.dot(face.subject.embedding) > cosine
-            and any(self.inputs["crop"] is virtual for virtual in virtuals)
-            and self.refined == face.subject.face.picture.options.refines_faces
+            self.virtual in (new.virtual, posed.previous)
+            and self.is_like(new, _NEAR_VIEW_COSINE)
+            and new.height_px <= _NEARER * self.height_px
+            and not new.refined  # Refining takes too long to be waited for without a pause.
         )
 
 
-def sparing(hide: Hide, kit: Kit, faces: Sequence[Dressed]) -> list[NewHead | Masked]:
+class _Crop:
+    """`coming` gives the pixels while they are being drawn aside. They are `None` after a fault."""
+
+    def __init__(
+        self,
+        virtual: VirtualFace,
+        pixels: np.ndarray | None = None,
+        coming: Callable[[], np.ndarray | None] | None = None,
+    ) -> None:
+        self.virtual, self.serial = virtual, new_serial()
+        self._pixels, self._coming = pixels, coming
+
+    def pixels(self, kit: Kit) -> np.ndarray | None:
+        if self._coming:
+            kit.pause()
+            self._pixels, self._coming = self._coming(), None  # The call holds real faces' views.
+        return self._pixels
+
+
+CROP = ReusePolicy[PosedFace, _Crop]("crop", _Source.serves, kept=_Source.of)
+
+
+def reusing(hide: Hide, kit: Kit, faces: Sequence[PosedFace]) -> list[NewHead | Masked]:
     """`hide`, for the faces that no earlier crop of their track serves, in this batch or before."""
-    fresh: dict[Drawing, Dressed] = {}
-    shown = []
+    lookup, shown = Lookup(CROP), []
     for face in faces:
-        memory = face.subject.face.memory if _lasts(face) else Memory()
-        drawing, virtual = memory.recall(Drawing), face.inputs["crop"]
-        # A crop for a passing virtual face would wait for the next one, and then be drawn again.
-        least = _NEAR_VIEW_COSINE if face.passing else SAME_VIEW_COSINE
-        if not (drawing and drawing.is_like(face, least, virtual)):
-            fresh[new := memory.keep(Drawing(face))] = face
-            near = drawing and drawing.is_like(face, _NEAR_VIEW_COSINE, virtual, face.after)
-            nearer = drawing and new.height_px > _NEARER * drawing.height_px
-            # Refining takes too long to be waited for without a pause.
-            drawing = drawing if drawing and near and not (nearer or new.refined) else new
-        shown.append(drawing)
-    _start(hide, kit, fresh, at_once=not fresh.keys().isdisjoint(shown))
-    return [_outcome(kit, face, drawing) for face, drawing in zip(faces, shown, strict=True)]
+        cache = face.subject.face.cache if _lasts(face) else Cache()
+        old, entry = lookup.kept(cache), lookup.add(cache, face)
+        lags = old and entry.uses == 1 and old.source.serves_once_more(face)
+        shown.append(old if old and lags else entry)
+    due = [faces[row] for row in lookup.missing]
+    lookup.fill(_start(hide, kit, due, at_once=any(map(lookup.is_new, shown))) if due else ())
+    return [_outcome(kit, face, entry.value) for face, entry in zip(faces, shown, strict=True)]
 
 
-def _start(hide: Hide, kit: Kit, fresh: Mapping[Drawing, Dressed], at_once: bool) -> None:
+def _start(hide: Hide, kit: Kit, faces: Sequence[PosedFace], at_once: bool) -> list[_Crop]:
+    virtuals = [face.virtual for face in faces]
     if at_once:
-        for drawing, crop in zip(fresh, _crops(hide, list(fresh.values()), kit), strict=True):
-            drawing.crop = crop
-    elif fresh:
-        faces = [replace(face, subject=face.subject.detached()) for face in fresh.values()]
-        calls = kit.aside(partial(_crops, hide, faces), len(faces))
-        for drawing, coming in zip(fresh, calls, strict=True):
-            drawing.coming = coming
+        return list(map(_Crop, virtuals, _draw(hide, faces, kit)))
+    detached = [replace(face, subject=face.subject.detached()) for face in faces]
+    calls = kit.aside(partial(_draw, hide, detached), len(faces))
+    return [_Crop(virtual, coming=call) for virtual, call in zip(virtuals, calls, strict=True)]
 
 
-def _crops(hide: Hide, faces: Sequence[Dressed], kit: Kit) -> list[np.ndarray | None]:
+def _draw(hide: Hide, faces: Sequence[PosedFace], kit: Kit) -> list[np.ndarray | None]:
     return [head.crop if isinstance(head, NewHead) else None for head in kit.each(hide, faces)]
 
 
-def _outcome(kit: Kit, face: Dressed, drawing: Drawing) -> NewHead | Masked:
-    if drawing.coming:
-        kit.pause()
-        drawing.crop, drawing.coming = drawing.coming(), None
-    if drawing.crop is None:
+def _outcome(kit: Kit, face: PosedFace, crop: _Crop | None) -> NewHead | Masked:
+    if crop is None or (pixels := crop.pixels(kit)) is None:
         return Masked(face.subject.face)
-    return NewHead(face.subject, drawing.crop, drawing.inputs)
+    return NewHead(face.subject, pixels, crop.virtual, serial=crop.serial)
 
 
-def _lasts(face: Dressed) -> bool:
+def _lasts(face: PosedFace) -> bool:
     """A blend holds pixels of its own frame."""
     picture = face.subject.face.picture
     return not picture.still and picture.options.strength == 1

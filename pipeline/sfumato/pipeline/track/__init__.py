@@ -6,26 +6,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
 from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import look_seed
-from sfumato.pipeline.track.memory import Memory
 from sfumato.pipeline.track.stream import Stream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tracked:
-    """A face with its track's number, smoothed landmarks and reading, look and memory."""
+    """A face with its track's number, smoothed landmarks and reading, look and cache."""
 
     picture: Picture
     number: int
     detection: Detection
     reading: Reading | Reason
     look: bytes
-    memory: Memory
+    cache: Cache
     given: bool = False
 
 
@@ -36,7 +36,7 @@ class Moment:
     picture: Picture
     faces: tuple[Tracked, ...]
     stream: Stream
-    memory: Memory
+    cache: Cache
     open_tracks: frozenset[int]
     time_s: float
     clock_s: float
@@ -65,18 +65,16 @@ def track(
         subject = options.subject_id
         owner = ("subject", subject) if subject else ("track", stream.stream_id, str(own.number))
         look = look_seed(secret, options.key, *owner)
-        tracked.append(
-            Tracked(picture, own.number, own.face, reading, look, own.memory, face.given)
-        )
-    memories = {own.number: own.memory for own in stream.tracks}
+        tracked.append(Tracked(picture, own.number, own.face, reading, look, own.cache, face.given))
+    caches = {own.number: own.cache for own in stream.tracks}
     for number, box in lost:
         # The way of a face that has left the picture must not swell its mask inside.
         inside = np.array(clip_box(box, picture.size), float)
         place = Detection(inside, np.zeros((5, 2)), score=0.0, quality=0.0)
-        tracked.append(Tracked(picture, number, place, Reason.LOST, b"", memories[number]))
+        tracked.append(Tracked(picture, number, place, Reason.LOST, b"", caches[number]))
     time_s = stream.clock_s if timestamp_s is None else timestamp_s
     return Moment(
-        picture, tuple(tracked), stream, stream.memory, frozenset(memories), time_s, stream.clock_s
+        picture, tuple(tracked), stream, stream.cache, frozenset(caches), time_s, stream.clock_s
     )
 
 

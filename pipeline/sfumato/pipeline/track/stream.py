@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.found import Found, Reading
+from sfumato.pipeline.cache import Cache, Entry, ReusePolicy
+from sfumato.pipeline.find.found import Found
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
-from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.cuts import Scene
 from sfumato.pipeline.track.matching import match, match_crossing, occluders
-from sfumato.pipeline.track.memory import Memory
 from sfumato.pipeline.track.tracks import HOLD_FRAMES, Track
-from sfumato.pipeline.track.visits import Attendance
+from sfumato.pipeline.track.visits import OpenVisit
 
 MEMORY_S = 5.0  # Within this time a returning person gets the same track, and so the same look.
 _MOST_REMEMBERED = 256
@@ -32,24 +30,13 @@ class Stream:
     def __init__(self, stream_id: bytes | str = "") -> None:
         self.stream_id = stream_id or secrets.token_bytes(16)
         self.tracks: tuple[Track, ...] = ()
-        self.visits: Mapping[int, Attendance] = {}
-        self.memory = Memory()
-        self.glimpses: dict[str, Any] = {}
+        self.visits: Mapping[int, OpenVisit] = {}
+        self.cache = Cache()
+        self.regions: dict[ReusePolicy[Any, Any], list[Entry[Any]]] = {}
         self._count = 0
         self._scene: Scene | None = None
         self.clock_s = -_FRAME_S
         self._timestamp_s: float | None = None
-
-    def update(
-        self,
-        faces: Sequence[Detection],
-        embeddings: Sequence[np.ndarray | None],
-        timestamp_s: float | None = None,
-    ) -> tuple[list[Track | None], Lost]:
-        """`advance`, for faces of which only the unit embeddings are known."""
-        readings = (Reason.UNCERTAIN if e is None else Reading(e, np.zeros(0)) for e in embeddings)
-        found = [Found(face, own, False) for face, own in zip(faces, readings, strict=True)]
-        return self.advance(found, timestamp_s)
 
     def cut_if_new(self, image: np.ndarray, has_faces: bool) -> None:
         """End every track, if this frame shows another scene than the last.
@@ -62,7 +49,7 @@ class Stream:
             return
         self._scene = scene
         if scene.cut:
-            self.tracks, self.memory = (), Memory()
+            self.tracks, self.cache = (), Cache()
 
     def advance(
         self, faces: Sequence[Found], timestamp_s: float | None
@@ -113,15 +100,15 @@ class Stream:
 def all_or_nothing(streams: Iterable[Stream]) -> Iterator[None]:
     """If the block raises, the streams are left as they were, so its frames can be sent again."""
     states = {stream: vars(stream).copy() for stream in streams}
-    memories: list[tuple[dict, dict]] = [(s.glimpses, s.glimpses.copy()) for s in states]
-    memories += [(o.memory, o.memory.copy()) for s in states for o in s.tracks]
-    memories += [(stream.memory, stream.memory.copy()) for stream in states]
+    caches: list[dict[Any, Any]] = [track.cache for stream in states for track in stream.tracks]
+    caches += [own for stream in states for own in (stream.cache, stream.regions)]
+    contents = [cache.copy() for cache in caches]
     try:
         yield
     except BaseException:
         for stream, state in states.items():
             vars(stream).update(state)
-        for memory, content in memories:
-            memory.clear()
-            memory.update(content)
+        for cache, content in zip(caches, contents, strict=True):
+            cache.clear()
+            cache.update(content)
         raise

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
 from sfumato.pipeline.find.triage import SURE_SCORE, doubt
 from sfumato.pipeline.results import Reason
-from sfumato.pipeline.track.memory import Memory
 
 HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
 
@@ -41,7 +41,7 @@ class Track:
     velocity: complex = 0j
     missed: int = 0
     sure: bool = False
-    memory: Memory = field(default_factory=Memory)
+    cache: Cache = field(default_factory=Cache)
     masked: Reason | None = Reason.UNCERTAIN
     behind: int = 0
     unlike: int = 0
@@ -62,7 +62,7 @@ class Track:
 
     def unseen(self, now_s: float) -> "Track":
         track = replace(self, missed=self.missed + 1)
-        return track if track.held(now_s) or not track.memory else replace(track, memory=Memory())
+        return track if track.held(now_s) or not track.cache else replace(track, cache=Cache())
 
     def seen(self, found: Found, now_s: float, unlike: bool = False) -> "Track":
         """A face that is `unlike` this track is taken to be it, but masked and not learnt from."""
@@ -101,7 +101,7 @@ class Track:
             labels,
             velocity,
             sure=self.sure or face.score >= SURE_SCORE,
-            memory=self.memory,
+            cache=self.cache,
             masked=masked,
             behind=self.behind if unlike else 0,
             unlike=self.unlike + 1 if unlike else 0,

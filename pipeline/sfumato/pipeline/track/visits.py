@@ -9,7 +9,7 @@ _SHARPNESS = 6.0  # A view that is 0.1 better in quality counts 1.8 times as muc
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Attendance:
+class OpenVisit:
     """
     Attributes:
         first_seen_s: On the caller's clock, as is `last_seen_s`.
@@ -32,13 +32,13 @@ class Attendance:
     second: np.ndarray | float = 0.0
     portrait: object = None
 
-    def seen(self, time_s: float, quality: float, sure: bool) -> "Attendance":
+    def seen(self, time_s: float, quality: float, sure: bool) -> "OpenVisit":
         best = self.quality if self.portrait else max(self.quality, quality)
         return replace(
             self, last_seen_s=time_s, frames=self.frames + 1, sure=self.sure or sure, quality=best
         )
 
-    def viewed(self, embedding: np.ndarray, second: np.ndarray, quality: float) -> "Attendance":
+    def viewed(self, embedding: np.ndarray, second: np.ndarray, quality: float) -> "OpenVisit":
         weight = np.exp(_SHARPNESS * quality)
         seconds = self.second + weight * second if second.size else self.second
         return replace(self, likeness=self.likeness + weight * embedding, second=seconds)
