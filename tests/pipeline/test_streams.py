@@ -1,5 +1,8 @@
 """What a track keeps from frame to frame, and what it must not."""
 
+import gc
+import weakref
+
 import cv2
 import numpy as np
 import pytest
@@ -131,6 +134,38 @@ def test_a_cut_ends_every_track_and_a_pan_or_a_lamp_does_not(engine, portraits):
     frames = [first // 2, first, np.roll(first, 24, 1), *[first] * 12, room(1, portraits[0])]
     tracks = [[face.track for face in protect(engine, f, stream).faces] for f in frames]
     assert tracks == [[1]] * 15 + [[2]]
+
+
+@pytest.mark.parametrize("wish", [{}, {"output": "frame"}, {"visits": True}, {"mode": "both"}])
+@pytest.mark.parametrize("ending", ["left", "cut"])
+def test_nothing_that_was_read_from_a_face_outlives_its_track(
+    engine, portraits, monkeypatch, wish, ending
+):
+    def watch(graph, inputs, outputs):
+        held.extend(map(weakref.ref, [*inputs.values(), *outputs.values()]))
+        return outputs
+
+    def arrays_in(value):
+        seen, waiting = {}, [value]
+        while waiting:
+            if id(one := waiting.pop()) not in seen and not callable(one):
+                seen[id(one)] = one
+                waiting += gc.get_referents(one)
+        return [one for one in seen.values() if isinstance(one, np.ndarray)]
+
+    held, stream, shown = [], Stream(), room(0, portraits[0])
+    empty = room(int(ending == "cut"), np.zeros_like(portraits[0]))
+    with monkeypatch.context() as patch:
+        intercept(patch, engine, watch)
+        engine.process([Job(shown, Options(**wish), stream, timestamp_s=t) for t in (0, 0.1)])
+    assert (128,) in map(np.shape, arrays_in(stream))
+    step_s = 0.1 if ending == "cut" else 2
+    engine.process(
+        [Job(empty, Options(**wish), stream, timestamp_s=step_s * n) for n in (2, 3, 4, 5)]
+    )
+    gc.collect()
+    assert not stream.tracks and not any(array() is not None for array in held)
+    assert (128,) not in map(np.shape, arrays_in(stream))
 
 
 def test_a_glitch_uncovers_no_face_and_a_cut_to_an_empty_room_clears_its_masks(engine, portraits):

@@ -194,9 +194,14 @@ class Engine:
         self.check(options)
         return identifiers.gallery_id(self._setup, options)
 
-    def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
-        """The final visits of the tracks that are still open when a stream ends, or of so many."""
-        return visits.finish(self._kit(), stream, most)
+    def finish(
+        self, stream: Stream, most: int | None = None, options: Options | None = None
+    ) -> tuple[Visit, ...]:
+        """The final visits of the tracks that are still open when a stream ends, or of so many.
+
+        Give the `options` if they have changed since the last frame that was processed.
+        """
+        return visits.finish(self._kit(), stream, most, options)
 
     def rekey(
         self, crop: np.ndarray, old_key: bytes | str, new_key: bytes | str, any_look: bool = False

@@ -26,7 +26,7 @@ def run(kit: Kit, jobs: Sequence[Job], scouted: Sequence[Search] = ()) -> list[R
         return [
             replace(
                 result,
-                visits=attend(kit, moment, pictures[moment]) if job.options.visits else (),
+                visits=attend(kit, moment, pictures[moment]) if job.stream else (),
                 gallery_id=gallery_id(kit.setup, job.options),
             )
             for job, moment, result in zip(jobs, moments, results, strict=True)

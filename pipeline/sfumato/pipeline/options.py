@@ -57,6 +57,7 @@ class Options:
         member: The SAN member to use in `gender` mode, from 0. `None` lets the key choose.
         all_members: Also return one crop for each SAN member.
         visits: In a stream, also report each track when it ends, and every minute while it lasts.
+            In `frame` output, also as soon as it has a crop, or a much better one.
         effort: For the `identity` and `pseudonym` modes. With `visits`, it is spent on them alone.
         gallery_id: That of the gallery which the faces are to match. If theirs would differ, the
             picture is refused.

@@ -88,8 +88,7 @@ def by_place(
             if nearest and entry.uses > 1:
                 earlier.remove(nearest)
             now += [entry] if region else []
-        if now:
-            picture.regions[policy] = now
+        picture.regions[policy] = now
     return lookup
 
 

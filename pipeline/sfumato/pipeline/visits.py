@@ -1,6 +1,6 @@
 """Reports each track once, with one good crop, in place of a crop for every frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from sfumato.pipeline.compose.retouched import cover_neighbours
 from sfumato.pipeline.find.triage import SURE_SCORE
 from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.protect import run_steps
 from sfumato.pipeline.protect.faces import NewHead, Outcome, PosedFace, Retouched
 from sfumato.pipeline.protect.modes import MODES
@@ -16,6 +17,10 @@ from sfumato.pipeline.results import Reason, Visit
 from sfumato.pipeline.track import Moment
 from sfumato.pipeline.track.stream import Stream
 from sfumato.pipeline.track.visits import REPORT_EVERY_S, OpenVisit
+
+# In `frame` output the caller gets no other crop, and a broken link would lose an open visit's. So
+# the first one is reported at once, as is each that is better by this much.
+_BETTER_QUALITY = 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,18 +38,17 @@ class _Redrawable(_Crop):
 
 
 def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit, ...]:
-    """Take one frame into its stream's visits, and return those that are due."""
-    present = dict(moment.stream.visits)
+    """Take one frame into its stream's visits, and return those that are due.
+
+    If the options have stopped asking for visits, those that are open still run to their end.
+    """
+    options, now_s = moment.picture.options, moment.clock_s
+    present = _allowed(moment.stream.visits, options)
     for outcome in outcomes:
         face, quality = outcome.face, outcome.face.detection.quality
-        if face.reading is Reason.LOST:
+        if face.reading is Reason.LOST or not (options.visits or face.number in present):
             continue
-        own = present.get(face.number) or OpenVisit(
-            moment.time_s,
-            moment.time_s,
-            moment.clock_s,
-            gallery_id(kit.setup, face.picture.options),
-        )
+        own = present.get(face.number) or OpenVisit(moment.time_s, moment.time_s, now_s, options)
         own = own.seen(moment.time_s, quality, face.detection.score >= SURE_SCORE)
         if isinstance(outcome, NewHead | Retouched):
             own = own.viewed(outcome.subject.embedding, outcome.subject.second, quality)
@@ -53,38 +57,64 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
         present[face.number] = own
     due = []
     for number, own in list(present.items()):
-        if number not in moment.open_tracks:
-            due.append((number, present.pop(number), True))
-        elif moment.clock_s - own.reported_s >= REPORT_EVERY_S:
-            present[number] = replace(own, reported_s=moment.clock_s)
-            due.append((number, own, False))
+        final = number not in moment.open_tracks
+        whole = final or now_s - own.reported_s >= REPORT_EVERY_S
+        better = own.portrait is not None and own.quality >= own.sent_quality + _BETTER_QUALITY
+        if own.sure and (whole or (better and options.output is Output.FRAME)):
+            due.append(_visit(kit, number, own, final, redrawn=whole))
+            sent_quality = own.quality if own.portrait else own.sent_quality
+            own = present[number] = replace(own, sent_quality=sent_quality)
+        if final:
+            del present[number]
+        elif whole:
+            present[number] = replace(own, reported_s=now_s)
     moment.stream.visits = present
-    return tuple(_visit(kit, number, own, final) for number, own, final in due if own.sure)
+    return tuple(due)
 
 
-def finish(kit: Kit, stream: Stream, most: int | None) -> tuple[Visit, ...]:
-    due = [(number, own) for number, own in stream.visits.items() if own.sure]
-    visits = [_visit(kit, number, own, True) for number, own in due[:most]]
+def finish(
+    kit: Kit, stream: Stream, most: int | None, options: Options | None
+) -> tuple[Visit, ...]:
+    present = _allowed(stream.visits, options) if options else stream.visits
+    due = [(number, own) for number, own in present.items() if own.sure]
+    visits = [_visit(kit, number, own, final=True, redrawn=True) for number, own in due[:most]]
     stream.visits = dict(due[len(visits) :])
     return tuple(visits)
+
+
+def _allowed(visits: Mapping[int, OpenVisit], options: Options) -> dict[int, OpenVisit]:
+    """A visit holds only what these options would have made, even if its face has left."""
+    terms = _terms(options)
+    return {
+        number: own if _terms(own.options) == terms else own.anew(options)
+        for number, own in visits.items()
+    }
+
+
+def _terms(options: Options) -> tuple[object, ...]:
+    """All that decides what a crop shows. A pseudonym shows the real layout only in a scene."""
+    in_scene = options.output is Output.FRAME or options.keeps_background
+    layout = MODES[options.mode].keyed and in_scene
+    return options.mode, options.key, options.subject_id, options.strength, options.member, layout
 
 
 def _portrait(kit: Kit, best: NewHead | Retouched, outcomes: Sequence[Outcome]) -> _Crop:
     if isinstance(best, Retouched):
         return _Crop(cover_neighbours(kit, best, best.crop, outcomes).copy())
-    if best.face.picture.options.strength < 1:
+    picture = best.face.picture
+    if picture.options.strength < 1 or (picture.needs_second and not best.subject.second.size):
         return _Crop(best.crop.copy())
     # A visit can last for hours, and must not hold on to any real pixels.
-    subject = best.subject.detached(options=replace(best.face.picture.options, visits=False))
+    subject = best.subject.detached(options=replace(picture.options, visits=False))
     return _Redrawable(best.crop.copy(), PosedFace(replace(subject, view=None), best.virtual))
 
 
-def _visit(kit: Kit, number: int, own: OpenVisit, final: bool) -> Visit:
-    crop = own.portrait.crop if isinstance(own.portrait, _Crop) else None
-    if isinstance(own.portrait, _Redrawable):
+def _visit(kit: Kit, number: int, own: OpenVisit, final: bool, redrawn: bool) -> Visit:
+    crop = own.portrait.crop.copy() if isinstance(own.portrait, _Crop) else None
+    if redrawn and isinstance(own.portrait, _Redrawable):
         posed, face = own.portrait.posed, own.portrait.posed.subject.face
         fused = replace(posed.subject, embedding=own.likeness / np.linalg.norm(own.likeness))
-        if fused.second.size:
+        if np.any(own.second):
             fused = replace(fused, second=own.second / np.linalg.norm(own.second))
         steps = MODES[face.picture.options.mode].steps[1:]
         drawn = run_steps(kit, steps, {face: replace(posed, subject=fused)})[face]
@@ -97,5 +127,5 @@ def _visit(kit: Kit, number: int, own: OpenVisit, final: bool) -> Visit:
         own.quality,
         final,
         crop,
-        own.gallery_id,
+        gallery_id(kit.setup, own.options),
     )
