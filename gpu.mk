@@ -48,19 +48,10 @@ $(SIM)/lib/libcuda.so.1: $(SIM)/.installed $(wildcard kernels/sfumato/kernels/*.
 	$(SIM_PYTHON) -m tests.gpu_sim.libraries $(@D) $(SIM)/headers/nvidia/cu13/include
 
 gpu-check: $(filter $(GPU_PACK)/python,$(GPU_PYTHON))
-	PYTHONPATH=$(GPU_SOURCES) $(GPU_PYTHON) -m sfumato.benchmarks.gpu.check "$(GPU_JSON)"
+	PYTHONPATH=$(GPU_SOURCES) $(GPU_PYTHON) -m sfumato.benchmarks.gpu.check "$(GPU_JSON)" $(GPU_FLAGS)
 
-RELEASE = 7f02eb7
-
-build/$(RELEASE):
-	mkdir -p $@
-	git archive $(RELEASE) | tar -x -C $@
-
-gpu-host-time: $(VENV)/.developing build/$(RELEASE)
-	@for tree in build/$(RELEASE) .; do \
-	    printf '%s ' $$tree; \
-	    PYTHONPATH=$$(printf '%s:' $$(dirname $$tree/*/sfumato)). $(PYTHON) tools/host_time.py || exit; \
-	done
+gpu-host-time: $(VENV)/.developing
+	PYTHONPATH=. $(PYTHON) tools/host_time.py
 
 gpu-pack: $(VENV)/.developing
 	$(PYTHON) tools/gpu_pack.py $(GPU_PACK).tar.xz $(PACK_FLAGS)

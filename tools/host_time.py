@@ -2,14 +2,12 @@
 
 Some batches first run for real, on the tests' host-memory device, which records every download.
 They are then run again and again with launches and networks left out and the downloads replayed.
-It measures whichever version of Sfumato is on the path.
 """
 
 import argparse
 import cProfile
 import json
 import pstats
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,6 +20,7 @@ import cv2
 import numpy as np
 
 from sfumato.pipeline import Engine, Job, Result, Stream
+from sfumato.pipeline.protect import reuse
 from sfumato.pipeline.samples import generated_faces
 from sfumato.runtime.gpu import buckets
 from tests.kernels import host
@@ -34,7 +33,6 @@ _ROOM = 1024
 class Recorder(HostDevice):
     def __init__(self) -> None:
         super().__init__()
-        self._staging = self._pin(64 * 2**20)  # As release 7f02eb7 has it.
         self.tape: list[np.ndarray] = []
         self.replay: Iterator[np.ndarray] | None = None
         self.replaying_s = self.uploading_s = 0.0
@@ -65,7 +63,7 @@ class Recorder(HostDevice):
 
 def _job(engine: Engine, frame: np.ndarray, served: bool) -> Job:
     """The server's decoding threads give jobs in lent memory, and have looked for interlacing."""
-    if not served or not hasattr(engine.backend, "frame_memory"):
+    if not served:
         return Job(frame.copy())
     memory = engine.backend.frame_memory(frame.nbytes)
     assert memory is not None
@@ -102,10 +100,9 @@ def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], 
 def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, float]:
     # The start-up check would spend minutes on canvases that 720p never meets.
     buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 576))
-    # The others serve only torch, and the release's need the toolkit's headers.
+    # The others serve only torch.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
-    if reuse := sys.modules.get("sfumato.pipeline.protect.reuse"):
-        vars(reuse)["SAME_VIEW_COSINE"] = 2  # Every face is drawn, as in the release.
+    reuse.SAME_VIEW_COSINE = 2  # Every face is drawn.
     device, counts = Recorder(), Counter[str]()
     engine = identity_engine(device)
     batches = [[_job(engine, frame, served) for _ in range(streams)] for frame in _frames()]

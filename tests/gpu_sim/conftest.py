@@ -35,7 +35,7 @@ def panel(monkeypatch, tmp_path):
 def engine_cache(tmp_path_factory):
     """Holds the default bundle's engines."""
     folder = str(tmp_path_factory.mktemp("cache"))
-    command = [sys.executable, "-m", "sfumato.cli", "export", "--tensorrt"]
+    command = [sys.executable, "-m", "sfumato.cli", "export", "--tensorrt", "--batches=all"]
     subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True)
     return folder
 

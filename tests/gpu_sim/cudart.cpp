@@ -15,8 +15,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   properties->major = 9, properties->warpSize = 32, properties->maxThreadsPerBlock = 1024;
   return cudaSuccess;
 }
-cudaError_t cudaMalloc(void** bytes, size_t size) { return *bytes = malloc(size), cudaSuccess; }
-cudaError_t cudaMallocHost(void** bytes, size_t size) { return cudaMalloc(bytes, size); }
+size_t standin_allocated_bytes = 0;  // On the device, in all.
+cudaError_t cudaMallocHost(void** bytes, size_t size) { return *bytes = malloc(size), cudaSuccess; }
+cudaError_t cudaMalloc(void** bytes, size_t size) {
+  return standin_allocated_bytes += size, cudaMallocHost(bytes, size);
+}
 cudaError_t cudaFree(void* bytes) { return free(bytes), cudaSuccess; }
 cudaError_t cudaFreeHost(void* bytes) { return cudaFree(bytes); }
 cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind) {

@@ -195,6 +195,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return state.streams.count(stream) ? drain() : CUDA_ERROR_INVALID_HANDLE;
 }
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return *total = standin.memory, *free = standin.memory - standin.held, CUDA_SUCCESS;
+}
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   IN_CONTEXT;
   REQUIRE(size);

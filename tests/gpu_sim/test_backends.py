@@ -1,9 +1,13 @@
 """The GPU back ends over the stand-in driver. This proves nothing about a real GPU."""
 
+import ctypes
+from itertools import pairwise
+
 import cv2
 import numpy as np
 import pytest
 import tensorrt
+from onnx import TensorProto, helper
 
 from sfumato.benchmarks.gpu.agreement import compare_graphs, compare_pipeline
 from sfumato.pipeline import Stream
@@ -11,11 +15,14 @@ from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.results import Reason, Status
-from sfumato.runtime.backends import open_backend
+from sfumato.runtime.backends import cuda, open_backend
 from sfumato.runtime.backends.cuda import PROVIDER
 from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import BackendError
 from sfumato.runtime.gpu import buckets
+from sfumato.runtime.gpu.buckets import Bucket
+from sfumato.runtime.gpu.networks import Binding
+from sfumato.runtime.gpu.pycuda_device import PycudaDevice
 from sfumato.runtime.sessions import onnxruntime
 from tests.gpu_sim.provider import Session
 from tests.runtime.doubles import machine
@@ -40,6 +47,26 @@ def test_the_real_cuda_provider_takes_every_node_of_every_graph(monkeypatch):
     backend.close()
     assert len(takers) > len(bundle.manifest.graphs) and set().union(*takers) == {PROVIDER}
     assert {parity.precision for parity in backend.parity.values()} == {"fp16"}
+
+
+def test_cuda_sessions_share_their_memory_and_need_no_more_on_a_second_run(monkeypatch):
+    """The real provider runs here, with kernels that do nothing. Only its allocations are real."""
+    allocated = ctypes.c_size_t.in_dll(ctypes.CDLL("libcudart.so.13"), "standin_allocated_bytes")
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session.__base__)
+    size, device = 2**24, PycudaDevice()
+    chain = [helper.make_node("Softmax", [a], [b]) for a, b in pairwise("xabcy")]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, size]) for name in "xy")
+    graph = helper.make_graph(chain, "chain", [x], [y])
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    monkeypatch.setattr(cuda, "load_graph", lambda *_: model)
+    with device.owned("the test"):
+        runner = cuda.SessionRunner(open_bundle(), device)
+        binding = Binding(*({name: device.empty((1, size))} for name in "xy"))
+        runner.prepare("chain", Bucket(1), binding, "fp32")()
+        before = allocated.value
+        for run in [runner.prepare("chain", Bucket(1), binding, "fp32") for _ in range(8)] * 2:
+            run()
+    assert allocated.value == before > 4 * size
 
 
 def test_cuda_never_settles_for_the_cpu_provider(monkeypatch):

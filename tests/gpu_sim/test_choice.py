@@ -21,7 +21,7 @@ def test_auto_prefers_built_engines_and_says_why_it_passed_them_over(caplog):
 
 def test_auto_warns_when_a_gpu_goes_unused(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "pycuda", None)
-    assert open_backend("auto", BUNDLE).name == "cpu"
+    assert not open_backend("auto", BUNDLE).on_gpu
     (record,) = caplog.records
     assert record.levelname == "WARNING"
     assert "needs pycuda" in record.message and "needs torch" in record.message

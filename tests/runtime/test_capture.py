@@ -34,7 +34,7 @@ def uncapturable(module, *shapes):
     return host.operations
 
 
-@pytest.mark.parametrize("profile", ["compact", "paper"])
+@pytest.mark.parametrize("profile", ["compact", pytest.param("paper", marks=pytest.mark.slow)])
 def test_no_graph_touches_host_memory_with_fused_kernels_or_without(profile, monkeypatch):
     networks = untrained_networks(profile)
     if profile == "paper":  # It has no pseudonyms and no high effort.

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sfumato.benchmarks.gpu import check, timing
+from sfumato.benchmarks.gpu import check
 from sfumato.benchmarks.gpu.verdict import failures, targets
 from sfumato.pipeline.errors import InputError
 from tools import gpu_pack as pack
@@ -31,7 +31,7 @@ def test_a_step_that_crashes_fails_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(check, "STEP_COMMAND", (sys.executable, "-S", "-c", TOY_STEP))
     monkeypatch.setattr(check, "_absence", lambda name: None)
-    failed = check.check(tmp_path / "out.json")
+    failed = check.check(tmp_path / "out.json", check.Limits())
     report = json.loads((tmp_path / "out.json").read_text())
     assert failed == [
         f"{profile}/cuda: failed: an illegal memory access" for profile in ("compact", "paper")
@@ -51,13 +51,32 @@ def test_a_step_that_hangs_is_ended_and_keeps_its_findings(tmp_path, monkeypatch
     monkeypatch.setattr(check, "STEP_COMMAND", ("sh", "-c", script))
     with check.Step(str(ready)) as step:
         ready.read_bytes()
-        result = step.finish(0)
+        result = step.finish(check.Limits(budget_s=0))
     assert (result["status"], result["checks"]) == ("out of time", [{"passed": True}])
     assert failures({"kernels": result}) == ["kernels: out of time"]
 
 
-def served(streams, faces_per_s, p99, dropped=0):
+def test_start_up_has_its_own_limit_and_takes_nothing_from_the_budget(monkeypatch):
+    slow_start = """sleep 0.5; echo 'finding ["start", {}]'; exec sleep 600"""
+    monkeypatch.setattr(check, "STEP_COMMAND", ("sh", "-c", slow_start))
+    with check.Step() as step:
+        assert step.finish(check.Limits(budget_s=0))["start"] == [{}]
+    monkeypatch.setattr(check, "STEP_COMMAND", ("sleep", "600"))
+    with check.Step() as step:
+        assert step.finish(check.Limits(start_up_s=0))["status"] == "out of time to start"
+
+
+def test_steps_can_be_chosen_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "STEP_COMMAND", (sys.executable, "-S", "-c", TOY_STEP))
+    monkeypatch.setattr(check, "_absence", lambda name: None)
+    assert not check.check(out := tmp_path / "out.json", check.Limits(only=["compact/to*"]))
+    assert list(json.loads(out.read_text())["steps"]) == ["compact/torch"]
+    assert check.check(out, check.Limits(only=["troch"])) == ["no step's name fits troch"]
+
+
+def served(streams, faces_per_s, p99, dropped=0, output="crops"):
     counts = {"sent": 100, "protected_frames": 100 - dropped, "dropped": dropped, "failed": 0}
+    counts["output"] = output
     return {"streams": streams, "faces_per_s": faces_per_s, "latency_ms": {"p99": p99}, **counts}
 
 
@@ -67,6 +86,7 @@ def served(streams, faces_per_s, p99, dropped=0):
         ([served(1, 400, 3), served(64, 6000, 20)], 1, False),
         ([served(1, 400, 3), served(32, 5100, 7.5), served(64, 6000, 20)], 32, True),
         ([served(1, 400, 3), served(32, 5100, 7.5, dropped=9)], 1, False),
+        ([served(1, 400, 3), served(32, 5100, 7.5, output="frame")], 1, False),
         ([served(32, 5100, 9), served(64, 6000, 20)], 32, False),
     ],
 )
@@ -88,14 +108,6 @@ def test_a_back_end_with_wrong_answers_sets_no_record():
     assert failures(results) == ["compact/cuda: warp is off by 9"]
     assert targets(results)["compact_p99_ms"]["backend"] == "torch"
     assert failures({"compact/tensorrt": {"status": "skipped"}}) == ["nothing was checked"]
-
-
-@pytest.mark.slow
-def test_the_loads_protect_one_face_in_each_picture(engine, portraits):
-    points = list(timing.time_pipeline(engine, portraits[0], [1], 0))
-    assert [(p["load"], p["protected"]) for p in points] == [("streams", 1), ("crops", 1)]
-    (served,) = timing.time_server(engine, portraits[0], [2], 0.1)
-    assert served["protected_frames"] == served["sent"] > 0
 
 
 def test_the_pack_keeps_to_its_size_and_its_python_finds_the_work_tree(

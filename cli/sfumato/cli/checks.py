@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
+from sfumato.runtime.backends import BACKENDS
+
 _PACKAGES = {
     "numpy": "numpy",
     "opencv": "cv2",
@@ -19,7 +21,6 @@ _PACKAGES = {
     "protobuf": "google.protobuf",
 }
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
-_BACKENDS = ("cpu", "openvino", "cuda", "tensorrt", "torch")
 
 
 class Finding(NamedTuple):
@@ -43,7 +44,7 @@ def findings(bundle: str | None, backend: str) -> Iterator[Finding]:
     yield (opened := _attempt("bundle", partial(_bundle, bundle)))
     if opened.verdict != "ok":
         return
-    for name in _BACKENDS:
+    for name in (name for name in BACKENDS if name != "auto"):
         check = partial(_backend, name, bundle)
         yield _attempt(f"back end {name}", check, needed=name in ("cpu", backend))
     yield _attempt("video", _video)
@@ -85,7 +86,8 @@ def _backend(name: str, source: str | None) -> str:
     from sfumato.runtime.backends import open_backend
     from sfumato.runtime.bundle import open_bundle
 
-    open_backend(name, open_bundle(source), None).close()
+    # Compiling every graph for OpenVINO takes a while. The self-test does that if it is to serve.
+    open_backend(name, open_bundle(source), lazy=name == "openvino").close()
     return "starts"
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from sfumato.cli.errors import CommandError, require_extra
 from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
+from sfumato.runtime.backends import BACKENDS
 
 
 def _show(figures: dict[str, Any]) -> None:
@@ -85,7 +86,7 @@ def evaluate(
         int, Option(min=0, max=120, help="Photos on the sheet; 0 shows no faces.")
     ] = 12,
     bundle: Annotated[str | None, Option(help="A folder or a Hugging Face repo id.")] = None,
-    backend: Annotated[str, Option(help="auto, cpu, cuda, tensorrt or torch.")] = "auto",
+    backend: Annotated[str, Option(help=f"One of {', '.join(BACKENDS)}.")] = "auto",
     threads: Annotated[int | None, Option(min=1, help="CPU threads for each model.")] = None,
     output: Annotated[Output, Option(help="Judge crops, or faces cut from frames.")] = Output.CROPS,
     lighting: Annotated[

@@ -123,10 +123,10 @@ class Reference:
             for outputs in (found, wanted):
                 outputs["change to the crop"] = outputs["protected"] - inputs["crop"]
                 if "encoder" in self._graphs:
-                    outputs["embedding of the result"] = self._embed(outputs["protected"][-ROWS:])
+                    outputs["embedding of the result"] = self.embed(outputs["protected"][-ROWS:])
         for name, tensor in wanted.items():
             yield Comparison(name, relative_error(found[name], tensor), tolerance)
 
-    def _embed(self, crops: np.ndarray) -> np.ndarray:
+    def embed(self, crops: np.ndarray) -> np.ndarray:
         faces = _resized(crops[:, :, _MATCHER_VIEW, _MATCHER_VIEW], (MATCHER_SIZE, MATCHER_SIZE))
         return self._backend.run("encoder", {"face": faces})["embedding"]

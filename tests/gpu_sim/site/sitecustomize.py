@@ -8,4 +8,4 @@ from tests.runtime.doubles.machine import small_buckets
 
 onnxruntime.InferenceSession = Session
 # A back end runs every bucket as it starts, which would take the CPU many minutes.
-small_buckets(SimpleNamespace(setattr=setattr), ((256, 256), (384, 512)))
+small_buckets(SimpleNamespace(setattr=setattr), ((256, 256), (480, 640)))

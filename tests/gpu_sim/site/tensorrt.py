@@ -70,6 +70,8 @@ class ITimingCache:
 
 
 class IBuilderConfig:
+    builder_optimization_level = 3
+
     def __init__(self):
         self._profiles = []
 
@@ -105,6 +107,7 @@ class Builder:
         return IOptimizationProfile()
 
     def build_serialized_network(self, network, config):
+        calls[f"level {config.builder_optimization_level}"] += 1
         config._timings._stored += b"t"  # One letter for each build.
         plan = b"plan" + pickle.dumps((network._model, config._profiles))
         return _unless_refused("build_serialized_network", memoryview(plan), None)
@@ -125,7 +128,7 @@ class Runtime:
 class ICudaEngine:
     def __init__(self, model, profiles):
         self._model, self._profiles = model, profiles
-        self._session, self._taken = open_session(model, 1), set()
+        self._session = open_session(model, 1)
 
     @property
     def device_memory_size_v2(self):
@@ -139,13 +142,8 @@ class ICudaEngine:
 class IExecutionContext:
     def __init__(self, engine):
         self._engine, self._shapes, self._addresses = engine, {}, {}
+        self._profile = engine._profiles[0]  # A new context has the first.
         self._outputs = {output.name: output.shape for output in engine._session.get_outputs()}
-
-    def set_optimization_profile_async(self, profile_index, stream_handle):
-        assert profile_index not in self._engine._taken and stream_handle
-        self._engine._taken.add(profile_index)
-        self._profile = self._engine._profiles[profile_index]
-        return _unless_refused("set_optimization_profile_async", True)
 
     def set_input_shape(self, name, shape):
         self._shapes[name] = shape

@@ -41,6 +41,9 @@ class HostDevice(Device):
     def synchronize(self):
         self.counts["synchronisations"] += 1
 
+    def used_bytes(self):
+        return 0
+
     def _current(self):
         return nullcontext()
 

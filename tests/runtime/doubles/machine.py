@@ -15,9 +15,9 @@ def small_buckets(patch, canvases=((256, 256),)):
     patch.setattr(buckets, "MOST_PIXELS", 4 * 256 * 256)
 
 
-def only(*graphs):
-    """The default bundle, cut down to some graphs."""
-    bundle = open_bundle()
+def only(*graphs, of=None):
+    """A bundle, or the default one, cut down to some graphs."""
+    bundle = of or open_bundle()
     kept = {name: bundle.manifest.graphs[name] for name in graphs}
     return replace(bundle, manifest=bundle.manifest.model_copy(update={"graphs": kept}))
 

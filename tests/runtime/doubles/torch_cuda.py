@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sfumato.kernels import tensors
+from sfumato.runtime import backends
 from sfumato.runtime.gpu import torch_device
 from tests.kernels.host import run_on_host
 
@@ -80,13 +81,14 @@ def pose_as_gpu(patch):
     patch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor, raising=False)
     patch.setattr(torch_device, "PLACE", torch.device("cpu"))
     patch.setattr(tensors, "enqueue", gpu.enqueue)
-    patch.setattr("sfumato.runtime.backends.has_driver", lambda: True)
+    patch.setattr(backends, "has_driver", lambda: True)
     for name, stand_in in {
         "is_available": lambda: True,
         "get_device_name": lambda device: "Double H1",
         "get_device_capability": lambda device: (9, 0),
         "Stream": lambda device: SimpleNamespace(synchronize=lambda: None),
         "stream": lambda stream: gpu,
+        "mem_get_info": lambda device: (2**30, 2**31),
         "graph_pool_handle": object,
         "CUDAGraph": Graph,
         "graph": gpu.graph,

@@ -16,7 +16,8 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Effort, Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.runtime.backend import Backend
-from sfumato.runtime.parity import Comparison, Reference, Tensors, in_order
+from sfumato.runtime.backends.host import Tensors
+from sfumato.runtime.parity import Comparison, Reference, in_order
 
 
 def _similarity(scale: float, degrees: float, source_xy: Sequence[float], to: float) -> np.ndarray:
@@ -105,6 +106,8 @@ def compare_graphs(engine: Engine, rows: int = 7) -> Iterator[Comparison]:
 
     for graph in in_order(engine.bundle):
         probe = reference.probe(graph)
+        if graph not in backend.graphs:
+            continue
         for comparison in reference.compare(probe, partial(run, graph), rows):
             yield comparison._replace(subject=f"{graph}, {comparison.subject}")
         spoilt = {name: tensor[:1].copy() for name, tensor in probe.inputs.items()}

@@ -1,5 +1,6 @@
 """`make gpu-check`: proves and times everything that needs a GPU, into one JSON file."""
 
+import argparse
 import json
 import os
 import signal
@@ -9,7 +10,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -27,9 +30,20 @@ from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.manifest import MANIFEST_NAME
 from sfumato.runtime.sessions import onnxruntime
 
-BUDGET_S = 450
 STEP_COMMAND = (sys.executable, "-m", steps.__name__)
 _NOT_BUILT = "there is no TensorRT engine"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For each step. `only` holds patterns, such as `compact/*`, of which its name must fit one."""
+
+    budget_s: float = 120
+    start_up_s: float = 600
+    only: Sequence[str] = ("*",)
+
+    def wants(self, name: str) -> bool:
+        return any(fnmatch(name, pattern) for pattern in self.only)
 
 
 class Step:
@@ -57,10 +71,26 @@ class Step:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
-    def finish(self, limit_s: float) -> Figures:
+    def _has_started(self) -> bool:
+        written = os.pread(self._log.fileno(), os.fstat(self._log.fileno()).st_size, 0)
+        return steps.MARK.encode() in written
+
+    def _runs_after(self, seconds: float) -> bool:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(max(limit_s, 0))
-        status = {None: "out of time", 0: "done"}.get(self._process.poll(), "failed")
+            self._process.wait(seconds)
+        return self._process.poll() is None
+
+    def finish(self, limits: Limits) -> Figures:
+        """Its budget begins with its first finding, which a back end gives once it has opened."""
+        deadline = time.monotonic() + limits.start_up_s
+        while self._runs_after(0.2) and not self._has_started() and time.monotonic() < deadline:
+            pass
+        if not self._has_started() and self._runs_after(0):
+            status = "out of time to start"
+        elif self._runs_after(limits.budget_s):
+            status = "out of time"
+        else:
+            status = "failed" if self._process.returncode else "done"
         self._stop()
         self._log.seek(0)
         findings, said = defaultdict(list), []
@@ -90,28 +120,29 @@ def _paper_folder() -> Path:
     return cache_path("bundles", "paper-untrained", open_bundle().manifest.version, sources)
 
 
-def _run_steps(backends: Sequence[str], budget_s: float) -> Iterator[tuple[str, Figures]]:
-    deadline, paper = time.monotonic() + budget_s, _paper_folder()
+def _run_steps(backends: Sequence[str], limits: Limits) -> Iterator[tuple[str, Figures]]:
+    paper, budget = _paper_folder(), str(limits.budget_s)
     plan: dict[str, tuple[str, ...]] = {"kernels": ("kernels",)} if "torch" in backends else {}
-    plan |= {f"compact/{name}": ("backend", name) for name in backends}
+    plan |= {f"compact/{name}": ("backend", name, budget) for name in backends}
+    papers = {f"paper/{name}": ("backend", name, budget, str(paper)) for name in backends}
+    plan, papers = ({k: v for k, v in part.items() if limits.wants(k)} for part in (plan, papers))
     exported = (paper / MANIFEST_NAME).is_file()
     with ExitStack() as stack:
-        if exported or (find_spec("torch") and find_spec("onnxscript")):
-            if not exported:  # On a few cores, beside the compact profile's steps.
-                limits = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "4"}
-                exporting = stack.enter_context(Step("export", str(paper), **limits))
-                plan["paper"] = ()
-            plan |= {f"paper/{name}": ("backend", name, str(paper)) for name in backends}
+        if exported or not papers:
+            plan |= papers
+        elif find_spec("torch") and find_spec("onnxscript"):
+            # On a few cores, beside the compact profile's steps.
+            cores = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "4"}
+            exporting = stack.enter_context(Step("export", str(paper), **cores))
+            plan |= {"paper": (), **papers}
         else:
             yield "paper", {"status": "skipped", "log": ["its export needs the train extra"]}
-        for done, (name, arguments) in enumerate(plan.items()):
-            # Twice an even share: a step that hangs leaves time for the rest.
-            limit_s = (deadline - time.monotonic()) * 2 / (len(plan) - done + 1)
+        for name, arguments in plan.items():
             with Step(*arguments) if arguments else exporting as step:
-                yield name, step.finish(limit_s)
+                yield name, step.finish(limits)
 
 
-def check(out: Path, budget_s: float = BUDGET_S) -> list[str]:
+def check(out: Path, limits: Limits) -> list[str]:
     """Rewrites `out` after each step, and returns what failed."""
     absent = {name: why for name in ("torch", "tensorrt", "cuda") if (why := _absence(name))}
     backends = [name for name in ("torch", "tensorrt", "cuda") if name not in absent]
@@ -127,11 +158,14 @@ def check(out: Path, budget_s: float = BUDGET_S) -> list[str]:
         "absent": absent,
     }
     out.parent.mkdir(parents=True, exist_ok=True)
-    for name, result in _run_steps(backends + [steps.BASELINE] * ("torch" in backends), budget_s):
+    for name, result in _run_steps(backends + [steps.BASELINE] * ("torch" in backends), limits):
         results[name] = result
         report |= {"failures": failures(results), "targets": targets(results), "steps": results}
         out.write_text(json.dumps(report, indent=1) + "\n")
-        print(f"{name:<18}{result['status']}", flush=True)
+        ready = [f", ready after {start['ready_s']:.0f} s" for start in result.get("start", ())]
+        print(f"{name:<18}{result['status']}{''.join(ready)}", flush=True)
+    if not results:
+        return [f"no step's name fits {' or '.join(limits.only)}"]
     for name, target in report["targets"].items():
         print(f"{name}: {json.dumps(target)}")
     print(f"wrote {out}")
@@ -139,6 +173,12 @@ def check(out: Path, budget_s: float = BUDGET_S) -> list[str]:
 
 
 if __name__ == "__main__":
+    parser, usual = argparse.ArgumentParser(description=__doc__), Limits()
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--budget", type=float, default=usual.budget_s, help="Seconds a step.")
+    parser.add_argument("--start-up", type=float, default=usual.start_up_s, help="Before those.")
+    parser.add_argument("--only", nargs="+", default=usual.only, help="Patterns of steps' names.")
+    given = parser.parse_args()
     if not has_driver():
         sys.exit("gpu-check needs an NVIDIA GPU, and this machine has no driver")
-    sys.exit("\n".join(check(Path(sys.argv[1]))) or 0)
+    sys.exit("\n".join(check(given.out, Limits(given.budget, given.start_up, given.only))) or 0)

@@ -7,19 +7,21 @@ import json
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from sfumato.benchmarks.gpu import agreement, timing
 from sfumato.benchmarks.gpu.timing import Figures
 from sfumato.pipeline.engine import Engine
+from sfumato.pipeline.options import Output
 from sfumato.pipeline.samples import generated_faces
 from sfumato.runtime.backends.gpu import GpuBackend
-from sfumato.runtime.gpu.buckets import BATCHES
+from sfumato.runtime.gpu import buckets
 
 Finding = tuple[str, Figures]
 BASELINE = "eager"
+_LAPS = 10  # For each batch: three loads in process, two served ones of three laps, and graphs.
 MARK = "finding "  # Libraries print too.
 
 
@@ -54,16 +56,20 @@ def _open(name: str, bundle: str | None) -> Engine:
     return engine
 
 
-def backend(
-    name: str, bundle: str | None = None, batches: Sequence[int] = BATCHES, seconds: float = 0.6
-) -> Iterator[Finding]:
+def backend(name: str, budget_s: str, bundle: str | None = None) -> Iterator[Finding]:
+    """The loads are sized to fill a third of the budget, whatever the card's speed."""
+    batches = buckets.BATCHES
+    seconds = float(budget_s) / 3 / _LAPS / len(batches)
     started = time.perf_counter()
     with _open(name, bundle) as engine:
         ready_s = time.perf_counter() - started
         if not isinstance(gpu := engine.backend, GpuBackend):
             raise RuntimeError(f"the {name} back end is not on a GPU")
         parity = {graph: result._asdict() for graph, result in gpu.parity.items()}
-        yield "start", {"gpu": gpu.device.name, "ready_s": ready_s, "graphs": parity}
+        with gpu.device.owned("reading its memory"):
+            used_mb = gpu.device.used_bytes() / 2**20
+        card = {"gpu": gpu.device.name, "used_mb": used_mb}
+        yield "start", {**card, "ready_s": ready_s, "graphs": parity, "disabled": gpu.disabled}
         with Engine(backend="cpu", int8=False) as cpu:
             (portrait,) = generated_faces(cpu, 1)
             if name != BASELINE:
@@ -78,8 +84,9 @@ def backend(
             masked = point["batch"] - point["protected"]
             subject = f"unprotected faces in {point['batch']} {point['load']}"
             yield from _checks([agreement.Comparison(subject, masked, 0)])
-        for point in timing.time_server(engine, portrait, batches, 3 * seconds):
-            yield "server", point
+        for output in Output:
+            for point in timing.time_server(engine, portrait, batches, 3 * seconds, output):
+                yield "server", point
         for point in timing.time_graphs(engine, batches, seconds):
             yield "graphs", point
 

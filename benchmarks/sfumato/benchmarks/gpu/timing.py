@@ -19,6 +19,7 @@ from sfumato.media.codec import encode_image
 from sfumato.pipeline import Stream
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
+from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.results import Result, Status
 from sfumato.runtime.parity import Reference, in_order
 from sfumato.server import local_server
@@ -55,7 +56,7 @@ def time_graphs(engine: Engine, batches: Sequence[int], seconds: float) -> Itera
 
     for graph in graphs:
         probe = reference.probe(graph, _DETECTOR_720P)
-        for batch in batches:
+        for batch in batches if graph in backend.graphs else ():
             inputs = {
                 n: backend.upload(t[np.arange(batch) % len(t)]) for n, t in probe.inputs.items()
             }
@@ -66,10 +67,10 @@ def time_graphs(engine: Engine, batches: Sequence[int], seconds: float) -> Itera
 def time_pipeline(
     engine: Engine, portrait: np.ndarray, batches: Sequence[int], seconds: float
 ) -> Iterator[Figures]:
-    """From arrays to crops. Only protected faces count.
+    """From arrays to arrays. Only protected faces count.
 
-    "streams" are 720p frames, whose tracks reuse their virtual faces. "crops" are aligned stills,
-    which need no detector but every other network.
+    "streams" are 720p frames, whose tracks reuse their virtual faces, and "frames" the same in
+    `frame` output. "crops" are aligned stills, which need no detector but every other network.
     """
     frame = camera_frame(portrait)
     results: list[Any] = []
@@ -80,6 +81,7 @@ def time_pipeline(
     for batch in batches:
         for load, jobs in (
             ("streams", [Job(frame, stream=Stream()) for _ in range(batch)]),
+            ("frames", [Job(frame, Options(output=Output.FRAME), Stream()) for _ in range(batch)]),
             ("crops", [Job(portrait, aligned=True)] * batch),
         ):
             ms = _median_ms(partial(process, jobs), seconds)
@@ -96,25 +98,26 @@ def time_pipeline(
             }
 
 
-async def _drive(address: str, jpeg: bytes, load: Load) -> Figures:
+async def _drive(address: str, jpeg: bytes, load: Load, output: str) -> Figures:
+    options = clients.Options(output=output)  # type: ignore[arg-type]
     async with AsyncExitStack() as stack:
         links = [
             await stack.enter_async_context(
-                open_link({"target": address}, clients.Options(), False, f"check-{number}")
+                open_link({"target": address}, options, False, f"check-{number}")
             )
             for number in range(load.streams)
         ]
         return summarise(await drive(links, [jpeg], load), load)
 
 
-def _offer(address: str, jpeg: bytes, load: Load) -> Figures:
-    return asyncio.run(_drive(address, jpeg, load))
+def _offer(address: str, jpeg: bytes, load: Load, output: str) -> Figures:
+    return asyncio.run(_drive(address, jpeg, load, output))
 
 
 def time_server(
-    engine: Engine, portrait: np.ndarray, streams: Sequence[int], seconds: float
+    engine: Engine, portrait: np.ndarray, streams: Sequence[int], seconds: float, output: Output
 ) -> Iterator[Figures]:
-    """720p JPEG in and crops out through gRPC, with the clients in a process of their own."""
+    """720p JPEG through gRPC, with the clients in a process of their own."""
     jpeg = encode_image(camera_frame(portrait), "jpeg")
     with (
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as cameras,
@@ -122,4 +125,5 @@ def time_server(
     ):
         for count in streams:
             load = Load(streams=count, duration_s=seconds, warm_up=3)
-            yield {"streams": count, **cameras.submit(_offer, server.address, jpeg, load).result()}
+            figures = cameras.submit(_offer, server.address, jpeg, load, output.value).result()
+            yield {"streams": count, "output": output.value, **figures}

@@ -55,7 +55,7 @@ def _served(results: Results) -> Figures:
     loads = [
         (backend, point)
         for backend, point in _points(results, "compact", "server")
-        if backend != BASELINE and point["protected_frames"]
+        if backend != BASELINE and point["output"] == "crops" and point["protected_frames"]
     ]
     timely = [load for load in loads if keeps_up(load[1], _P99_MS)]
     if timely:

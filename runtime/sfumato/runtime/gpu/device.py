@@ -156,6 +156,10 @@ class Device(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
+    def used_bytes(self) -> int:
+        """Of the whole card, by every process."""
+
+    @abstractmethod
     def _current(self) -> AbstractContextManager[object]: ...
 
     @abstractmethod

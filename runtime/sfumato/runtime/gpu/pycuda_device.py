@@ -41,6 +41,10 @@ class PycudaDevice(Device):
     def synchronize(self) -> None:
         self._stream.synchronize()
 
+    def used_bytes(self) -> int:
+        free, total = driver.mem_get_info()
+        return total - free
+
     def _allocate(self, nbytes: int) -> tuple[Any, int]:
         # Not pycuda's own pool, which aborts the process if a block is dropped with no context.
         owner = driver.mem_alloc(nbytes)

@@ -40,6 +40,10 @@ class TorchDevice(Device):
     def synchronize(self) -> None:
         self.stream.synchronize()
 
+    def used_bytes(self) -> int:
+        free, total = torch.cuda.mem_get_info(self.place)
+        return total - free
+
     def _allocate(self, nbytes: int) -> tuple[Tensor, int]:
         block = torch.empty(nbytes, dtype=torch.uint8, device=self.place)
         return block, block.data_ptr()

@@ -1,3 +1,0 @@
-from sfumato.evaluation.leak import leak
-
-__all__ = ["leak"]
