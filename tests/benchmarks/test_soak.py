@@ -71,7 +71,7 @@ def test_frames_carry_their_client_and_number():
     assert list(map(read_stamp, clip)) == [(300, index) for index in range(len(clip))]
 
 
-@pytest.mark.parametrize("damage", [{"served": False}, {"gap_s": 1.1}, {"peak_mb": 2600}])
+@pytest.mark.parametrize("damage", [{"served": False}, {"gap_s": 1.1}, {"peak_mb": 3600}])
 def test_a_harmful_caller_fails_its_check_in_each_way(damage):
-    harmless = Disturbance("crowd", served=True, gap_s=0.9, peak_mb=2400)
+    harmless = Disturbance("crowd", served=True, gap_s=0.9, peak_mb=3400)
     assert harmless.check().passed and not replace(harmless, **damage).check().passed

@@ -102,13 +102,15 @@ async def _run(flags: list[str], clips: list[list[bytes]], seconds: float, cance
     return record
 
 
-async def _isolate(flags: list[str], portrait: np.ndarray, clip: list[bytes]) -> list[Check]:
+async def _isolate(
+    flags: list[str], cases: list[isolation.Case], portrait: np.ndarray, clip: list[bytes]
+) -> list[Check]:
     """Each case has a new server, so that its peak is its own."""
     checks = []
-    for name in isolation.CASES:
-        print(f"Beside a camera: {name}.", flush=True)
+    for case in cases:
+        print(f"Beside a camera: {case.name}.", flush=True)
         with ChildServer(*flags, f"--stall-timeout-s={isolation.STALL_S}") as server:
-            checks.append((await isolation.disturb(server, name, portrait, clip)).check())
+            checks.append((await isolation.disturb(server, case, portrait, clip)).check())
     return checks
 
 
@@ -122,12 +124,13 @@ def main(
     bundle: str | None = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Also write the checks.")] = None,
     part: Annotated[
-        Literal["all", "overload", "isolation"], typer.Option(help="What to run.")
+        Literal["all", "overload", "isolation", "crowd", "4k", "unread", "uploads"],
+        typer.Option(help="What to run. The last four are the cases of isolation."),
     ] = "all",
 ) -> None:
     """Offer twice a server's capacity, with stalled readers, cancelled streams and a restart.
 
-    Then send huge and stalling calls beside a camera. Exits with 1 if any check fails.
+    Then send heavy and stalling calls beside a camera. Exits with 1 if any check fails.
     """
     flags = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
     cancels = round(1000 * seconds / 600) if cancelled is None else cancelled
@@ -137,11 +140,11 @@ def main(
         with Engine(bundle, "cpu") as engine:
             portraits = generated_faces(engine, cameras + 1)
         clips = [callers.make_clip(portrait, client) for client, portrait in enumerate(portraits)]
-        if part != "isolation":
+        if part in ("all", "overload"):
             record = asyncio.run(_run(flags, clips, seconds, cancels))
             checks, rss_bytes = judge(record), record.rss_bytes
-        if part != "overload":
-            checks += asyncio.run(_isolate(flags, portraits[0], clips[0]))
+        cases = [case for key, case in isolation.CASES.items() if part in ("all", "isolation", key)]
+        checks += asyncio.run(_isolate(flags, cases, portraits[0], clips[0]))
     except (BackendError, BundleError) as error:
         sys.exit(f"soak: {error}")
     for check in checks:

@@ -30,6 +30,7 @@ _BITS, _BLOCK = 16, 32
 _RETRY = Retry(max_delay_s=0.25, give_up_s=300)
 OWN_CONNECTION = (
     ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
     ("grpc.max_reconnect_backoff_ms", 250),
     # Keeps the receive window small, so that a stall begins at once however slow the server is.
     ("grpc.http2.bdp_probe", 0),

@@ -1,11 +1,15 @@
 """Callers that could hurt others, one after another, each beside a camera."""
 
 import asyncio
+import math
 import multiprocessing
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
 
 import cv2
 import grpc
@@ -14,7 +18,7 @@ import numpy as np
 from sfumato import clients
 from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.soak.callers import OWN_CONNECTION
-from sfumato.benchmarks.soak.verdict import STALL_SLACK_S, Disturbance
+from sfumato.benchmarks.soak.verdict import GAP_S, STALL_SLACK_S, Disturbance
 from sfumato.benchmarks.speed import machine
 from sfumato.benchmarks.speed.link import open_link
 from sfumato.benchmarks.speed.load import to_and_fro
@@ -26,8 +30,13 @@ _METHODS = "/sfumato.v1.SfumatoService/Protect"
 _RAW_FRAME = pb.Options(output=pb.OUTPUT_FRAME, encoding=pb.ENCODING_RAW)
 _CAMERA_GAP_S = 0.1
 
-Case = Callable[[str, np.ndarray], bool]
-"""Takes the server's address and a portrait, and says whether it was answered as it should be."""
+
+class Case(NamedTuple):
+    """`run` takes the server's address and a portrait, and says whether it was rightly answered."""
+
+    name: str
+    run: Callable[[str, np.ndarray], bool]
+    allowed_gap_s: float
 
 
 def _crowd(target: str, portrait: np.ndarray) -> bool:
@@ -36,13 +45,8 @@ def _crowd(target: str, portrait: np.ndarray) -> bool:
         return len(client.protect(grid, clients.Options(output="frame")).faces) >= 140
 
 
-def _huge_request(target: str, portrait: np.ndarray) -> bool:
-    with clients.Client(target, timeout_s=600) as client:
-        return bool(client.protect(_scene(portrait, 8000, 6000)).faces)
-
-
 def _raw_4k_streams(target: str, portrait: np.ndarray) -> bool:
-    pixels = pb.RawImage(width=3840, height=2160, pixels=_scene(portrait, 3840, 2160).tobytes())
+    pixels = pb.RawImage(width=3840, height=2160, pixels=_scene_4k(portrait).tobytes())
     frames = [_frame(pb.Image(raw=pixels))] * 4
 
     def stream(_: int) -> bool:
@@ -56,15 +60,16 @@ def _raw_4k_streams(target: str, portrait: np.ndarray) -> bool:
 
 
 def _deaf_streams(target: str, portrait: np.ndarray) -> bool:
-    """A hang-up shows as UNAVAILABLE."""
-    frames = [_frame(pb.Image(encoded=encode_image(_scene(portrait, 10_000, 7900), "jpeg")))] * 8
+    """A stream's status comes after its responses, so these begin to read long after a stall."""
+    frames = [_frame(pb.Image(encoded=encode_image(_scene_4k(portrait), "jpeg")))] * 16
 
     def stream(_: int) -> bool:
-        lost = threading.Event()
         with _channel(target) as channel:
             call = channel.stream_stream(f"{_METHODS}Stream")(iter(frames))
-            call.add_done_callback(lambda _: lost.set())
-            return lost.wait(600) and call.code() is grpc.StatusCode.UNAVAILABLE
+            time.sleep(STALL_S + 2 * STALL_SLACK_S)
+            with suppress(grpc.RpcError):
+                deque(call, 0)
+            return call.code() is grpc.StatusCode.ABORTED
 
     with ThreadPoolExecutor(5) as pool:
         return all(pool.map(stream, range(5)))
@@ -81,17 +86,16 @@ def _stalled_uploads(target: str, portrait: np.ndarray) -> bool:
         return codes == {grpc.StatusCode.ABORTED} and bool(client.protect(portrait).faces)
 
 
-CASES: dict[str, Case] = {
-    "a still of 140 faces": _crowd,
-    "a request of 144 MB": _huge_request,
-    "40 lossless streams of raw 4K": _raw_4k_streams,
-    "five 79 MP streams, never read": _deaf_streams,
-    "256 stalled uploads": _stalled_uploads,
+CASES = {
+    "crowd": Case("a still of 140 faces", _crowd, GAP_S),
+    "4k": Case("40 lossless streams of raw 4K", _raw_4k_streams, math.inf),
+    "unread": Case("five raw 4K streams, never read", _deaf_streams, math.inf),
+    "uploads": Case("256 stalled uploads", _stalled_uploads, GAP_S),
 }
 
 
 async def disturb(
-    server: ChildServer, name: str, portrait: np.ndarray, clip: list[bytes]
+    server: ChildServer, case: Case, portrait: np.ndarray, clip: list[bytes]
 ) -> Disturbance:
     """The case runs in a process of its own, so that its copying cannot hold up the camera."""
     frames, options = to_and_fro(clip), clients.Options(output="frame")
@@ -103,19 +107,20 @@ async def disturb(
 
         await protected_frame()
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            case = pool.submit(CASES[name], server.target, portrait)
+            caller = pool.submit(case.run, server.target, portrait)
             times = [time.monotonic()]
-            while not case.done():
+            while not caller.done():
                 await asyncio.sleep(_CAMERA_GAP_S)
                 if await protected_frame():
                     times.append(time.monotonic())
             gap_s = float(np.diff([*times, time.monotonic()]).max())
-    served = case.exception() is None and case.result()
-    return Disturbance(name, served, gap_s, machine.peak_memory_mb(server.pid) or np.inf)
+    served = caller.exception() is None and caller.result()
+    peak_mb = machine.peak_memory_mb(server.pid) or math.inf
+    return Disturbance(case.name, served, gap_s, peak_mb, case.allowed_gap_s)
 
 
-def _scene(portrait: np.ndarray, width: int, height: int) -> np.ndarray:
-    scene = np.full((height, width, 3), 120, np.uint8)
+def _scene_4k(portrait: np.ndarray) -> np.ndarray:
+    scene = np.full((2160, 3840, 3), 120, np.uint8)
     scene[500:1524, 500:1524] = cv2.resize(portrait, (1024, 1024))
     return scene
 

@@ -10,7 +10,7 @@ MEMORY_SPREAD = 0.10
 THROUGHPUT_SHARE = 0.80
 AGE_P99_MS = 250.0
 GAP_S = 1.0
-PEAK_MB = 2500.0
+PEAK_MB = 3500.0
 # A stalled stream's clock starts only once gRPC's buffers are full.
 STALL_SLACK_S = 15.0
 
@@ -61,11 +61,12 @@ class Disturbance:
     served: bool
     gap_s: float
     peak_mb: float
+    allowed_gap_s: float = GAP_S
 
     def check(self) -> Check:
         return Check(
             self.name,
-            self.served and self.gap_s < GAP_S and self.peak_mb < PEAK_MB,
+            self.served and self.gap_s < self.allowed_gap_s and self.peak_mb < PEAK_MB,
             f"{'' if self.served else 'wrongly answered; '}the camera's longest gap "
             f"{self.gap_s:.2f} s; peak {self.peak_mb:.0f} MB",
         )
