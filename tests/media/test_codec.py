@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
-from sfumato.media.codec import decode_image, encode_image
+from sfumato.media.codec import decode_image, encode_image, open_image, read_image_file
 from sfumato.media.errors import InputError, LimitError
 
 # Four flat quarters, so that every turn, flip and channel swap shows.
@@ -188,3 +188,11 @@ def test_a_floating_point_colour_tiff_is_refused_by_name():
 def test_each_side_is_limited_from_the_header_alone(header):
     with pytest.raises(LimitError, match="32,768 pixels a side"):
         decode_image(header)
+
+
+@pytest.mark.parametrize("read", [open_image, read_image_file])
+def test_a_huge_file_is_refused_unread(tmp_path, read):
+    with (tmp_path / "a.webp").open("wb") as file:
+        file.truncate(6 * 2**30)
+    with pytest.raises(LimitError, match="6,442,450,944 bytes"):
+        read(tmp_path / "a.webp")

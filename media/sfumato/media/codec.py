@@ -20,6 +20,7 @@ from sfumato.media.jpeg import decode_jpeg, encode_jpeg
 MAX_PIXELS = 80_000_000
 # A thin picture is padded for the detector, so its area says little about its cost.
 MAX_SIDE = 32_768
+MAX_FILE_BYTES = 2**30
 IMAGE_SUFFIXES = frozenset(
     f".{name}"
     for group in (
@@ -102,9 +103,22 @@ def encode_image(
     return file.getvalue()
 
 
+def read_image_file(path: Path) -> bytes:
+    """Raises LimitError, and reads nothing, if the file is too large to be an image."""
+    _checked_bytes(path)
+    return path.read_bytes()
+
+
+def _checked_bytes(path: Path) -> int:
+    # Even for its header, Pillow reads all of a WebP, AVIF or HEIC file.
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise LimitError(f"the file has {size:,} bytes; an image may have up to 1 GiB")
+    return size
+
+
 def open_image(file: bytes | Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Reads and checks the header only. Raises as `decode_image` does."""
-    if not (file.stat().st_size if isinstance(file, Path) else len(file)):
+    if not (_checked_bytes(file) if isinstance(file, Path) else len(file)):
         raise InputError("the image is empty (0 bytes)")
     try:
         image = Image.open(file if isinstance(file, Path) else BytesIO(file), formats=_FORMATS)

@@ -1,6 +1,7 @@
 """Finding the frames that a video file has lost, which FFmpeg skips without an error."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterator
 
 import av
@@ -54,7 +55,7 @@ class _Audit:
         self._last_place = self._spacing = 0
         self._end_s = self._now_s = 0.0
         self._undecoded: set[int] = set()
-        self._times_s: list[float] = []
+        self._times_s = array("d")
         self._damage_s: list[float] = []
 
     def note_packet(self, packet: av.Packet) -> None:
