@@ -30,6 +30,26 @@ def test_a_finished_recording_ends(tmp_path):
         assert len(list(islice(capture(url), 10))) == 3
 
 
+@pytest.mark.parametrize("flags", ["frag_keyframe+empty_moov", "frag_keyframe"])
+def test_a_live_fragmented_mp4_is_opened_again_and_a_finished_one_ends(tmp_path, flags):
+    options = {"movflags": flags}
+    data = encode(
+        tmp_path / "a.mp4", "libx264", [RED] * 6, options=options, gop_size=2
+    ).read_bytes()
+    losses = []
+    with network_camera(data, chunked=True) as url:
+        assert len(list(islice(capture(url, on_lost=losses.append), 8))) == 8
+    assert [str(loss).rpartition(": ")[2] for loss in losses] == ["the stream ended"]
+    with network_camera(data) as url:
+        assert len(list(islice(capture(url), 8))) == 6
+
+
+def test_a_finished_mp4_of_unstated_size_ends(tmp_path):
+    clip = encode(tmp_path / "a.mp4", "libx264", [RED] * 3, options={"movflags": "faststart"})
+    with network_camera(clip.read_bytes(), chunked=True) as url:
+        assert len(list(islice(capture(url), 8))) == 3
+
+
 def test_a_refusal_names_the_cause_and_not_the_password():
     with network_camera(b"", status=401) as url, pytest.raises(CameraError, match="401") as caught:
         next(capture(url))

@@ -5,7 +5,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -15,25 +16,22 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from sfumato.clients.requests import Frame
-from sfumato.media.errors import LimitError
+from sfumato.media.codec import encode_image
+from sfumato.media.errors import InputError
 from sfumato.media.frames import Converter, Presentation, progressive
-from sfumato.media.jpeg import encode_jpeg
+from sfumato.media.network import CertificateError, Trust
+from sfumato.media.urls import TIMEOUT_S, check_url, opened_url
 
 TICK_S = Fraction(1, 1000)
-_TIMEOUT_S = 10.0
 _FIRST_DELAY_S, _MAX_DELAY_S = 0.2, 5.0
 _MAX_LEAP_S = 10.0
 _MAX_KEYFRAME_WAIT = 600  # packets; some sources mark none
-_FFMPEG_OPTIONS = {
-    # Over UDP a lost packet smears the picture, and the detector can miss a smeared face.
-    "rtsp_transport": "tcp",
-    "allowed_media_types": "video",
-    # Frames that FFmpeg reads while it studies the stream reach us late, and all at once.
-    "analyzeduration": "500000",
-    "fpsprobesize": "0",
-}
 # Bare sequences of pictures. FFmpeg makes up their times, at 25 frames/s.
 _UNTIMED = ("mpjpeg", "mjpeg", "h264", "hevc", "image2")
+_TRUST_HINT = (
+    "name its authority with --source-ca, or accept any with --source-insecure "
+    "(source_ca and source_insecure in the agent's file)"
+)
 
 
 class CameraError(OSError):
@@ -85,29 +83,47 @@ def capture(
     quality: int = 90,
     stop: threading.Event | None = None,
     on_lost: Callable[[CameraError], None] = lambda error: None,
+    trust: Trust | None = None,
 ) -> Iterator[Frame]:
     """Yields upright JPEG frames whose timestamps rise from 0, until `stop` is set.
 
     A camera that gives no first frame raises CameraError. One that is lost later is reported to
     `on_lost` and opened again, with back-off. A URL of a finished recording ends.
+    Over TLS, the camera's certificate must be one that `trust` accepts, or else the system.
     """
-    for frame in read_camera(source, stop or threading.Event(), on_lost):
-        yield Frame(encode_jpeg(frame.image, quality), timestamp_s=frame.shown.time_s)
+    trust = trust or Trust()
+    check_camera(source, trust)
+    for frame in read_camera(source, trust, stop or threading.Event(), on_lost):
+        jpeg = encode_image(frame.image, "jpeg", quality, wraps=frame.shown.wraps)
+        yield Frame(jpeg, timestamp_s=frame.shown.time_s)
+
+
+def check_camera(source: str, trust: Trust) -> None:
+    """Raises CameraError if trying the camera again and again would be of no use."""
+    try:
+        if not _is_webcam(source):
+            check_url(source, trust)
+    except OSError as error:
+        raise CameraError(f"cannot read {public_name(source)}: {error.strerror}") from None
 
 
 def read_camera(
     source: str,
+    trust: Trust,
     stop: threading.Event,
     on_lost: Callable[[CameraError], None],
     *,
     fps: float | None = None,
     patient: bool = False,
 ) -> Iterator[CameraFrame]:
-    """As `capture`, but gives pixels. A `patient` reader also waits for the first frame."""
+    """Gives pixels from a camera that `check_camera` has passed, and is otherwise as `capture`.
+
+    A `patient` reader also waits for the first frame.
+    """
     clock, thinner, delay_s = _Clock(), Thinner(fps), _FIRST_DELAY_S
     while not stop.is_set():
         try:
-            for frame in _read_once(source, clock, thinner, stop):
+            for frame in _read_once(source, trust, clock, thinner, stop):
                 delay_s = _FIRST_DELAY_S
                 yield frame
             return
@@ -132,11 +148,11 @@ class _Clock:
     def reconnect(self) -> None:
         self._shift_s = math.nan
 
-    def place(self, camera_s: float, recorded: bool) -> int:
+    def place(self, camera_s: float, may_pause: bool) -> int:
         """A frame's time on the timeline, in ticks."""
         now = time.monotonic()
         passed_s, step_s = now - self._last_at, camera_s + self._shift_s - self._last_s
-        if not 0 < step_s < (math.inf if recorded else passed_s + _MAX_LEAP_S):
+        if not 0 < step_s < (math.inf if may_pause else passed_s + _MAX_LEAP_S):
             # A new connection, or a clock that was set: go by the time that really passed.
             self._shift_s = max(0.0, self._last_s + passed_s) - camera_s
         self._last_s = max(camera_s + self._shift_s, self._last_s + 1.01 * TICK_S)
@@ -158,54 +174,92 @@ def _webcam(source: str) -> tuple[str, str, dict[str, str]]:
     return f"/dev/video{source}" if source.isdecimal() else source, "v4l2", {}
 
 
+def _opened(source: str, trust: Trust) -> AbstractContextManager[InputContainer]:
+    if not _is_webcam(source):
+        return opened_url(source, trust)
+    address, kind, options = _webcam(source)
+    return av.open(address, "r", kind, options, timeout=TIMEOUT_S, metadata_errors="replace")
+
+
 def _read_once(
-    source: str, clock: _Clock, thinner: Thinner, stop: threading.Event
+    source: str, trust: Trust, clock: _Clock, thinner: Thinner, stop: threading.Event
 ) -> Iterator[CameraFrame]:
     """Reads one connection. Raises, unless a recording ends or `stop` is set."""
-    is_webcam, cause = _is_webcam(source), "the stream ended"
-    name = f"webcam {source}" if is_webcam else public_name(source)
+    cause = "the stream ended"
     clock.reconnect()
     try:
-        address, kind, options = _webcam(source) if is_webcam else (source, None, _FFMPEG_OPTIONS)
-        with av.open(
-            address, "r", kind, options, timeout=_TIMEOUT_S, metadata_errors="replace"
-        ) as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, VideoStream) or stream.codec_context is None:
-                raise CameraError(f"{name} sends no video that can be decoded")
-            converter, recorded = Converter(stream), bool(container.duration)
-            kind = container.format.name
-            timed = not (kind in _UNTIMED or kind.endswith("_pipe"))
-            tick_s, rate = stream.time_base or TICK_S, stream.guessed_rate or Fraction(30)
-            for frame in progressive(_decoded(container, stream, stop)):
-                camera_s = float(frame.pts * tick_s) if timed and frame.pts is not None else None
-                start = clock.place(time.monotonic() if camera_s is None else camera_s, recorded)
-                if thinner.keeps(float(start * TICK_S)):
-                    duration = max(1, round(1 / (rate * TICK_S)))
-                    image, shown = converter.convert(frame, start, duration, TICK_S, rate)
-                    yield CameraFrame(image, shown, recorded)
-            if stop.is_set() or (recorded and clock.started):
-                return
-    except av.FFmpegError as error:
+        with _opened(source, trust) as container:
+            # The ffmpeg program passes on what SRT delivers without marking its losses.
+            decoded = _decoded(container, stop, strict=source.startswith("srt:"))
+            finished = yield from _frames(container, progressive(decoded), clock, thinner)
+        if finished or stop.is_set():
+            return
+    except av.error.ExitError:
+        cause = "it does not answer"
+    except CertificateError as error:
+        cause = f"{error.strerror}; {_TRUST_HINT}"
+    except (av.FFmpegError, OSError) as error:
         # FFmpeg's own error repeats the whole URL, so only its cause is kept.
-        timed_out = isinstance(error, av.error.ExitError)
-        cause = "it does not answer" if timed_out else str(error.strerror)
-    except LimitError as error:
+        cause = str(error.strerror)
+    except InputError as error:
         cause = str(error)
-    raise CameraError(f"cannot {'open' if is_webcam else 'read'} {name}: {cause}")
+    what = f"open webcam {source}" if _is_webcam(source) else f"read {public_name(source)}"
+    raise CameraError(f"cannot {what}: {cause}")
+
+
+def _frames(
+    container: InputContainer, frames: Iterator[av.VideoFrame], clock: _Clock, thinner: Thinner
+) -> Generator[CameraFrame, None, bool]:
+    """Returns whether they were a finished recording."""
+    stream, kind, recorded = _video(container), container.format.name, False
+    converter, recorded_frames = Converter(stream), _recorded_frames(container, stream)
+    timed = not (kind in _UNTIMED or kind.endswith("_pipe"))
+    tick_s, rate = stream.time_base or TICK_S, stream.guessed_rate or Fraction(30)
+    for index, frame in enumerate(frames):
+        recorded = index < recorded_frames
+        camera_s = (
+            float(frame.pts * tick_s) if timed and frame.pts is not None else time.monotonic()
+        )
+        start = clock.place(camera_s, recorded and not kind.startswith("mpeg"))
+        if thinner.keeps(float(start * TICK_S)):
+            duration = max(1, round(1 / (rate * TICK_S)))
+            yield CameraFrame(*converter.convert(frame, start, duration, TICK_S, rate), recorded)
+    return recorded
+
+
+def _recorded_frames(container: InputContainer, stream: VideoStream) -> float:
+    """How many frames are known to exist already. A live source states no length."""
+    if container.format.name.startswith("mov") and (container.size or 0) <= 0:
+        # A live MP4 states the length of its first fragment, and lists no more frames than those.
+        return stream.frames
+    return math.inf if container.duration else 0
+
+
+def _video(container: InputContainer) -> VideoStream:
+    stream = container.streams.best("video")
+    if not isinstance(stream, VideoStream) or stream.codec_context is None:
+        raise InputError("it sends no video that can be decoded")
+    return stream
 
 
 def _decoded(
-    container: InputContainer, stream: VideoStream, stop: threading.Event
+    container: InputContainer, stop: threading.Event, strict: bool
 ) -> Iterator[av.VideoFrame]:
-    """Waits for a keyframe at the start and after damage, since pictures are smeared until then."""
-    wait = _MAX_KEYFRAME_WAIT
+    """Waits for a keyframe at the start and after damage, since pictures are smeared until then.
+
+    If `strict`, a frame that the decoder had to patch up counts as damage too.
+    """
+    stream, wait = _video(container), _MAX_KEYFRAME_WAIT
     for packet in container.demux(stream):
         if stop.is_set():
             return
         wait = _MAX_KEYFRAME_WAIT if packet.is_corrupt else 0 if packet.is_keyframe else wait - 1
         if wait <= 0 or not packet.size:
             try:
-                yield from stream.decode(packet)
+                frames = stream.decode(packet)
             except av.InvalidDataError:
+                frames = None
+            if frames is None or (strict and any(frame.is_corrupt for frame in frames)):
                 wait = _MAX_KEYFRAME_WAIT
+            else:
+                yield from frames

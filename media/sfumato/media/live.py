@@ -2,38 +2,35 @@
 
 import errno
 import os
-import shutil
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 import av
 import numpy as np
-from av.codec.context import Flags
 from av.container import OutputContainer
 from av.video.frame import PictureType
 from av.video.stream import VideoStream
 
 from sfumato.media.frames import Presentation
+from sfumato.media.network import Trust
+from sfumato.media.publisher import Publisher
 from sfumato.media.video import VideoWriter
 
 STANDARD_OUTPUT = "-"
-URL_FORMATS = {"rtsp": "rtsp", "rtsps": "rtsp", "rtmp": "flv", "rtmps": "flv", "srt": "mpegts"}
-TIMEOUT_S = 5
-_TIMEOUT_US = str(TIMEOUT_S * 10**6)
 _KEYFRAME_EVERY_S = 2.0
 _PLAYLIST_SEGMENTS = 30
+_AT_ONCE = {"fflags": "+bitexact", "flush_packets": "1"}
 
 
 class LiveWriter(VideoWriter):
     """Encodes each frame at once, on one thread, with a keyframe every two seconds.
 
     Args:
-        target: A URL of a scheme in `URL_FORMATS`, "-" for MPEG-TS on standard output, an .m3u8
+        target: A URL that `Publisher` takes, "-" for MPEG-TS on standard output, an .m3u8
             playlist, or an .mkv file, which then plays up to about a second before any crash.
             A URL is reached in the background, so a fault shows at a later `write` or at `close`.
         endless: A playlist carries on from an earlier one, and keeps only its last minute.
+        trust: The certificates to accept from a server.
     """
 
     # The fastest preset, with the three cheap tools that do most for size put back.
@@ -45,29 +42,25 @@ class LiveWriter(VideoWriter):
         "forced-idr": "1",
     }
 
-    def __init__(self, target: str, *, endless: bool = True) -> None:
-        scheme, is_url, _ = target.partition("://")
-        self._is_url = bool(is_url)
-        self._relay = _SrtRelay(target) if is_url and scheme == "srt" else None
-        if self._relay:
-            self._start(_publish(self._relay.pipe, "mpegts"))
+    def __init__(self, target: str, *, endless: bool = True, trust: Trust | None = None) -> None:
+        self._publisher = Publisher(target, trust or Trust()) if "://" in target else None
+        if self._publisher:
+            kind = self._publisher.format
+            self._start(av.open(self._publisher, "w", kind, container_options=dict(_AT_ONCE)))
         else:
-            self._start(_publish(target, URL_FORMATS[scheme]) if is_url else _open(target, endless))
+            self._start(_open(target, endless))
         self._next_keyframe_s = 0.0
 
     def close(self) -> None:
         try:
             super().close()
         finally:
-            if self._relay:
-                self._relay.close()
+            if self._publisher:
+                self._publisher.close()
 
     def _add_stream(self, image_rgb: np.ndarray, shown: Presentation) -> VideoStream:
         stream = super()._add_stream(image_rgb, shown)
-        codec = stream.codec_context
-        codec.thread_count = 1
-        if self._is_url and not self._relay:
-            codec.flags |= Flags.global_header
+        stream.codec_context.thread_count = 1
         return stream
 
     def _encode(self, stream: VideoStream, frame: av.VideoFrame | None) -> None:
@@ -75,64 +68,12 @@ class LiveWriter(VideoWriter):
             frame.pict_type = PictureType.I
             self._next_keyframe_s = (frame.time // _KEYFRAME_EVERY_S + 1) * _KEYFRAME_EVERY_S
         super()._encode(stream, frame)
-
-
-class _SrtRelay:
-    """PyAV's wheels are built without SRT, so the ffmpeg program passes the packets on."""
-
-    def __init__(self, url: str) -> None:
-        if not shutil.which("ffmpeg"):
-            raise OSError(errno.ENOENT, "SRT needs the ffmpeg program, which is not on the PATH")
-        reading = ["-f", "mpegts", "-analyzeduration", "1", "-fpsprobesize", "0", "-i", "pipe:0"]
-        writing = [
-            "-c",
-            "copy",
-            "-f",
-            "mpegts",
-            "-flush_packets",
-            "1",
-            "-timeout",
-            _TIMEOUT_US,
-            url,
-        ]
-        # Its messages would repeat the URL. In a session of its own, Ctrl-C does not cut it short.
-        self._process = subprocess.Popen(
-            ["ffmpeg", *reading, *writing],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        assert self._process.stdin
-        self.pipe = f"pipe:{self._process.stdin.fileno()}"
-
-    def close(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=TIMEOUT_S)
-        self._process.kill()
-        if self._process.wait():
-            raise OSError(errno.EIO, "ffmpeg could not send to it")
-
-
-def _publish(address: str, kind: str) -> OutputContainer:
-    """PyAV holds the GIL while it connects, which would stop every other camera. FFmpeg's "fifo"
-    connects and sends on a thread of its own."""
-    link = {
-        "rtsp": f":timeout={_TIMEOUT_US}:rtsp_transport=tcp",
-        "flv": f":rw_timeout={_TIMEOUT_US}",
-    }
-    options = {
-        "fifo_format": kind,
-        "format_opts": "flush_packets=1:fflags=+bitexact" + link.get(kind, ""),
-        "queue_size": "1000",
-        "drop_pkts_on_overflow": "1",
-        "restart_with_keyframe": "1",
-    }
-    return av.open(address, "w", "fifo", container_options=options)
+        if self._publisher and frame is not None:
+            self._publisher.check()
 
 
 def _open(target: str, endless: bool) -> OutputContainer:
-    options = {"fflags": "+bitexact", "flush_packets": "1"}
+    options = dict(_AT_ONCE)
     if target == STANDARD_OUTPUT:
         return av.open("pipe:1", "w", "mpegts", container_options=options)
     path = Path(target).absolute()

@@ -1,8 +1,11 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
 from sfumato.benchmarks.edge.site import MediaServer
+from sfumato.server import local_server
+from tests.server.toys import ToyEngine
 
 
 @pytest.fixture(autouse=True)
@@ -13,9 +16,15 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def media_server(tmp_path):
-    """Only viewer, with the password hunter2@#, may read."""
+def start_media_server(tmp_path):
+    """Takes `MediaServer`'s arguments."""
     if not (shutil.which("mediamtx") and shutil.which("ffmpeg")):
         pytest.skip("this needs mediamtx and ffmpeg on the PATH; conda-forge has both")
-    with MediaServer(tmp_path, "hunter2@#") as server:
-        yield server
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(MediaServer(tmp_path, **settings))
+
+
+@pytest.fixture
+def server():
+    with local_server(ToyEngine()) as opened:
+        yield opened.address

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from sfumato.clients.edge.config import read_site
+from sfumato.media.errors import InputError
+from sfumato.v1 import sfumato_pb2 as pb
 from tests.cli.command import sfumato
 
 EXAMPLE = Path(__file__).parents[3] / "examples/edge/site.toml"
@@ -56,9 +58,12 @@ def test_secrets_come_from_the_environment_or_a_file(monkeypatch):
         (CAMERA + "keep_day = 3", "camera 'lobby': keep_day: no such key; did you mean keep_days?"),
         (CAMERA + 'fps = "5"', "camera 'lobby': fps: input should be a valid number"),
         (CAMERA + "fps = 5,5", "line 4"),
-        (CAMERA + '[defaults]\nmode = "blur"', "defaults.mode: input should be 'identity'"),
+        (CAMERA + '[defaults]\nmode = "blur"', "defaults.mode: must be one of identity,"),
         (CAMERA + "[server]\naddress = 'host'", "server.address: must be HOST:PORT"),
         (CAMERA + "[server]\ntls_ca = 'ca.pem'", "server.tls_ca: cannot read the file ca.pem"),
+        (CAMERA + "[server]\naddress = 'gpu.example:50051'", "allow_insecure"),
+        (CAMERA + "source_ca = 'site.toml'", "source_ca: no PEM certificate can be read"),
+        (CAMERA.replace("rtsp", "rist"), "source: cannot read rist://camera.example: the URL must"),
         (CAMERA + 'key = "${ABSENT}"', "key: the environment variable ABSENT is not set"),
         (CAMERA + 'record = "C:\\temp"', "record: the path has a control character"),
         (CAMERA + 'record = "a.mkv"', "record: must be a folder"),
@@ -79,3 +84,23 @@ def test_a_mistake_is_named_with_its_key_and_no_password(text, message):
     assert ended.code == 1
     assert message in ended.text
     assert "hunter2" not in ended.text
+
+
+@pytest.mark.parametrize("key", ["tls = true", "allow_insecure = true"])
+def test_a_server_beyond_loopback_needs_tls_or_permission(key):
+    site = read(f"{CAMERA}[server]\naddress = 'gpu.example:50051'\n{key}")
+    assert bool(site.connection["tls"]) != site.connection["allow_insecure"]
+
+
+@pytest.mark.parametrize(
+    "text", [CAMERA.replace("rtsp", "srt"), CAMERA + "out = 'srt://a.example:1'"]
+)
+def test_srt_is_refused_without_the_ffmpeg_program(text, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match="SRT needs the ffmpeg program"):
+        read(text)
+
+
+def test_every_mode_of_the_contract_can_be_chosen():
+    for mode in (name.removeprefix("MODE_").lower() for name in pb.Mode.keys()[1:]):
+        assert read(f"{CAMERA}mode = '{mode}'").plans[0].options.mode == mode

@@ -1,10 +1,15 @@
+import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
-from itertools import islice
+from fractions import Fraction
+from itertools import count, islice
 from pathlib import Path
+from urllib.parse import quote
 
 import av
 import numpy as np
@@ -12,35 +17,31 @@ import pytest
 
 from sfumato.benchmarks.edge.site import Camera, free_port
 from sfumato.clients.edge import outlet
-from sfumato.server import local_server
+from sfumato.media.frames import Presentation
+from sfumato.media.live import LiveWriter
+from sfumato.media.publisher import TIMEOUT_S
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip
 from tests.clients.edge.sites import MjpegCamera, frame_times, frames_of, running
 from tests.media.clips import encode
-from tests.server.toys import ToyEngine, eventually, picture
+from tests.server.toys import eventually, picture
 
 TIMES_MS = [0, 50, 700, 2100, 2200, 4300]
 VIEWER = "viewer:hunter2%40%23"
-
-
-@pytest.fixture
-def server():
-    with local_server(ToyEngine()) as opened:
-        yield opened.address
 
 
 def stream(source, server, *flags):
     return sfumato("stream", source, f"--server={server}", "--output=frame", *flags)
 
 
-def watch(url, count):
+def watch(url, wanted):
     """The times and grey levels that a player gets."""
     with (
         suppress(av.FFmpegError),
         av.open(url, options={"rtsp_transport": "tcp"}, timeout=20) as source,
     ):
         frames = (frame for frame in source.decode(video=0) if frame.pts is not None)
-        return [(f.time, f.to_ndarray(format="rgb24").mean()) for f in islice(frames, count)]
+        return [(f.time, f.to_ndarray(format="rgb24").mean()) for f in islice(frames, wanted)]
 
 
 def test_a_playlist_has_every_frame_at_its_time(server):
@@ -107,8 +108,9 @@ def test_a_server_that_never_answers_a_publisher_holds_up_nothing(server):
 
 @pytest.mark.slow
 def test_rtsp_in_and_rtsp_rtmp_and_srt_out_through_a_restart(
-    server, media_server, caplog, monkeypatch
+    server, start_media_server, caplog, monkeypatch
 ):
+    media_server = start_media_server(password="hunter2@#")
     caplog.set_level("INFO", "sfumato.edge")
     monkeypatch.setenv("PASSWORD", "hunter2@#")
     monkeypatch.setattr(outlet, "_RETRY_S", 0.2)
@@ -142,3 +144,58 @@ def test_rtsp_in_and_rtsp_rtmp_and_srt_out_through_a_restart(
                 assert levels == pytest.approx([255 - 60] * 6, abs=5)
     assert "hunter2" not in caplog.text + str(report_lines())
     assert media_server.log.read_text().count("listener opened on 127.0.0.1") == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["rtsp", "rtmp"])
+def test_a_server_that_stalls_holds_up_no_thread(start_media_server, scheme):
+    media_server = start_media_server()
+    noise = np.random.default_rng(0).integers(0, 256, (8, 480, 640, 3), np.uint8)
+    pauses_s, done = [], threading.Event()
+
+    def tick():
+        while not done.is_set():
+            before = time.monotonic()
+            time.sleep(0.01)
+            pauses_s.append(time.monotonic() - before)
+
+    (ticker := threading.Thread(target=tick)).start()
+    try:
+        with pytest.raises(OSError), LiveWriter(media_server.url("a", scheme)) as writer:
+            for index in count():
+                if "is publishing" in media_server.log.read_text():
+                    os.kill(media_server.pid, signal.SIGSTOP)
+                shown = Presentation(index, 1, Fraction(1, 25), Fraction(25))
+                writer.write(noise[index % 8], shown)
+                time.sleep(0.04)
+    finally:
+        done.set()
+        ticker.join()
+    assert "is publishing" in media_server.log.read_text()
+    assert max(pauses_s) < TIMEOUT_S / 2
+
+
+@pytest.mark.slow
+def test_srt_is_sent_and_read_with_no_secret_in_the_process_list(server, start_media_server):
+    media_server = start_media_server(password="hunter2", passphrase="hunter2 o'&#hunter2")
+    secret = "&passphrase=" + quote("hunter2 o'&#hunter2")
+    out = media_server.url("a", "srt") + secret
+    source = media_server.url("a", "srt").replace("publish:a", "read:a:viewer:hunter2")
+    with (
+        MjpegCamera(fps=25) as camera,
+        running(f"""
+            server.address = "{server}"
+            camera = [
+                {{name = "a", source = "{camera.url}", out = "{out}"}},
+                {{name = "b", source = "{source}{secret}", record = "video"}},
+                {{name = "c", source = "{source}&passphrase=hunter2-is-wrong"}},
+            ]
+        """) as sessions,
+    ):
+        eventually(lambda: frames_of(sessions["b"]) > 25, 60)
+        commands = subprocess.getoutput(f"ps -ww -o args= --ppid {os.getpid()}")
+    assert commands.count("ffmpeg") >= 2 and "hunter2" not in commands
+    assert frames_of(sessions["c"]) == 0
+    assert np.median(np.diff(frame_times(min(Path("video").iterdir())))) == pytest.approx(
+        0.04, abs=0.02
+    )

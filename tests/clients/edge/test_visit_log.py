@@ -5,22 +5,38 @@ from pathlib import Path
 import numpy as np
 
 from sfumato.clients import Image, Visit
+from sfumato.clients.edge.source import WallClock
 from sfumato.clients.edge.visit_log import VisitLog
 from sfumato.media.codec import decode_image
+from sfumato.pipeline.results import Visit as EngineVisit
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato
+from tests.cli.toy_files import clip
 from tests.media.clips import write_clip
+from tests.server import toys
 
 ORIGIN = 1_767_605_400.0  # 2026-01-05T09:30:00Z
-VISIT = Visit(track=3, connection=1, first_seen_s=1.2, last_seen_s=6.9, frames=171, quality=0.83)
+VISIT = Visit(
+    track=3,
+    connection=1,
+    first_seen_s=1.2,
+    last_seen_s=6.9,
+    frames=171,
+    quality=0.83,
+    gallery_id="g1",
+)
+OPEN = EngineVisit(
+    track=1, first_seen_s=0, last_seen_s=1, frames=1, quality=0.5, final=False, crop=None
+)
+TIMES = ORIGIN + 1.2, ORIGIN + 6.9
 
 
 def test_lines_have_the_fixed_form_and_a_track_keeps_one_crop():
     for _ in ("a run", "a restart"):
         with closing(VisitLog(Path("visits.jsonl"), "lobby")) as log:
-            log.write(replace(VISIT, crop=Image(data=b"fair")), ORIGIN)
-            log.write(replace(VISIT, crop=Image(data=b"best"), final=True), ORIGIN)
-            log.write(replace(VISIT, track=4, final=True), ORIGIN)
+            log.write(replace(VISIT, crop=Image(data=b"fair")), *TIMES)
+            log.write(replace(VISIT, crop=Image(data=b"best"), final=True), *TIMES)
+            log.write(replace(VISIT, track=4, final=True), *TIMES)
     interim, final, masked, _, again, _ = report_lines("visits.jsonl")
     assert final == {
         "camera": "lobby",
@@ -31,6 +47,7 @@ def test_lines_have_the_fixed_form_and_a_track_keeps_one_crop():
         "quality": 0.83,
         "final": True,
         "file": "visits/lobby-20260105T093001-3.jpg",
+        "gallery_id": "g1",
     }
     assert interim == final | {"final": False}
     assert (masked["file"], again["file"]) == (None, "visits/lobby-20260105T093001-3_2.jpg")
@@ -48,3 +65,19 @@ def test_a_real_face_gives_one_visit_with_the_reports_times(engine, portraits):
     assert (visit["first_seen"], visit["last_seen"]) == (first["time"], last["time"])
     assert visit["file"].startswith("visits/a_b-")
     assert decode_image(Path(visit["file"]).read_bytes()).shape == (256, 256, 3)
+
+
+def test_first_seen_stays_while_the_clock_is_corrected(server, monkeypatch):
+    class Drifting(WallClock):
+        def at(self, time_s, recorded):
+            self.origin = ORIGIN + time_s / 10
+            return self.origin + time_s
+
+    monkeypatch.setattr("sfumato.clients.edge.source.WallClock", Drifting)
+    monkeypatch.setattr(toys, "visit", lambda track, crop: replace(OPEN, track=track))
+    monkeypatch.setattr("sfumato.clients.visits._INTERIM_AFTER_S", 0)
+    source = clip("in.mkv", [9] * 30, range(0, 3000, 100))
+    assert sfumato("stream", source, f"--server={server}", "--visits=visits.jsonl").code == 0
+    lines = [line for line in report_lines("visits.jsonl") if line["track"] == 1]
+    assert len({line["last_seen"] for line in lines}) > 1
+    assert len({line["first_seen"] for line in lines}) == 1

@@ -24,11 +24,19 @@ def free_port(kind: socket.SocketKind = socket.SOCK_STREAM) -> int:
 class MediaServer:
     """mediamtx, with RTSP over TCP, RTMP and SRT on loopback, and no other listener.
 
-    With a `password`, only the user "viewer" may read.
+    With a `password`, only the user "viewer" may read. With `tls`, a certificate and its key, it
+    also has RTSPS, RTMPS and HLS over https. SRT is encrypted with any `passphrase`.
     """
 
-    def __init__(self, folder: Path, password: str | None = None) -> None:
-        self.ports = {"rtsp": free_port(), "rtmp": free_port(), "srt": free_port(socket.SOCK_DGRAM)}
+    def __init__(
+        self,
+        folder: Path,
+        password: str | None = None,
+        tls: tuple[Path, Path] | None = None,
+        passphrase: str = "",
+    ) -> None:
+        names = ["rtsp", "rtmp", *(["rtsps", "rtmps", "hls"] if tls else [])]
+        self.ports = {name: free_port() for name in names} | {"srt": free_port(socket.SOCK_DGRAM)}
         reader = {"user": "viewer", "pass": password} if password else {"user": "any"}
         settings = {
             **dict.fromkeys(("api", "hls", "metrics", "playback", "pprof", "webrtc"), False),
@@ -38,14 +46,30 @@ class MediaServer:
                 {"user": "any", "permissions": [{"action": "publish"}]},
                 {**reader, "permissions": [{"action": "read"}]},
             ],
-            "paths": {"all_others": {}},
+            "paths": {
+                "all_others": dict.fromkeys(
+                    ("srtPublishPassphrase", "srtReadPassphrase"), passphrase
+                )
+            },
         }
+        if tls:
+            settings |= {"rtspEncryption": "optional", "rtmpEncryption": "optional"}
+            settings |= {"hls": True, "hlsEncryption": True, "hlsVariant": "mpegts"}
+            for name in ("rtsp", "rtmp", "hls"):
+                settings |= {f"{name}ServerCert": str(tls[0]), f"{name}ServerKey": str(tls[1])}
         self._settings, self.log = folder / "mediamtx.yml", folder / "mediamtx.log"
         self._settings.write_text(json.dumps(settings))
 
     def url(self, path: str, scheme: str = "rtsp", user: str = "") -> str:
-        place = f"{scheme}://{user and f'{user}@'}127.0.0.1:{self.ports[scheme]}"
+        place = f"{user and f'{user}@'}127.0.0.1:{self.ports[scheme]}"
+        if scheme == "hls":
+            return f"https://{place}/{path}/index.m3u8"
+        place = f"{scheme}://{place}"
         return f"{place}?streamid=publish:{path}" if scheme == "srt" else f"{place}/{path}"
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def __enter__(self) -> Self:
         with self.log.open("w") as log:

@@ -14,6 +14,7 @@ from sfumato.clients.edge.config import Site
 from sfumato.clients.edge.metrics import SessionMetrics
 from sfumato.clients.edge.segments import remove_old
 from sfumato.clients.edge.session import Session
+from sfumato.clients.edge.status import Status
 from sfumato.clients.text import printable
 
 LOG = logging.getLogger("sfumato.edge")
@@ -72,14 +73,13 @@ class Agent:
 
     def _watch(self, threads: list[threading.Thread]) -> None:
         status_at = time.monotonic() + self._site.status_every_s
+        statuses = list(map(Status, self.sessions))
         while not self._stop.is_set() and any(thread.is_alive() for thread in threads):
             time.sleep(_TICK_S)
             if time.monotonic() >= status_at:
                 status_at += self._site.status_every_s
-                for session, thread in zip(self.sessions, threads, strict=True):
-                    state = _state(session) if thread.is_alive() else "ended"
-                    held = f"{session.backlog.span_s:.1f} s held"
-                    _note(session.plan.name, f"{state}; {session.meter.recent()}; {held}")
+                for session, status, thread in zip(self.sessions, statuses, threads, strict=True):
+                    _note(session.plan.name, status.line(thread.is_alive()))
 
     def _tidy(self) -> None:
         """Runs apart from the sessions, so that old segments go even while a camera is down."""
@@ -99,27 +99,21 @@ class Agent:
         if self._site.metrics is None:
             return
         host, port = self._site.metrics
+        shown = f"[{host}]" if ":" in host else host
         registry = CollectorRegistry()
         registry.register(SessionMetrics(self.sessions))
         ProcessCollector(registry=registry)
         try:
             server, _ = start_http_server(port, host, registry)
         except OSError as error:
-            raise OSError(f"metrics: cannot listen on {host}:{port}: {error.strerror}") from error
+            raise OSError(f"metrics: cannot listen on {shown}:{port}: {error.strerror}") from error
         stack.callback(server.server_close)
         stack.callback(server.shutdown)
-        LOG.info("metrics at http://%s:%d/metrics", host, server.server_port)
+        LOG.info("metrics at http://%s:%d/metrics", shown, server.server_port)
 
 
 def _note(camera: str, text: str) -> None:
     LOG.info("%s: %s", camera, printable(text))
-
-
-def _state(session: Session) -> str:
-    parts = {"camera": session.source.up, "output": session.recorder.up}
-    # With no frames to send, nothing is known of the server.
-    parts["server"] = session.server_up or not session.source.up
-    return ", ".join(f"{part} down" for part, up in parts.items() if not up) or "ok"
 
 
 def _release_memory() -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sfumato.clients.edge.signals import stopped_by_signals
 from sfumato.clients.text import counted
+from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.media.errors import InputError
 
 
@@ -38,6 +39,7 @@ def run_site(config: Path, only_check: bool) -> bool:
     if only_check:
         print(f"{config} is sound: {counted(len(site.plans), 'camera')}")
         return True
+    forbid_core_dumps()
     handlers: list[logging.Handler] = [logging.StreamHandler()]
     if site.log:
         site.log.parent.mkdir(parents=True, exist_ok=True)

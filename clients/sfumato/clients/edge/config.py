@@ -12,13 +12,17 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from sfumato.clients.camera import is_camera
+from sfumato.clients.camera import CameraError, check_camera, is_camera
 from sfumato.clients.connection import DEFAULT_TARGET, Tls
 from sfumato.clients.edge.plan import Plan, Recording
 from sfumato.clients.edge.recorder import out_kind
+from sfumato.clients.errors import RequestError
 from sfumato.clients.report import check_lines_path
-from sfumato.clients.requests import Options
+from sfumato.clients.requests import Options, options_message
+from sfumato.clients.route import route_options
+from sfumato.media import srt
 from sfumato.media.errors import InputError
+from sfumato.media.network import Trust
 
 
 def _with_secrets(text: str) -> str:
@@ -56,9 +60,33 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _in_contract(option: str) -> AfterValidator:
+    """The contract alone lists the words that an option takes."""
+
+    def check(word: Any) -> Any:
+        try:
+            options_message(Options(**{option: word}))
+        except RequestError as error:
+            raise ValueError(
+                str(error).removeprefix(f"{option} ").rpartition(", not ")[0]
+            ) from None
+        return word
+
+    return AfterValidator(check)
+
+
+def _authorities(path: str) -> str:
+    try:
+        Trust(path).context()
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    return path
+
+
 _Secret = Annotated[str, AfterValidator(_with_secrets)]
 _Place = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(_path(text)))]
 _File = Annotated[_Secret, AfterValidator(lambda text: str(_file(text)))]
+_Authorities = Annotated[_File, AfterValidator(_authorities)]
 _Address = Annotated[_Secret, _matching(r"\S+:\d{1,5}", "must be HOST:PORT")]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -74,6 +102,8 @@ class _Server(_Table):
     tls_ca: _File | None = None
     tls_cert: _File | None = None
     tls_key: _File | None = None
+    allow_insecure: bool = False
+    proxy: _Secret | None = None
 
 
 class _Agent(_Table):
@@ -85,15 +115,20 @@ class _Agent(_Table):
 class _Shared(_Table):
     """The keys that [defaults] may give for every camera."""
 
-    mode: Literal["identity", "pseudonym", "gender", "both"] = "identity"
-    effort: Literal["normal", "high"] = "normal"
-    output: Literal["crops", "frame"] | None = None
-    mask: Literal["soft", "box"] = "soft"
-    background: Literal["keep", "replace"] | None = None
+    mode: Annotated[str, _in_contract("mode")] = Options.mode
+    effort: Annotated[str, _in_contract("effort")] = Options.effort
+    output: Annotated[str, _in_contract("output")] | None = None
+    mask: Annotated[str, _in_contract("mask")] = Options.mask
+    background: Annotated[str, _in_contract("background")] | None = None
     strength: Annotated[float, Field(ge=0, le=1)] = 1.0
     rotation: Literal[0, 90, 180, 270] = 0
     key: _Secret | None = None
     subject_id: str = ""
+    gallery_id: str = ""
+    source_ca: _Authorities | None = None
+    source_insecure: bool = False
+    out_ca: _Authorities | None = None
+    out_insecure: bool = False
     fps: _Positive | None = None
     live: bool | None = None
     buffer_s: _Positive = Plan.buffer_s
@@ -176,8 +211,6 @@ def _site(document: _Document) -> Site:
     _checked(_Shared, document.defaults, "defaults.")
     if not document.camera:
         raise InputError("camera: there is none; start each with [[camera]]")
-    if (server.tls_cert is None) != (server.tls_key is None):
-        raise InputError("server.tls_cert and server.tls_key: give both or neither")
     plans: list[Plan] = []
     for number, table in enumerate(document.camera, 1):
         where = f"camera {table.get('name', number)!r}: "
@@ -192,13 +225,8 @@ def _site(document: _Document) -> Site:
         if int(port) > 65535:
             raise InputError("agent.metrics: the port must be under 65536")
         metrics = host.strip("[]"), int(port)
-    tls = Tls(ca=server.tls_ca, cert=server.tls_cert, key=server.tls_key)
     return Site(
-        connection={
-            "target": server.address,
-            "token": server.token or os.environ.get("SFUMATO_TOKEN"),
-            "tls": tls if server.tls or tls != Tls() else None,
-        },
+        connection=_connection(server),
         plans=plans,
         log=Path(agent.log) if agent.log else None,
         metrics=metrics,
@@ -206,11 +234,35 @@ def _site(document: _Document) -> Site:
     )
 
 
+def _connection(server: _Server) -> dict[str, Any]:
+    if (server.tls_cert is None) != (server.tls_key is None):
+        raise InputError("server.tls_cert and server.tls_key: give both or neither")
+    files = Tls(ca=server.tls_ca, cert=server.tls_cert, key=server.tls_key)
+    tls = files if server.tls or files != Tls() else None
+    route: dict[str, Any] = {"allow_insecure": server.allow_insecure, "proxy": server.proxy}
+    try:
+        route_options(server.address, tls=tls is not None, **route)
+    except RequestError as error:
+        raise InputError(f"server: {error}") from None
+    token = server.token or os.environ.get("SFUMATO_TOKEN")
+    return {"target": server.address, "token": token, "tls": tls, **route}
+
+
+def _check_source(source: str, trust: Trust) -> None:
+    if not (is_camera(source) or os.path.isfile(source)):
+        raise InputError("source: not a URL such as rtsp://HOST/PATH, a webcam or an existing file")
+    try:
+        if is_camera(source):
+            check_camera(source, trust)
+    except CameraError as error:
+        raise InputError(f"source: {error}") from None
+
+
 def _plan(camera: _Camera, others: list[Plan]) -> Plan:
     if any(other.name.casefold() == camera.name.casefold() for other in others):
         raise InputError("name: another camera has the same")
-    if not (is_camera(camera.source) or os.path.isfile(camera.source)):
-        raise InputError("source: not a URL such as rtsp://HOST/PATH, a webcam or an existing file")
+    source_trust = Trust(camera.source_ca, camera.source_insecure)
+    _check_source(camera.source, source_trust)
     outs = tuple(map(os.path.expanduser, camera.out))
     taken = {out for other in others for out in other.outs}
     has_video = _check_outs(outs, taken) or bool(camera.record)
@@ -230,7 +282,7 @@ def _plan(camera: _Camera, others: list[Plan]) -> Plan:
             keep_bytes=camera.keep_gb and camera.keep_gb * 1e9,
         )
     chosen = camera.model_dump(
-        include={"mode", "effort", "mask", "background", "strength", "rotation"}
+        include={"mode", "effort", "mask", "background", "strength", "rotation", "gallery_id"}
     )
     options = Options(
         **chosen,
@@ -253,6 +305,8 @@ def _plan(camera: _Camera, others: list[Plan]) -> Plan:
         visits=visits,
         buffer_s=camera.buffer_s,
         buffer_bytes=camera.buffer_mb * 1e6,
+        source_trust=source_trust,
+        out_trust=Trust(camera.out_ca, camera.out_insecure),
     )
 
 
@@ -260,6 +314,10 @@ def _check_outs(outs: tuple[str, ...], taken: set[str]) -> bool:
     """Says whether any of them is video."""
     try:
         kinds = [out_kind(out) for out in outs]
+        if any(out.startswith("srt://") for out in outs):
+            srt.check_program()
+    except OSError as error:
+        raise InputError(f"out: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"out: {str(error).removeprefix('--out ')}") from None
     if "file" in kinds:

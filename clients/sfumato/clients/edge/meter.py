@@ -6,6 +6,7 @@ from collections import Counter, deque
 import numpy as np
 
 from sfumato.clients import Answer
+from sfumato.clients.edge.backlog import Backlog
 from sfumato.clients.text import counted
 
 _RECENT_S = 2.0
@@ -13,10 +14,16 @@ _KEPT_LATENCIES = 10_000
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog = backlog
         self.counts: Counter[str] = Counter()
         self._started = time.monotonic()
         self._done: deque[tuple[float, float]] = deque(maxlen=_KEPT_LATENCIES)
+
+    @property
+    def dropped(self) -> int:
+        """Frames that were let go, whether before or after they were sent."""
+        return self.counts["dropped"] + self._backlog.overflowed
 
     @property
     def latency_s(self) -> float:
@@ -28,6 +35,11 @@ class Meter:
             return
         self.counts.update((face.status for face in answer.result.faces), frames=1)
         self._done.append((time.monotonic(), answer.latency_ms))
+
+    def close(self, captured: int) -> None:
+        """Counts as dropped the frames that were still on their way."""
+        counts = self.counts
+        counts["dropped"] += max(0, captured - counts["frames"] - counts["failed"] - self.dropped)
 
     def recent(self) -> str:
         """The pace over the last moments. Safe to call from another thread."""
@@ -45,7 +57,7 @@ class Meter:
         if latencies_ms:
             pace += ", p50 {:.0f} ms, p99 {:.0f} ms".format(*np.percentile(latencies_ms, [50, 99]))
         return (
-            f"{pace}; {counted(counts['frames'], 'frame')}, {counts['dropped']:,} dropped, "
+            f"{pace}; {counted(counts['frames'], 'frame')}, {self.dropped:,} dropped, "
             f"{counts['failed']:,} failed; {counted(counts['protected'], 'face')} protected, "
             f"{counts['masked']:,} masked"
         )

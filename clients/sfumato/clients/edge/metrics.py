@@ -41,7 +41,7 @@ class SessionMetrics(Collector):
         for session in self._sessions:
             camera, counts = session.plan.name, session.meter.counts
             frames.add_metric([camera, "ok"], counts["frames"])
-            frames.add_metric([camera, "dropped"], counts["dropped"] + session.backlog.overflowed)
+            frames.add_metric([camera, "dropped"], session.meter.dropped)
             frames.add_metric([camera, "failed"], counts["failed"])
             for status in ("protected", "masked"):
                 faces.add_metric([camera, status], counts[status])

@@ -10,11 +10,16 @@ from av import FFmpegError
 
 from sfumato.clients.edge.plan import Note
 from sfumato.clients.text import timestamp
-from sfumato.media.live import TIMEOUT_S
+from sfumato.media.network import CertificateError
+from sfumato.media.publisher import TIMEOUT_S
 
 _RETRY_S = 2.0
 # A server's refusal shows only at a later write, so an output must last a while to count as sound.
 PROOF_S = 2.0 * TIMEOUT_S
+_TRUST_HINT = (
+    "name its authority with --out-ca, or accept any with --out-insecure "
+    "(out_ca and out_insecure in the agent's file)"
+)
 
 
 class _Closable(Protocol):
@@ -77,6 +82,8 @@ class Outlet(Generic[T]):
                 output.close()
         # FFmpeg's own error repeats the whole URL, so only its cause is kept.
         fault = f"cannot write {self._name}: {error.strerror or type(error).__name__}"
+        if isinstance(error, CertificateError):
+            fault += f"; {_TRUST_HINT}"
         if time.monotonic() < self._first_used_at + self._strict_s:
             raise OSError(fault) from None
         if self._gap_start is None:

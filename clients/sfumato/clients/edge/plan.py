@@ -29,6 +29,7 @@ class Plan:
         unattended: Outlast every fault, even at the start, and append to the report.
         outs: Each is a folder, a video file, a playlist, a URL to publish to, or "-".
         buffer_s, buffer_bytes: The most that is held in memory for the server.
+        source_trust, out_trust: The certificates to accept from the camera, and from `outs`.
     """
 
     name: str

@@ -25,7 +25,9 @@ from sfumato.clients.report import JsonLines, check_lines_path, face_entry, fram
 from sfumato.clients.results import Answer, Image, Visit
 from sfumato.clients.text import file_stamp, timestamp
 from sfumato.media.errors import InputError
-from sfumato.media.live import STANDARD_OUTPUT, URL_FORMATS, LiveWriter
+from sfumato.media.live import STANDARD_OUTPUT, LiveWriter
+from sfumato.media.network import Trust
+from sfumato.media.publisher import SCHEMES
 from sfumato.media.video import WRITTEN_SUFFIXES, VideoWriter
 
 OutKind = Literal["folder", "file", "playlist", "url", "pipe"]
@@ -34,8 +36,8 @@ OutKind = Literal["folder", "file", "playlist", "url", "pipe"]
 def out_kind(out: str) -> OutKind:
     scheme, is_url, _ = out.partition("://")
     suffix = Path(out).suffix.lower()
-    if is_url and scheme not in URL_FORMATS:
-        raise InputError(f"cannot publish to {public_name(out)}; use {', '.join(URL_FORMATS)}")
+    if is_url and scheme not in SCHEMES:
+        raise InputError(f"cannot publish to {public_name(out)}; use {', '.join(SCHEMES)}")
     if is_url or out == STANDARD_OUTPUT:
         return "url" if is_url else "pipe"
     if suffix in MEDIA_SUFFIXES and suffix not in WRITTEN_SUFFIXES:
@@ -80,7 +82,7 @@ class Recorder:
 
     def __exit__(self, *_: object) -> None:
         with ExitStack() as stack:
-            for outlet in self._outlets:
+            for outlet in reversed(self._outlets):  # so that no server holds up a recording's end
                 stack.callback(outlet.close)
 
     def keep(self, answer: Answer, shot: Shot) -> None:
@@ -98,15 +100,16 @@ class Recorder:
                 face_entry(face, self._save(face.crop, f"{shot.number:06}-{index}", at))
                 for index, face in enumerate(result.faces)
             )
-            line = frame_line(shot.number, faces, next(filter(None, files), None))
+            file = next(filter(None, files), None)
+            line = frame_line(shot.number, faces, file, gallery_id=result.gallery_id)
         if self._report:
             source = {"input": public_name(self._plan.source), "camera": self._plan.name}
             times = {"time": timestamp(at), "time_s": round(shot.shown.time_s, 6)}
             self._report.use(at, lambda report: report.write(source | times | line))
 
-    def keep_visit(self, visit: Visit, origin: float) -> None:
+    def keep_visit(self, visit: Visit, first_at: float, last_at: float) -> None:
         if self._visits:
-            self._visits.use(origin + visit.last_seen_s, lambda log: log.write(visit, origin))
+            self._visits.use(last_at, lambda log: log.write(visit, first_at, last_at))
 
     def _add_out(self, out: str, kind: OutKind) -> None:
         plan, endless = self._plan, is_camera(self._plan.source)
@@ -123,7 +126,7 @@ class Recorder:
             raise InputError("--out - writes video; pipe it to a player or a file")
         # Once it has worked, a camera outlasts the server that it publishes to.
         strict_s = PROOF_S if kind == "url" and endless else math.inf
-        opener = partial(_Video, out, kind, endless or plan.unattended)
+        opener = partial(_Video, out, kind, endless or plan.unattended, plan.out_trust)
         self._videos.append(self._outlet(out, opener, strict_s))
 
     def _outlet(
@@ -155,13 +158,15 @@ class _Folder:
 
 
 class _Video:
-    def __init__(self, out: str, kind: OutKind, endless: bool) -> None:
+    def __init__(self, out: str, kind: OutKind, endless: bool, trust: Trust) -> None:
         self._file = out if kind in ("file", "playlist") else None
         self._start: int | None = 0 if kind == "file" else None
         if kind == "file":
             Path(out).parent.mkdir(parents=True, exist_ok=True)
         self._writer = (
-            VideoWriter(Path(out)) if kind == "file" else LiveWriter(out, endless=endless)
+            VideoWriter(Path(out))
+            if kind == "file"
+            else LiveWriter(out, endless=endless, trust=trust)
         )
 
     def write(self, image_rgb: np.ndarray, shot: Shot) -> str | None:

@@ -2,12 +2,22 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from sfumato.clients import Answer, Client, Frame, Retry, ServiceError, StreamOptions, Visit
+from sfumato.clients import (
+    Answer,
+    Client,
+    Frame,
+    RequestError,
+    Retry,
+    ServiceError,
+    StreamOptions,
+    Visit,
+)
 from sfumato.clients.camera import is_camera
 from sfumato.clients.edge.backlog import Backlog, Shot
 from sfumato.clients.edge.gaps import Gaps
@@ -22,6 +32,8 @@ _LIVE = StreamOptions(live=True, window=2, deadline_s=5.0)
 _REFUSED_RETRY_S = 2.0
 _READER_EXIT_S = 2.0
 _READ_AHEAD_S = 0.2
+# A server that is away refuses an attempt at least once a second.
+_AWAY_FOR_S = 3.0
 
 
 class Session:
@@ -32,6 +44,8 @@ class Session:
 
     Attributes:
         fault: Why a frame last failed, if any did.
+        server_up: Whether the server protected the latest frame that it was sent.
+        back_at: When it last did so after an outage, by `time.monotonic`.
     """
 
     def __init__(self, plan: Plan, connection: dict[str, Any], note: Note) -> None:
@@ -41,11 +55,14 @@ class Session:
         self.source = Source(plan, self._stop, note)
         held_s = plan.buffer_s if is_camera(plan.source) and not plan.live else _READ_AHEAD_S
         self.backlog = Backlog(held_s, plan.buffer_bytes)
-        self.meter, self.gaps = Meter(), Gaps(note, plan.live)
+        self.meter, self.gaps = Meter(self.backlog), Gaps(note, plan.live)
         self.recorder = Recorder(plan, note)
         self.server_up = False
         self.fault: str | None = None
+        self.back_at = -math.inf
         self._outage: str | None = None
+        self._trouble, self._trouble_until = "", -math.inf
+        self._first_seen: dict[tuple[int, int], float] = {}
         self._source_error: Exception | None = None
         self._connection = 0
         self._latest: Shot | None = None
@@ -53,6 +70,19 @@ class Session:
         if endless:  # which outlasts any outage, and must not let its buffer fill while it waits
             retry = replace(retry, give_up_s=math.inf, max_delay_s=1.0)
         self._client = Client(**connection, retry=retry)
+
+    @property
+    def captured(self) -> int:
+        return self._latest.number + 1 if self._latest else 0
+
+    @property
+    def server_trouble(self) -> str | None:
+        """Why frames are not being protected, in a few words."""
+        if self.server_up:
+            return None
+        if time.monotonic() < self._trouble_until:
+            return self._trouble
+        return "waiting for the server's answer" if self.source.up else None
 
     def run(self) -> None:
         """Returns once the source has ended or been stopped, and its frames are answered."""
@@ -68,6 +98,7 @@ class Session:
                     self.stop()
                     reader.join(_READER_EXIT_S)
                 self.gaps.close(self._latest)
+                self.meter.close(self.captured)
         if self._source_error:
             raise self._source_error
 
@@ -112,7 +143,10 @@ class Session:
 
     def _check_server(self) -> None:
         options = self.plan.options
-        self._client.info().check(options.mode, options.strength, options.effort)
+        info = self._client.info(options)
+        # A server that knows no gallery ids would ignore the expected one.
+        if options.gallery_id and not info.gallery_id:
+            raise RequestError("the server reports no gallery_id; upgrade it", "unsupported")
 
     def _stream(self) -> None:
         plan, sent, self._connection = self.plan, dict[int, Shot](), 0
@@ -137,25 +171,46 @@ class Session:
         self.meter.add(answer)
         self.recorder.keep(answer, shot)
         if answer.result:
-            if answer.connection > self._connection:  # and not a late one from before an outage
+            # Not for a late answer from before an outage.
+            if answer.connection > self._connection or not self._outage:
                 if self._outage:
                     self._note("the server is back")
+                    self.back_at = time.monotonic()
                 self.server_up, self._outage, self._connection = True, None, answer.connection
             self.gaps.keep(shot, self.source.recorded)
             return
         self.gaps.lose(self._outage or str(answer.error))
-        if answer.status in ("rejected", "failed") and self.fault != str(answer.error):
+        if answer.status not in ("rejected", "failed"):
+            return
+        if not self._outage:
+            self._set_trouble(f"frames fail ({answer.error})")
+        if self.fault != str(answer.error):
             self.fault = str(answer.error)
             self._note(f"frame {answer.frame_id}: {self.fault}")
 
     def _on_visit(self, visit: Visit) -> None:
         self.meter.counts["visits"] += visit.final
-        self.recorder.keep_visit(visit, self.source.clock.origin)
+        # The clock's origin is corrected as time passes, but a visit keeps its first time of day.
+        key, origin = (visit.connection, visit.track), self.source.clock.origin
+        first_at = self._first_seen.setdefault(key, origin + visit.first_seen_s)
+        if visit.final:
+            del self._first_seen[key]
+        self.recorder.keep_visit(visit, first_at, max(first_at, origin + visit.last_seen_s))
 
     def _on_outage(self, error: ServiceError) -> None:
-        outage = f"the server is {'busy' if error.reason == 'busy' else 'away'}"
-        if error.reason not in ("busy", "unavailable", "expired", "stalled"):
+        if error.reason == "unavailable":
+            outage = "the server is away"
+            self._set_trouble("server down", _AWAY_FOR_S)
+        elif error.reason in ("busy", "expired", "stalled"):
+            outage = f"the server is {'busy' if error.reason == 'busy' else 'slow to answer'}"
+            self._set_trouble(outage)
+        else:
             outage = f"the server refuses the stream ({error.reason})"
+            self._set_trouble(f"refused ({error})")
         if outage != self._outage and not self._abandoned:
             self._note(f"{outage}: {error}; retrying")
-        self.server_up, self._outage = False, outage
+        self._outage = outage
+
+    def _set_trouble(self, trouble: str, for_s: float = math.inf) -> None:
+        self._trouble, self._trouble_until = trouble, time.monotonic() + for_s
+        self.server_up = False

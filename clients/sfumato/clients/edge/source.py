@@ -12,13 +12,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from sfumato.clients.camera import CameraError, CameraFrame, Thinner, is_camera, read_camera
+from sfumato.clients.camera import (
+    CameraError,
+    CameraFrame,
+    Thinner,
+    check_camera,
+    is_camera,
+    read_camera,
+)
 from sfumato.clients.edge.backlog import Shot
 from sfumato.clients.edge.plan import Note, Plan
 from sfumato.clients.text import printable
+from sfumato.media.codec import encode_image
 from sfumato.media.errors import InputError
-from sfumato.media.frames import Presentation
-from sfumato.media.jpeg import encode_jpeg
+from sfumato.media.frames import Presentation, SizeWatch
 from sfumato.media.video import is_video, read_video
 
 _RATE_SAMPLE_S = 0.5
@@ -37,17 +44,15 @@ class Source:
 
     def __init__(self, plan: Plan, stop: threading.Event, note: Note) -> None:
         self._plan, self._stop, self._note = plan, stop, note
+        if is_camera(plan.source):
+            check_camera(plan.source, plan.source_trust)
         self._fault: str | None = None
         self.up = self.recorded = False
         self.clock = WallClock()
 
     def frames(self) -> Iterator[tuple[Shot, bytes]]:
-        plan = self._plan
-        if not is_camera(plan.source):
-            return self._taken(self._file_frames())
-        stop, patient = self._stop, plan.unattended
         return self._taken(
-            read_camera(plan.source, stop, self._on_lost, fps=plan.fps, patient=patient)
+            self._camera_frames() if is_camera(self._plan.source) else self._file_frames()
         )
 
     def _taken(self, frames: Iterator[CameraFrame]) -> Iterator[tuple[Shot, bytes]]:
@@ -68,7 +73,24 @@ class Source:
                 self._note("the camera is back")
             self.up, self.recorded, self._fault = True, frame.recorded, None
             captured_at = self.clock.at(frame.shown.time_s, frame.recorded)
-            yield Shot(number, frame.shown, captured_at), encode_jpeg(frame.image)
+            jpeg = encode_image(frame.image, "jpeg", wraps=frame.shown.wraps)
+            yield Shot(number, frame.shown, captured_at), jpeg
+
+    def _warn(self, text: str) -> None:
+        self._note(f"warning: {text}")
+
+    def _camera_frames(self) -> Iterator[CameraFrame]:
+        plan, sizes = self._plan, SizeWatch(self._warn)
+        for frame in read_camera(
+            plan.source,
+            plan.source_trust,
+            self._stop,
+            self._on_lost,
+            fps=plan.fps,
+            patient=plan.unattended,
+        ):
+            sizes.see(frame.image, frame.shown)
+            yield frame
 
     def _on_lost(self, error: CameraError) -> None:
         if self._fault != str(error):
@@ -81,7 +103,7 @@ class Source:
         try:
             if not is_video(path):
                 raise InputError("a still picture; use `sfumato protect`")
-            for frame in read_video(path, lambda text: self._note(f"warning: {text}")):
+            for frame in read_video(path, self._warn):
                 shown = frame.shown
                 if thinner.keeps(shown.time_s):
                     if fps and fps < shown.rate:

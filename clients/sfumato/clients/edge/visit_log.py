@@ -17,9 +17,9 @@ class VisitLog:
         self._folder = path.with_suffix("") if path.suffix else Path(f"{path}-crops")
         self._crops: dict[tuple[int, int], Path] = {}
 
-    def write(self, visit: Visit, origin: float) -> None:
-        """`origin` is the time of day at which the stream's clock read 0."""
-        key, first_at = (visit.connection, visit.track), origin + visit.first_seen_s
+    def write(self, visit: Visit, first_at: float, last_at: float) -> None:
+        """The times are in seconds since 1970."""
+        key = visit.connection, visit.track
         if visit.crop:
             if key not in self._crops:
                 camera = re.sub(r"[^\w-]", "_", self._camera)[:64]
@@ -32,11 +32,12 @@ class VisitLog:
                 "camera": self._camera,
                 "track": visit.track,
                 "first_seen": timestamp(first_at),
-                "last_seen": timestamp(origin + visit.last_seen_s),
+                "last_seen": timestamp(last_at),
                 "frames": visit.frames,
                 "quality": round(visit.quality, 3),
                 "final": visit.final,
                 "file": file and str(file),
+                "gallery_id": visit.gallery_id or None,
             },
             durable=True,
         )
