@@ -10,7 +10,7 @@ from sfumato.pipeline import Engine, Options
 from sfumato.server import local_server
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.server.rig import Call, Rig, bearer, refusal, rig, statuses
-from tests.server.toys import PATIENCE_S, ToyEngine
+from tests.server.toys import ToyEngine
 
 SECRET, KEY = b"s" * 32, b"k" * 16
 TOKENS = ("plain", "acme: acme", "acme: spare", "zenith: zenith")
@@ -63,16 +63,24 @@ def test_results_and_closing_visits_name_their_gallery_and_another_is_refused(se
         assert reason == "INVALID_INPUT" and options["gallery_id"] in message
 
 
-def test_a_closing_visit_has_no_crop_from_before_options_that_were_never_run(server, photo):
-    retouched = pb.ProtectStreamRequest(
-        image=photo, options={"mode": "MODE_GENDER", "visits": True}
-    )
-    unreadable = pb.ProtectStreamRequest(options=PSEUDONYM | {"visits": True})
-    call = Call(server.stub, PATIENCE_S, bearer("plain")).send(*[retouched] * 3, unreadable)
-    responses = call.finish()
+@pytest.mark.parametrize("key", [KEY, b""], ids=["no image", "refused options"])
+def test_a_closing_visit_has_no_crop_from_before_options_that_were_never_run(server, photo, key):
+    retouched = {"image": photo, "options": {"mode": pb.MODE_GENDER, "visits": True}}
+    rejected = {"options": {"mode": pb.MODE_PSEUDONYM, "key": key, "visits": True}}
+    frames = [pb.ProtectStreamRequest(**fields) for fields in [retouched] * 3 + [rejected]]
+    responses = Call(server.stub, metadata=bearer("plain")).send(*frames).finish()
     assert statuses(responses)[2:] == ["OK", "REJECTED", "CLOSING"]
     (visit,) = responses[-1].result.visits
     assert visit.frames == 3 and not visit.HasField("crop")
+
+
+def test_a_stream_of_frames_gets_a_crop_long_before_its_visit_ends(server, photo):
+    request = pb.ProtectStreamRequest(
+        image=photo, options={"output": "OUTPUT_FRAME", "visits": True}
+    )
+    responses = Call(server.stub, metadata=bearer("plain")).send(*[request] * 3).finish()
+    early = [visit for response in responses[:-1] for visit in response.result.visits]
+    assert early and early[0].crop.encoded and not early[0].final
 
 
 def test_tenants_are_salted_with_the_secret_of_an_engine_that_was_passed_in(server):

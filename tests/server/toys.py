@@ -96,11 +96,11 @@ class ToyEngine:
         keyed = options.mode is Mode.PSEUDONYM
         return f"pseudonym-{_digest(self.secret, key)[:16]}" if keyed else "identity"
 
-    def finish(self, stream, most=None):
+    def finish(self, stream, most=None, options=None):
         self.threads.add(threading.get_ident())
         visits = () if stream in self.finished else (visit(2, None),)
-        if visits and self.last_job is not None:
-            visits = (replace(visits[0], gallery_id=self._gallery(self.last_job.options)),)
+        if visits and options is not None:
+            visits = (replace(visits[0], gallery_id=self._gallery(options)),)
         self.finished.append(stream)
         return visits
 

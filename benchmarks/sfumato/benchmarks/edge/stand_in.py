@@ -40,7 +40,7 @@ class _Engine(Engine):
     def gallery_id(self, options: object) -> str:
         return "identity"
 
-    def finish(self, stream: Stream, most: int | None = None) -> tuple[Visit, ...]:
+    def finish(self, stream: Stream, *_: object) -> tuple[Visit, ...]:
         return ()
 
     def process(self, jobs: Sequence[Job], pause: object = None) -> list[Result | InputError]:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from sfumato.pipeline import Job, Result, Stream, Visit
+from sfumato.pipeline import Job, Options, Result, Stream, Visit
 from sfumato.runtime.errors import BackendError
 from sfumato.server.messages.refusals import Cause, Outcome, Refusal, refusal_for
 from sfumato.server.messages.replies import Reply
@@ -89,14 +89,14 @@ class Batcher:
             self._give_up(picture)
             self._advance_soon()
 
-    async def finish(self, stream: Stream) -> tuple[Visit, ...]:
+    async def finish(self, stream: Stream, options: Options | None) -> tuple[Visit, ...]:
         """The visits that are still open, for a stream with no frame left unanswered."""
         visits: tuple[Visit, ...] = ()
         # One at a time, since a refined one takes long and other streams are waiting.
+        next_visit = partial(self._runner.engine.finish, stream, 1, options)
         while self._halted is None:
             try:
-                one = await self._runner.call(partial(self._runner.engine.finish, stream, 1))
-                if not one:
+                if not (one := await self._runner.call(next_visit)):
                     return visits
                 visits += one
             except BackendError as fault:

@@ -24,14 +24,11 @@ from sfumato.v1 import sfumato_pb2 as pb
 # that it has dropped.
 MAX_HELD_FRAMES = 8
 _MAX_UNANSWERED = 1024
-# The options that decide how much of a real face a crop shows, and to whom.
-_PROTECTION = ("mode", "key", "strength", "background")
 
 
 @dataclass(eq=False)
 class _Frame:
     header: pb.ProtectStreamResponse
-    options: pb.Options
     outcome: asyncio.Future[Outcome]
     request_claim: Claim
     picture_claim: Claim
@@ -55,9 +52,9 @@ class Session:
         self._rights = rights
         self._lane: Lane | None = None
         self._stream: Stream | None = None
-        self._last_sent = self._last_run = pb.Options()
+        self._last_sent = pb.Options()
+        self._options: RequestOptions | None = None  # what those came to, unless they were refused
         self._asked_for_visits = False
-        self._visit_options: RequestOptions | None = None
         self._unanswered: deque[_Frame] = deque()
         self._held: set[_Frame] = set()
         self._arrived = asyncio.Event()
@@ -100,17 +97,14 @@ class Session:
             # Left unanswered, the frame is sent again to a server that works.
             raise refusal_for(outcome)
         self._metrics.count_answer(outcome, self._rights.tenant)
-        if isinstance(outcome, Refusal):
-            return write_refusal(frame.header, outcome)
-        self._last_run = frame.options
-        return outcome
+        return write_refusal(frame.header, outcome) if isinstance(outcome, Refusal) else outcome
 
     async def _closing(self) -> bytes:
-        """Crops are left out if the caller has asked for a protection that the engine never saw."""
+        """The last options bind the visits, even if no frame was run under them."""
         assert self._stream is not None
-        visits = await self._batcher.finish(self._stream)
-        same = all(getattr(self._last_sent, n) == getattr(self._last_run, n) for n in _PROTECTION)
-        return await asyncio.to_thread(write_closing, visits, self._visit_options if same else None)
+        options = self._options
+        visits = await self._batcher.finish(self._stream, options.pipeline if options else None)
+        return await asyncio.to_thread(write_closing, visits, options)
 
     async def _read(self, read: Read) -> None:
         size: int | None = 0
@@ -142,15 +136,14 @@ class Session:
             header.timestamp_us, timestamp_s = message.timestamp_us, message.timestamp_us / 1e6
         if message.HasField("options"):
             # Kept even if refused: later frames must not fall back on the options before them.
-            self._last_sent = pb.Options()
+            self._last_sent, self._options = pb.Options(), None
             self._last_sent.CopyFrom(message.options)
             self._asked_for_visits |= message.options.visits
         claims = Claim(self._budget.requests, self), Claim(self._budget.pictures, self)
         outcome: asyncio.Future[Outcome]
         try:
-            options = read_options(self._last_sent, self._rights, self._engine)
-            if options.pipeline.visits:
-                self._visit_options = options
+            options = self._options or read_options(self._last_sent, self._rights, self._engine)
+            self._options = options
             request = await read_request(
                 message, options, self._settings, self._stream, timestamp_s
             )
@@ -162,7 +155,7 @@ class Session:
         except Exception as error:
             outcome = asyncio.Future()
             outcome.set_result(refusal_for(error))
-        frame = _Frame(header, self._last_sent, outcome, *claims)
+        frame = _Frame(header, outcome, *claims)
         self._unanswered.append(frame)
         self._held.add(frame)
         outcome.add_done_callback(lambda _: self._settled(frame))
