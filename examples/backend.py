@@ -19,12 +19,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sfumato.clients import Client, Options, ServiceError
+from sfumato.clients import Client, Options, ServiceError, Tls
 from sfumato.runtime.sessions import open_session
 
 # Crops are FFHQ-aligned, so the square that ArcFace-style matchers want is always the same one.
 ARCFACE_BOX = (32.1, 30.2, 223.8, 221.9)
-# A false-accept rate of 0.0001 for one matcher, as measured in docs/clients.md. Yours will differ.
+# Chosen for a false-accept rate of 0.0001 with a MobileFaceNet on studio portraits. Measure yours.
 THRESHOLD = 0.55
 
 
@@ -86,10 +86,13 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--threshold", type=float, default=THRESHOLD, help="measure yours")
     parser.add_argument("--gallery", default="gallery.db")
     parser.add_argument("--server", default="127.0.0.1:50051")
+    parser.add_argument("--tls-ca", help="use TLS, and trust this PEM file")
+    parser.add_argument("--allow-insecure", action="store_true", help="no TLS beyond loopback")
     args = parser.parse_args(argv)
+    token, tls = os.environ.get("SFUMATO_TOKEN"), Tls(ca=args.tls_ca) if args.tls_ca else None
     try:
         with (
-            Client(args.server, token=os.environ.get("SFUMATO_TOKEN")) as client,
+            Client(args.server, token=token, tls=tls, allow_insecure=args.allow_insecure) as client,
             closing(sqlite3.connect(args.gallery)) as gallery,
         ):
             backend = Backend(client, Matcher(args.matcher), gallery)

@@ -5,7 +5,8 @@ import { parseArgs } from "node:util";
 
 import { Client } from "./client.js";
 
-const USAGE = "usage: node protect.js --out DIR [--server HOST:PORT] [--ca FILE] [--stream] IMAGE...";
+const USAGE =
+  "usage: node protect.js --out DIR [--server HOST:PORT] [--ca FILE | --allow-insecure] [--stream] IMAGE...";
 
 async function* asStills(client, files, options) {
   for (const file of files) {
@@ -39,12 +40,17 @@ async function main() {
       server: { type: "string", default: "127.0.0.1:50051" },
       out: { type: "string" },
       ca: { type: "string" },
+      "allow-insecure": { type: "boolean" },
       stream: { type: "boolean" },
     },
   });
   if (!values.out || !files.length) throw new Error(USAGE);
   const tls = values.ca && { ca: await readFile(values.ca) };
-  const client = new Client(values.server, { token: process.env.SFUMATO_TOKEN, tls });
+  const client = new Client(values.server, {
+    token: process.env.SFUMATO_TOKEN,
+    tls,
+    allowInsecure: values["allow-insecure"],
+  });
   try {
     const info = await client.info();
     console.error(`${info.bundleName} ${info.bundleVersion} on ${info.backend}`);
@@ -65,6 +71,7 @@ async function main() {
 }
 
 main().catch((error) => {
-  console.error(error.details ?? error.message);
+  const absent = "nothing is listening at --server: start a server with `sfumato serve`";
+  console.error(error.message.includes("ECONNREFUSED") ? absent : (error.details ?? error.message));
   process.exitCode = 1;
 });

@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -26,9 +27,15 @@ func main() {
 	server := flag.String("server", "127.0.0.1:50051", "the server's HOST:PORT")
 	out := flag.String("out", "crops", "the folder for the crops")
 	ca := flag.String("tls-ca", "", "use TLS, and trust this PEM file")
+	allowInsecure := flag.Bool("allow-insecure", false, "send faces in clear beyond loopback")
 	flag.Parse()
 	log.SetFlags(0)
 
+	local := isLoopback(*server)
+	if *ca == "" && !local && !*allowInsecure {
+		log.Fatalf("%s is not a loopback address, and without TLS real faces and the token would "+
+			"travel in clear: give -tls-ca, or permit it with -allow-insecure", *server)
+	}
 	security := grpc.WithInsecure()
 	if *ca != "" {
 		trusted, err := credentials.NewClientTLSFromFile(*ca, "")
@@ -39,7 +46,12 @@ func main() {
 	}
 	// The crops of a crowd can pass gRPC's default limit of 4 MiB.
 	roomy := grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64 << 20))
-	connection, err := grpc.Dial(*server, security, roomy)
+	options := []grpc.DialOption{security, roomy}
+	if *ca == "" || local {
+		// A proxy from the environment could read a plain link.
+		options = append(options, grpc.WithNoProxy())
+	}
+	connection, err := grpc.Dial(*server, options...)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -55,6 +67,11 @@ func main() {
 	}
 	connection.Close()
 	os.Exit(exitCode)
+}
+
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
 func protect(client pb.SfumatoServiceClient, photo, out string) error {

@@ -7,6 +7,11 @@ from tests.clients.relay import Relay
 VARIABLES = ("http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
+def beyond_loopback(address):
+    """The test's own server, under a name that no client takes for loopback."""
+    return address.replace("127.0.0.1", "0.0.0.0")
+
+
 class Proxy(Relay):
     def __init__(self, target):
         super().__init__(target)

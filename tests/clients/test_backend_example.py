@@ -53,3 +53,9 @@ def test_it_tells_people_apart(run, portraits):
         printed = [run("verify", str(claim), portraits[person][4:, 6:])[1] for claim in (0, 1)]
         scores = [float(line.split()[-1].rstrip(")")) for line in printed]
         assert scores[person] > scores[1 - person] + 0.1
+
+
+def test_it_refuses_plain_text_beyond_loopback(monkeypatch, capsys):
+    monkeypatch.delattr("grpc.insecure_channel")
+    assert EXAMPLE["main"](["enrol", "a", "a.png", "--matcher=m", "--server=faces.invalid:1"]) == 2
+    assert "--allow-insecure" in capsys.readouterr().err

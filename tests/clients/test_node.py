@@ -6,6 +6,7 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
+from tests.clients.proxy import Proxy, beyond_loopback
 from tests.server.rig import rig
 from tests.server.toys import PATIENCE_S, file_of, picture
 
@@ -15,11 +16,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def node(toy, folder, *arguments, token="t"):
+def node(toy, folder, *arguments, token="t", environment=()):
     return subprocess.run(
         ["node", FOLDER / "protect.js", "--server", toy.address, "--out", "out", *arguments],
         cwd=folder,
-        env=os.environ | {"SFUMATO_TOKEN": token, "SFUMATO_KEY": "k"},
+        env=os.environ | {"SFUMATO_TOKEN": token, "SFUMATO_KEY": "k"} | dict(environment),
         capture_output=True,
         text=True,
         timeout=PATIENCE_S,
@@ -50,3 +51,14 @@ def test_it_reports_a_wrong_token_and_a_missing_file(tmp_path):
         missing = node(toy, tmp_path, "--stream", "a.png")
     assert (refused.returncode, refused.stderr) == (1, "the bearer token is wrong\n")
     assert missing.returncode == 1 and "a.png" in missing.stderr
+
+
+def test_faces_take_no_proxy_and_leave_loopback_in_clear_only_if_allowed(tmp_path):
+    (tmp_path / "a.png").write_bytes(file_of(picture(7)))
+    with rig() as toy, Proxy(toy.address) as proxy:
+        far = "--server", beyond_loopback(toy.address)
+        refused = node(toy, tmp_path, *far, "a.png")
+        assert "--allow-insecure" in refused.stderr and toy.engine.tags == []
+        for flags in ["--out", "near"], [*far, "--allow-insecure"]:
+            node(toy, tmp_path, *flags, "a.png", environment=proxy.environment)
+    assert (toy.engine.tags, proxy.asked) == ([7, 7], [])
