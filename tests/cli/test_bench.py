@@ -1,14 +1,17 @@
 import json
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from sfumato.pipeline.results import Reason
+from sfumato.benchmarks.speed.bench import Target
+from sfumato.pipeline.results import Reason, Result
 from sfumato.server import local_server
 from tests.cli.command import sfumato
-from tests.cli.toy_files import clip, photo
+from tests.cli.toy_files import clip
+from tests.server.toys import ToyEngine
 
 QUICK = ("--duration=0.1", "--warm-up=1")
 
@@ -91,7 +94,7 @@ def test_server_settings_are_swept_and_the_best_is_named(portraits, tmp_path, mo
     run = json.loads(Path("run.json").read_text())
     assert [each["counts"] for each in run["cameras"]["tried"]] == [[1], [2]]
     assert run["load"]["serve"] == {"max-streams": "2", "threads": "1"}
-    assert re.search(r"--max-streams=2 --threads=1 +2 +best", ended.text)
+    assert re.search(r"--max-streams=2 --threads=1 +2 +1.00 +best", ended.text)
 
 
 def test_a_bad_server_setting_is_named_before_anything_runs(toy):
@@ -99,11 +102,32 @@ def test_a_bad_server_setting_is_named_before_anything_runs(toy):
         assert cause in sfumato("bench", "--input", clip("in.mkv"), f"--serve={flag}").text
 
 
-def test_masked_faces_are_no_result(served, toy):
-    toy.faults = {7: Reason.TOO_SMALL, 8: Reason.TOO_SMALL}
-    ended = sfumato("bench", "--input", photo("a.png", 7), served, *QUICK)
-    assert ended.code == 1
-    assert "0.0 frames/s" in ended.text
+def test_frames_whose_faces_are_all_masked_count(toy):
+    toy.faults = dict.fromkeys(range(256), Reason.TOO_SMALL)
+    with local_server(toy, max_streams=2) as server:
+        run, text = bench(f"--server={server.address}", "--rate=5", "--cameras-at-p99=60000")
+    assert run["frames_per_s"] == pytest.approx(run["sent"] / run["elapsed_s"])
+    assert (run["cameras"]["count"], run["protected_frames"], run["faces_per_frame"]) == (2, 0, 1)
+    assert "No face was protected" in text
+
+
+def test_a_setting_that_misses_faces_is_not_the_best(toy, monkeypatch):
+    """Searching for large faces alone, the server takes more cameras and finds nobody."""
+
+    @contextmanager
+    def serving(_remote, _flags, settings):
+        blind = settings["smallest-face"] == "200"
+        engine = ToyEngine()
+        if blind:
+            engine.process = lambda jobs, pause=None: [Result(faces=()) for _ in jobs]
+        with local_server(engine, max_streams=2 if blind else 1) as server:
+            yield Target({"target": server.address}, settings=settings)
+
+    monkeypatch.setattr("sfumato.benchmarks.speed.plan._serving", serving)
+    run, text = bench("--rate=5", "--cameras-at-p99=60000", "--serve=smallest-face=200,20")
+    assert (run["cameras"]["count"], run["load"]["serve"]) == (1, {"smallest-face": "20"})
+    assert re.search(r"--smallest-face=200 +2 +0.00 +misses faces", text)
+    assert re.search(r"--smallest-face=20 +1 +1.00 +best", text)
 
 
 @pytest.mark.parametrize(

@@ -150,8 +150,8 @@ def bench(
         write_plot(plot, runs)
     if len(runs) == 2:
         tables.show_comparison(runs[0][1], runs[1][1])
-    if clip and not any(point["protected_frames"] for point in run["points"]):
-        raise CommandError(f"no face in {clip} was protected, so no frame counts")
+    if clip and not any(point["frames_per_s"] for point in run["points"]):
+        raise CommandError("no frame came back with a result")
 
 
 def _sweep(flag: str, text: str | None, parse: Callable[[str], T]) -> Sequence[T | None]:

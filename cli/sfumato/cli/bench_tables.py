@@ -10,8 +10,9 @@ from sfumato.benchmarks.speed.comparison import changes, differences
 from sfumato.benchmarks.speed.layers import GraphProfile, costliest
 from sfumato.benchmarks.speed.summary import FRAMES_FOR_P99, PERCENTILES, Figures, headline, label
 from sfumato.cli.errors import CommandError
-from sfumato.cli.terminal import counted, plain_console, printable
+from sfumato.cli.terminal import plain_console
 from sfumato.clients import ServerInfo
+from sfumato.clients.text import counted, printable
 
 _NOISE = {True: "noise", False: "beyond noise", None: ""}
 
@@ -29,16 +30,21 @@ def show_cameras(run: Figures) -> None:
             f"with a p99 of at most {cameras['p99_ms']:g} ms and at most 1% of frames lost"
         )
         if len(tried := cameras["tried"]) > 1 or len(tried[0]["counts"]) > 1:
-            table = _table("settings", "cameras in each round", "")
+            table = _table("settings", "cameras in each round", "faces a frame", "")
             for each in tried:
                 settings = " ".join(f"--{name}={value}" for name, value in each["serve"].items())
-                best = "best" if each["serve"] == run["load"]["serve"] else ""
-                table.add_row(printable(settings or "default"), str(each["counts"])[1:-1], best)
+                best = cameras["count"] and each["serve"] == run["load"]["serve"]
+                table.add_row(
+                    printable(settings or "default"),
+                    str(each["counts"])[1:-1],
+                    f"{each['faces_per_frame']:.2f}",
+                    "misses faces" if each["misses_faces"] else "best" if best else "",
+                )
             plain_console().print(table)
 
 
 def show_intervals(run: Figures) -> None:
-    names = ("frames/s", "p50 ms", "p99 ms")
+    names = ("frames/s", "p50 ms", "p99 ms", "faces a frame")
     table = _table("mean, with its 95% interval", *names)
     for point in run["points"]:
         if (margins := point.get("margins")) is not None:
@@ -51,11 +57,15 @@ def show_intervals(run: Figures) -> None:
 
 def show_point(point: Figures) -> None:
     console = plain_console()
-    console.print(f"{label(point)}: {point['frames_per_s']:.1f} frames/s", style="bold")
+    speed = f"{point['frames_per_s']:.1f} frames/s"
+    found = f"{point['faces_per_frame'] or 0:.2f} faces found a frame"
+    console.print(f"{label(point)}: {speed}, {found}", style="bold")
     console.print(
         "{sent} sent: {protected_frames} protected, {unprotected_frames} with no protected face, "
-        "{dropped} dropped, {failed} failed; {faces_per_s:.1f} faces/s".format(**point)
+        "{dropped} dropped, {failed} failed; {faces_per_s:.1f} protected faces/s".format(**point)
     )
+    if point["frames_per_s"] and not point["protected_frames"]:
+        console.print("No face was protected, and frames with one take longer.", style="yellow")
     marks = ("mean", *PERCENTILES)
     table = _table("ms", *marks)
     for name, spread in {"latency": point["latency_ms"], **point["stages_ms"]}.items():

@@ -61,10 +61,14 @@ def test_a_clip_loops_without_a_cut():
     assert list(islice(to_and_fro([0, 1, 2, 3], 1), 8)) == [1, 2, 3, 2, 1, 0, 1, 2]
 
 
-def test_only_frames_with_a_protected_face_count():
+def test_every_frame_with_a_result_counts():
     samples = [sample(protected=2), sample(masked=1), sample(), sample(outcome="dropped")]
     figures = summarise(samples, Load(duration_s=2))
-    assert (figures["frames_per_s"], figures["faces_per_s"]) == (0.5, 1)
+    assert (figures["frames_per_s"], figures["faces_per_s"], figures["faces_per_frame"]) == (
+        1.5,
+        1,
+        1,
+    )
     assert (figures["sent"], figures["unprotected_frames"], figures["dropped"]) == (4, 2, 1)
 
 

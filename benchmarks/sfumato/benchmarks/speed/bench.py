@@ -103,16 +103,12 @@ class Bench:
         return samples, None if after is None or before[0] is None else after - before[0]
 
     def _find_heads(self, target: Target) -> list[scene.Box | None]:
-        """The largest protected face of each frame, by the server's own detector."""
+        """The largest face of each frame, by the server's own detector."""
         with clients.Client(**target.connection) as client:
             results = [a.result for a in client.stream(scene.jpeg_frames(self.clip))]
         return [
             max(
-                (
-                    face.box
-                    for face in (result.faces if result else ())
-                    if face.status == "protected"
-                ),
+                (face.box for face in (result.faces if result else ()) if face.reason != "lost"),
                 key=lambda box: box[2] * box[3],
                 default=None,
             )

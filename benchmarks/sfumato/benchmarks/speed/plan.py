@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from sfumato import clients
@@ -16,7 +17,7 @@ from sfumato.benchmarks.speed.bench import Bench, Target
 from sfumato.benchmarks.speed.layers import GraphProfile
 from sfumato.benchmarks.speed.load import Load
 from sfumato.benchmarks.speed.repeats import merge
-from sfumato.benchmarks.speed.summary import Figures, label
+from sfumato.benchmarks.speed.summary import Figures, label, misses_faces
 from sfumato.benchmarks.speed.trace import write_trace
 from sfumato.pipeline.errors import InputError
 from sfumato.server.settings import check_settings
@@ -115,13 +116,23 @@ class Plan:
         return bench.count_cameras(target, frames, faces, load, self.p99_ms, max_streams)
 
     def _best(self, searches: Mapping[int, list[tuple[int, Figures]]], limit: int) -> Figures:
-        """Settings are judged by their worst round, and a tie goes to the lower p99."""
-        worst = [min(rounds, key=lambda found: found[0]) for rounds in searches.values()]
-        count, point = max(worst, key=lambda x: (x[0], -(x[1]["latency_ms"]["p99"] or 0)))
+        """Settings are judged by their worst round, and a tie goes to the lower p99.
+
+        One that gains its speed by passing over small faces cannot win.
+        """
         tried = [
-            {"serve": self._settings[number], "counts": [count for count, _ in rounds]}
+            {
+                "serve": self._settings[number],
+                "counts": [count for count, _ in rounds],
+                "faces_per_frame": fmean(point["faces_per_frame"] or 0 for _, point in rounds),
+            }
             for number, rounds in searches.items()
         ]
+        worst = (min(rounds, key=lambda found: found[0]) for rounds in searches.values())
+        for each, misses in zip(tried, misses_faces(tried), strict=True):
+            each["misses_faces"] = misses
+        fair = [found for found, each in zip(worst, tried, strict=True) if not each["misses_faces"]]
+        count, point = max(fair, key=lambda x: (x[0], -(x[1]["latency_ms"]["p99"] or 0)))
         asked = {"rate": self.loads[0].rate, "p99_ms": self.p99_ms}
         cameras = {"count": count, **asked, "capped": count == limit, "tried": tried}
         return {**point, "cameras": cameras}

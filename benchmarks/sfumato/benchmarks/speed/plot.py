@@ -28,7 +28,7 @@ def write_plot(path: Path, runs: Sequence[tuple[str, Figures]]) -> None:
             names.append(f"{name}, {mark}")
     axes.update_datalim([(0, 0)])
     axes.autoscale_view()
-    axes.set(xlabel="protected frames/s", ylabel="latency (ms)", xlim=(0, None), ylim=(0, None))
+    axes.set(xlabel="frames/s", ylabel="latency (ms)", xlim=(0, None), ylim=(0, None))
     axes.grid(alpha=0.3)
     for text in axes.legend(lines, names, fontsize="small").get_texts():
         text.set_parse_math(False)

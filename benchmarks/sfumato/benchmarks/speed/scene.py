@@ -50,7 +50,7 @@ def crowd_frames(clip: Path, boxes: Sequence[Box | None], faces: int, size: Size
     """
     found = np.array([box for box in boxes if box])
     if not len(found):
-        raise InputError(f"{clip}: no face was protected, so none can be repeated")
+        raise InputError(f"{clip}: no face was found, so none can be repeated")
     columns = max(
         range(1, faces + 1), key=lambda n: min(size[0] / n, size[1] / math.ceil(faces / n))
     )

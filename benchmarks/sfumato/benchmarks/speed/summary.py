@@ -17,12 +17,10 @@ FRAMES_FOR_P99 = 300
 
 
 def summarise(samples: Sequence[Sample], load: Load) -> Figures:
-    """Only frames with a protected face count towards `frames_per_s`.
-
-    Latency and stages cover every frame that came back with a result.
-    """
+    """Speed, latency and stages cover every frame that came back with a result."""
     done = [sample for sample in samples if sample.answer.outcome == "ok"]
     counted = sum(sample.answer.protected > 0 for sample in done)
+    found = sum(sample.answer.protected + sample.answer.masked for sample in done)
     outcomes = Counter(sample.answer.outcome for sample in samples)
     elapsed_s = max(load.duration_s, *(sample.answered_s for sample in samples))
     stages: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(done))
@@ -32,8 +30,9 @@ def summarise(samples: Sequence[Sample], load: Load) -> Figures:
     latencies = [sample.latency_ms for sample in done]
     overhead_ms = sum(sum(stages.get(name, ())) for name in _OVERHEAD)
     return {
-        "frames_per_s": counted / elapsed_s,
+        "frames_per_s": len(done) / elapsed_s,
         "faces_per_s": sum(sample.answer.protected for sample in done) / elapsed_s,
+        "faces_per_frame": found / len(done) if done else None,
         "latency_ms": _spread(latencies),
         "sent": len(samples),
         "protected_frames": counted,
@@ -63,10 +62,23 @@ def keeps_up(figures: Figures, p99_ms: float) -> bool:
     """Dropping frames keeps latency low at any load, so losses must be rare as well."""
     lost = figures["dropped"] + figures["failed"]
     return (
-        figures["protected_frames"] > 0
+        figures["frames_per_s"] > 0
         and lost <= _MOST_LOST * figures["sent"]
         and figures["latency_ms"]["p99"] <= p99_ms
     )
+
+
+def misses_faces(tried: Sequence[Figures]) -> list[bool]:
+    """For each setting, whether it finds fewer faces than one that searches for smaller ones.
+
+    Between the others, a difference comes only from which of the clip's frames were sent.
+    """
+    sizes = [int(each["serve"].get("smallest-face", 0)) for each in tried]
+    found = [each["faces_per_frame"] for each in tried]
+    return [
+        any(px < own_px and own < (1 - _MOST_LOST) * n for px, n in zip(sizes, found, strict=True))
+        for own_px, own in zip(sizes, found, strict=True)
+    ]
 
 
 def most_passing(passes: Callable[[int], bool], limit: int) -> int:
@@ -92,6 +104,7 @@ def headline(point: Figures) -> dict[str, float | None]:
         "frames/s": point["frames_per_s"],
         **{f"{mark} ms": point["latency_ms"][mark] for mark in PERCENTILES},
         "dropped": point["dropped"],
+        "faces a frame": point.get("faces_per_frame"),
         **{f"{stage} mean ms": spread["mean"] for stage, spread in point["stages_ms"].items()},
     }
 
