@@ -24,3 +24,8 @@ def served(toy):
     """The flag that names a server around the toy engine."""
     with local_server(toy) as server:
         yield f"--server={server.address}"
+
+
+@pytest.fixture(params=["in process", "through a server"])
+def where(request):
+    return [] if request.param == "in process" else [request.getfixturevalue("served")]

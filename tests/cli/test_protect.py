@@ -1,18 +1,24 @@
 import os
+from dataclasses import replace
 from fractions import Fraction
+from importlib.metadata import version
 from pathlib import Path
 
 import av
 import pytest
 from PIL import Image
 
-from sfumato.media.video import read_video
+from sfumato.clients.files.output_folder import OutputFolder, Recipe
+from sfumato.media.codec import encode_image, image_wraps
+from sfumato.media.video import VideoWriter, read_video
 from sfumato.pipeline.results import Reason
+from sfumato.runtime.backends import BACKENDS
 from sfumato.runtime.errors import BackendError, ModelError
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo, tag_in
-from tests.media.clips import timeline, write_clip
+from tests.clients.proxy import beyond_loopback
+from tests.media.clips import encode, timeline, write_clip
 from tests.server.toys import picture
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -22,17 +28,12 @@ def protect(*arguments, out="out"):
     return sfumato("protect", *arguments, "--out", out, "--report", "report.jsonl")
 
 
-@pytest.fixture(params=["in process", "through a server"])
-def where(request):
-    return [] if request.param == "in process" else [request.getfixturevalue("served")]
-
-
 def test_the_report_has_the_fixed_form(toy, where):
     toy.faults = {20: Reason.TOO_SMALL}
     assert protect(photo("a.png", 10), photo("b.png", 20), *where).code == 0
     face = {"box": [1, 2, 3, 4], "status": "protected", "reason": None, "track": 1, "quality": 0.75}
     masked = {**face, "status": "masked", "reason": "too_small", "quality": 0, "file": None}
-    line = {"frame": 0, "file": None, "error": None}
+    line = {"frame": 0, "file": None, "error": None, "gallery_id": "identity"}
     assert report_lines() == [
         {"input": "a.png", **line, "faces": [{**face, "file": "out/a-0.png"}]},
         {"input": "b.png", **line, "faces": [masked]},
@@ -154,11 +155,11 @@ def test_a_stopped_run_resumes_with_a_whole_report(toy):
         "--key=other",
         "--strength=0.5",
         "--subject-id=s",
-        "--mode=both",
+        "--rotation=90",
+        "--background=keep",
         "--no-resume",
         "--mask=box",
         "--effort=high",
-        "--smallest-face=40",
     ],
 )
 def test_changed_options_are_not_resumed(toy, change):
@@ -166,6 +167,12 @@ def test_changed_options_are_not_resumed(toy, change):
     protect("a.png", change)
     assert toy.tags == [1, 1]
     assert visible_files("out") == ["a-0.png"]
+
+
+def test_a_changed_engine_is_not_resumed(toy):
+    for toy.fingerprint in ("one", "one", "two"):
+        protect(photo("a.png", 1))
+    assert toy.tags == [1, 1]
 
 
 def test_changed_content_and_missing_outputs_are_not_resumed():
@@ -224,10 +231,8 @@ def test_a_file_that_cannot_be_written_fails_alone():
 
 
 def test_two_runs_cannot_share_a_folder():
-    from sfumato.clients.files.output_folder import OutputFolder
-
     for _ in ("a new journal", "an old one"):
-        with OutputFolder(Path("out"), "crops", "", b""):
+        with OutputFolder(Path("out"), Recipe(output="crops")):
             assert "another run" in protect(photo("a.png", 1)).text
 
 
@@ -288,3 +293,49 @@ def test_a_folder_can_name_the_subject(toy, where):
         assert protect(folder, "--subject-from-folder", *where).code == 0
         assert toy.last_job.options.subject_id == subject_id
     assert "not both" in protect("in", "--subject-from-folder", "--subject-id=x").text
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("a.jpg", "jpeg"), ("a.png", "png")])
+def test_a_panorama_wraps_and_keeps_its_tag(toy, where, name, encoding):
+    for wraps in (True, False):
+        Path(name).write_bytes(encode_image(picture(9, 16, 32), encoding, wraps=wraps))
+        assert protect(name, "--output=frame", *where).code == 0
+        assert toy.last_job.wraps is image_wraps(Path("out", name)) is wraps
+
+
+def test_a_panoramic_video_wraps_and_keeps_its_tag(toy, where):
+    with VideoWriter(Path("a.mp4")) as writer:
+        for frame in read_video(clip("flat.mkv")):
+            writer.write(frame.image, replace(frame.shown, wraps=True))
+    assert protect("a.mp4", "--output=frame", *where).code == 0
+    assert toy.last_job.wraps and all(f.shown.wraps for f in read_video(Path("out/a.mp4")))
+
+
+def test_raw_hevc_is_found_and_a_change_of_size_is_told(where):
+    Path("in").mkdir()
+    quiet = {"x265-params": "log-level=none"}
+    parts = [
+        encode(Path("part.hevc"), "libx265", [picture(9, *size)] * 2, settings=quiet).read_bytes()
+        for size in ((64, 64), (128, 64))
+    ]
+    Path("in/a.h265").write_bytes(parts[0])
+    Path("in/b.hevc").write_bytes(b"".join(parts))
+    ended = protect("in", "--output=frame", *where)
+    assert ended.code == 0 and visible_files("out") == ["a.mp4", "b.mp4"]
+    (warning,) = report_lines()[2]["warnings"]
+    assert f"in/b.hevc: warning: {warning}" in ended.text
+
+
+@pytest.mark.parametrize("command", ["protect --out=out", "stream", "bench --input"])
+def test_plain_text_beyond_loopback_needs_its_flag(toy, served, command):
+    arguments = [*command.split(), clip("a.mkv"), beyond_loopback(served)]
+    arguments += ["--duration=0.1", "--warm-up=0"] * command.startswith("bench")
+    ended = sfumato(*arguments)
+    assert (ended.code, toy.tags) == (1, []) and "--allow-insecure" in ended.text
+    assert sfumato(*arguments, "--allow-insecure").code == 0 and toy.tags
+
+
+def test_the_version_and_the_back_ends_are_shown():
+    assert sfumato("--version").text == f"sfumato {version('sfumato')}\n"
+    ended = protect("a.png", "--backend=abacus")
+    assert ended.code == 2 and all(name in ended.text for name in BACKENDS)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -57,8 +58,12 @@ def test_a_crowd_has_as_many_faces_as_were_asked_for(engine, portraits):
     assert len(engine.detect(decode_image(frame))) == 5
 
 
-def test_the_demo_draws_changed_faces_under_the_originals(portraits):
-    ended = sfumato("demo", "--out=demo.png")
+def test_the_demo_draws_changed_faces_under_the_originals(portraits, monkeypatch):
+    with socket.socket() as refusing_proxy:
+        refusing_proxy.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("https_proxy", "http://{}:{}".format(*refusing_proxy.getsockname()))
+        monkeypatch.setenv("no_proxy", "")
+        ended = sfumato("demo", "--out=demo.png", "--backend=cpu")
     assert ended.code == 0, ended.text
     assert str(Path("demo.png").absolute()) in ended.text
     before, after = (row[-256:] for row in np.vsplit(np.asarray(Image.open("demo.png")), 2))
@@ -86,7 +91,8 @@ def test_the_doctor_finds_two_runtimes_and_a_back_end_that_cannot_start(monkeypa
     monkeypatch.setattr(
         metadata, "distributions", lambda **q: both if "onnxruntime" in str(q) else real(**q)
     )
-    ended = sfumato("doctor", "--backend=abacus")
+    monkeypatch.setattr("sfumato.runtime.backends.has_driver", lambda: False)
+    ended = sfumato("doctor", "--backend=tensorrt")
     assert ended.code == 1
     assert "FAIL onnxruntime" in ended.text
-    assert "FAIL self-test: there is no back end 'abacus'" in ended.text
+    assert "FAIL self-test: the tensorrt back end needs" in ended.text

@@ -110,10 +110,13 @@ def test_stills_and_info(connect, address, tmp_path):
         assert (info.modes, info.max_image_bytes) == (("identity", "gender", "both"), 10_000)
 
 
-def test_bad_input_is_a_request_error(connect, address):
+def test_bad_input_is_a_request_error(connect, address, tmp_path):
+    with (huge := tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(6 << 30)
     with connect(address) as client:
         for image, options, words in (
             (b"text", None, "not an image"),
+            (huge, None, "huge.jpg: the file has 6,442,450,944 bytes"),
             (np.zeros((4, 4, 3)), None, "uint8"),
             (picture(1, 100, 100), None, "limit"),
             (picture(1), Options(mode="blur"), "identity, gender, both"),

@@ -1,7 +1,9 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
-from sfumato.clients import AsyncClient, Client, Frame, Options
+from sfumato.clients import AsyncClient, Client, Frame, Image, Options, Visit
+from sfumato.clients.visits import Visits
 from sfumato.server import local_server
 from tests.clients.relay import Relay
 from tests.server.toys import PATIENCE_S, ToyEngine, picture
@@ -48,3 +50,15 @@ def test_a_broken_call_still_ends_its_tracks():
     lost = visits[0]
     assert (lost.first_seen_s, lost.last_seen_s, lost.frames, lost.final) == (3, 4, 2, True)
     assert (lost.quality, lost.crop.to_array()[0, 0, 0]) == (0.75, 255 - 4)
+
+
+def test_an_early_crop_is_held_for_a_break_and_only_each_minute_is_told():
+    visits, crop = Visits(), Image(data=b"early")
+    for time_s in (1, 2, 61, 70, 121):
+        visits.see(SimpleNamespace(faces=()), time_s, 1)
+        times = {"first_seen_s": 1, "last_seen_s": time_s}
+        visits.add(Visit(track=1, connection=1, **times, crop=crop, gallery_id="g"))
+    visits.close()
+    told = [(visit.last_seen_s, visit.final) for visit in visits.ready]
+    assert told == [(61, False), (121, False), (121, True)]
+    assert (visits.ready[-1].crop, visits.ready[-1].gallery_id) == (crop, "g")

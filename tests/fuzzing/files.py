@@ -7,7 +7,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from sfumato.clients.files.output_folder import JOURNAL, OutputFolder
+from sfumato.clients.files.journal import JOURNAL
+from sfumato.clients.files.output_folder import OutputFolder, Recipe
 from sfumato.clients.report import frame_line
 from sfumato.pipeline import InputError
 from sfumato.pipeline.framing import Framing
@@ -65,23 +66,26 @@ def check_manifest(data, folder):
     return "read"
 
 
-_CELLS = ["salt value", "inputs stem", "inputs lines", "outputs name", "outputs stamp"]
-_LINES = [frame_line(0, [{"file": "-0.png"}], ".png")]
+_CELLS = ["salt value", "inputs stem", "lines line", "outputs name", "outputs stamp"]
+_LINES = [frame_line(0, [{"file": None}], ".png")]
 # A first byte chooses a cell and its type, and the rest is its value; or it is a place to damage.
 JOURNALS = [
     bytes([2 * cell + is_text]) + value
-    for cell, value in enumerate([bytes(16), b"a", json.dumps(_LINES).encode(), b"../kept", b"0:0"])
+    for cell, value in enumerate(
+        [bytes(16), b"a", json.dumps(*_LINES).encode(), b"../kept", b"0:0"]
+    )
     for is_text in (0, 1)
-] + [bytes([10 + page, 250, 0, 0]) for page in range(7)]
+] + [bytes([10 + page, 250, 0, 0]) for page in range(11)]
 
 
 def _run(out, source):
-    with OutputFolder(out, "frame", "settings", b"") as folder:
-        if finished := folder.recall(source, b"digest"):
-            json.dumps(finished.placed())
-        (staged := folder.stage(".png")).touch()
+    with OutputFolder(out, Recipe(output="frame")) as folder:
+        if folder.is_current(source, b"digest"):
+            json.dumps(list(folder.lines(source)))
+        stem = folder.stage()
+        (staged := stem.with_suffix(".png")).touch()
         os.utime(staged, ns=(0, 0))
-        folder.publish(source, b"digest", Path("a"), {".png": staged}, _LINES, ())
+        folder.publish(source, b"digest", Path("a"), stem, _LINES, ())
 
 
 def check_journal(data, folder):

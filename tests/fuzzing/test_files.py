@@ -39,7 +39,7 @@ def _manifest(old, new):
         ("journals", b"\x06../kept", "refused"),
         ("journals", b"\x05[{", "read"),
         ("journals", b"\x05[{}]", "read"),
-        ("journals", b"\xff\xff#\xff\xff\xff\xff\xff\x07../kopt", "refused"),
+        ("journals", b"\x0a\xff#\xff\xff\xff\xff\xff\x07../kopt", "refused"),
         ("pairs", b"Ada 1 " + b"9" * 400, "refused"),
     ],
     ids=lambda value: str(value)[:20],

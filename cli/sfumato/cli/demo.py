@@ -7,7 +7,7 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.cli.terminal import printable
+from sfumato.clients.text import printable
 
 if TYPE_CHECKING:
     import numpy as np

@@ -4,7 +4,7 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.cli.terminal import counted, printable
+from sfumato.clients.text import counted, printable
 
 
 def doctor(bundle: flags.Bundle = None, backend: flags.Backend = "auto") -> None:

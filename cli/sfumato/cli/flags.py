@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -236,6 +237,15 @@ def check_server(
         raise CommandError("--bundle cannot be used with --server: the server has its own")
     if backend not in ("auto", info.backend):
         raise CommandError(f"the server uses the {info.backend} back end, not {backend}")
+
+
+def note_missing_key(options: choices.Options, allow_weak_key: bool) -> None:
+    """The server judges keys, but one that allows a keyless gallery takes a forgotten key too."""
+    if options.mode is choices.Mode.PSEUDONYM and not (options.key or allow_weak_key):
+        warnings.warn(
+            "SFUMATO_KEY is not set. If this gallery has no key, say so with --allow-weak-key",
+            stacklevel=1,
+        )
 
 
 def for_client(options: choices.Options, **encoding: Any) -> "clients.Options":

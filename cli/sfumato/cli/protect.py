@@ -50,6 +50,10 @@ def protect(
     resume: Annotated[
         bool, typer.Option(help="Keep what an earlier run made from the same input and options.")
     ] = True,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Go on even if --out holds crops of another mode or key."),
+    ] = False,
     bundle: flags.Bundle = None,
     backend: flags.Backend = "auto",
     smallest_face: flags.SmallestFace = None,
@@ -90,8 +94,10 @@ def protect(
 
             stack.enter_context(flags.service_errors())
             client = stack.enter_context(Client(**remote.client_arguments()))
-            flags.check_server(info := client.info(), options, backend, bundle)
-            protection = RemoteProtection(client, info, flags.for_client(options))
+            wanted = flags.for_client(options)
+            flags.check_server(info := client.info(wanted), options, backend, bundle)
+            flags.note_missing_key(options, allow_weak_key)
+            protection = RemoteProtection(client, info, wanted)
         succeeded = protect_files(
             inputs,
             out,
@@ -99,6 +105,7 @@ def protect(
             protection,
             report=report,
             resume=resume,
+            replace=replace,
             sound=sound is Sound.KEEP,
             subject_from_folder=subject_from_folder,
         )

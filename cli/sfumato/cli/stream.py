@@ -9,7 +9,8 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.cli.terminal import plain_console, printable, status_line
+from sfumato.cli.terminal import plain_console, status_line
+from sfumato.clients.text import printable
 from sfumato.pipeline.options import Effort, Mask, Mode, Output
 
 
@@ -96,6 +97,7 @@ def stream(
         mode, output, key, strength, background, rotation, subject_id, mask, effort, gallery_id
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
+    flags.note_missing_key(options, allow_weak_key)
     console = plain_console(stderr=True)
 
     def note(text: str) -> None:

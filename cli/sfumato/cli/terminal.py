@@ -8,9 +8,6 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from sfumato.clients.text import counted, printable
-
-__all__ = ["counted", "plain_console", "printable", "status_line"]
 _LOG_EVERY_S = 5.0
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from sfumato.clients.errors import RequestError
+from sfumato.media.codec import read_image_file
+from sfumato.media.errors import LimitError
 from sfumato.v1 import sfumato_pb2 as pb
 
 Picture = bytes | str | Path | np.ndarray
@@ -86,6 +88,8 @@ class Frame:
         timestamp_s: Capture time, on any clock. Comes back in the answer.
         landmarks_xy: K x 5 x 2 from your own detector: eyes, nose, mouth corners, left first.
         aligned: The picture is one FFHQ-aligned square crop.
+        wraps: The pixels are a full panorama, whose left and right edges meet. A file's own tag
+            says so too.
     """
 
     image: Picture = field(repr=False)
@@ -94,6 +98,7 @@ class Frame:
     timestamp_s: float | None = None
     landmarks_xy: np.ndarray | None = field(default=None, repr=False)
     aligned: bool = False
+    wraps: bool = False
 
 
 def as_bytes(value: bytes | str) -> bytes:
@@ -127,7 +132,7 @@ def options_message(options: Options, visits: bool = False) -> pb.Options:
 
 
 def info_request(options: Options | None) -> pb.GetServerInfoRequest:
-    return pb.GetServerInfoRequest(options=options and options_message(options))
+    return pb.GetServerInfoRequest(options=options_message(options) if options else None)
 
 
 def still_request(frame: Frame, options: Options | None) -> pb.ProtectRequest:
@@ -156,6 +161,13 @@ def _enum(kind: Any, value: str) -> Any:
     return known[value]
 
 
+def _read_file(path: Path) -> bytes:
+    try:
+        return read_image_file(path)
+    except LimitError as error:
+        raise RequestError(f"{path}: {error}", "over_limit") from None
+
+
 def _fill(request: pb.ProtectRequest | pb.ProtectStreamRequest, frame: Frame) -> None:
     """Sets the image in place, since nesting a finished message would copy the pixels again."""
     image = frame.image
@@ -165,7 +177,7 @@ def _fill(request: pb.ProtectRequest | pb.ProtectStreamRequest, frame: Frame) ->
         request.image.raw.height, request.image.raw.width = image.shape[:2]
         request.image.raw.pixels = image.tobytes()
     elif isinstance(image, str | Path):
-        request.image.encoded = Path(image).read_bytes()
+        request.image.encoded = _read_file(Path(image))
     elif isinstance(image, bytes | bytearray | memoryview):
         request.image.encoded = bytes(image)
     else:
@@ -174,6 +186,8 @@ def _fill(request: pb.ProtectRequest | pb.ProtectStreamRequest, frame: Frame) ->
         )
     if frame.aligned:
         request.hints.aligned = True
+    if frame.wraps:
+        request.hints.wraps = True
     if frame.landmarks_xy is not None:
         faces = np.asarray(frame.landmarks_xy, np.float32)
         if faces.shape[1:] != (5, 2):

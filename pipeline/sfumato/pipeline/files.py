@@ -6,9 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import cv2
-import numpy as np
 
-from sfumato.media.codec import decode_image
+from sfumato.media.codec import decode_image, image_wraps
 from sfumato.media.video import VideoFrame
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
@@ -22,23 +21,27 @@ from sfumato.runtime.sessions import default_threads
 
 class LocalProtection:
     def __init__(self, engine: Engine, options: Options) -> None:
-        self.models, self.gallery_id = engine.fingerprint, engine.gallery_id(options)
+        self.fingerprint, self.gallery_id = engine.fingerprint, engine.gallery_id(options)
         # With no key, anyone could work out which look a photo gets.
         key = options.key or secrets.token_bytes(32)
         self._engine, self._options = engine, replace(options, key=key)
 
-    def load(self, data: bytes) -> np.ndarray:
-        return decode_image(data)
+    def load(self, data: bytes) -> Job:
+        return Job(decode_image(data), wraps=image_wraps(data))
 
-    def still(self, loaded: np.ndarray, encoding: str, subject_id: str) -> Result:
+    def still(self, loaded: Job, encoding: str, subject_id: str) -> Result:
+        job = replace(loaded, options=self._options_for(subject_id))
         with _as_this_files_fault():
-            return unwrap(*self._engine.process([Job(loaded, self._options_for(subject_id))]))
+            return unwrap(*self._engine.process([job]))
 
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
         stream, options = Stream(stream_id), self._options_for(subject_id)
-        jobs = (Job(f.image, options, stream, timestamp_s=f.shown.time_s) for f in frames)
+        jobs = (
+            Job(f.image, options, stream, timestamp_s=f.shown.time_s, wraps=f.shown.wraps)
+            for f in frames
+        )
         with _as_this_files_fault(), closing(self._engine.process_all(jobs)) as results:
             yield from map(unwrap, results)
 
@@ -60,7 +63,7 @@ def in_process(
     bundle: str | None,
     backend: str,
     smallest_face: int | None,
-    allow_weak_key: bool = False,
+    allow_weak_key: bool,
 ) -> Iterator[LocalProtection]:
     # A video's frames keep two threads busy. OpenCV's own would spin beside them after each call.
     cv2.setNumThreads(default_threads(at_once=2))

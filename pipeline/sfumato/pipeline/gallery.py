@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sfumato.media.codec import decode_image, encode_image
+from sfumato.media.codec import decode_image, encode_image, read_image_file
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 
@@ -17,7 +17,7 @@ def rekey_file(
         raise InputError("crops are JPEG or PNG files")
     if target.exists():
         raise InputError(f"{target} already exists")
-    crop = engine.rekey(decode_image(source.read_bytes()), old_key, new_key, any_look)
+    crop = engine.rekey(decode_image(read_image_file(source)), old_key, new_key, any_look)
     target.parent.mkdir(parents=True, exist_ok=True)
     unfinished = target.with_name(f".{target.name}.unfinished")
     is_png = source.suffix.lower() == ".png"

@@ -1,17 +1,20 @@
 """Writing one input's outputs under hidden names, with its report lines."""
 
-from collections.abc import Callable, Iterable
+import json
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sfumato.clients.files.protection import JPEG_QUALITY, Encoding, Result
 from sfumato.clients.report import Line, face_entry, frame_line
 from sfumato.media.codec import encode_image
-from sfumato.media.video import VIDEO_SUFFIXES, WRITTEN_SUFFIXES, Presentation, VideoWriter
+from sfumato.media.frames import Presentation
+from sfumato.media.video import VIDEO_SUFFIXES, WRITTEN_SUFFIXES, VideoWriter
 
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif")
 
@@ -20,18 +23,33 @@ def still_encoding(source: Path, output: str) -> Encoding:
     return "jpeg" if output == "frame" and source.suffix.lower() in _LOSSY_SUFFIXES else "png"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Draft:
-    """`files` maps each output's ending, such as "-0.png", to where it waits.
+    """Iterating gives its report lines, which wait on the disk. Leaving it removes what is left.
 
-    With `sound`, a video's copy has the source's sound.
+    Attributes:
+        stem: Where its files go, less their endings, in a folder of their own.
+        sound: A video's copy has the source's sound.
+        wraps: The source is a still that is tagged as a full panorama.
+        warnings: For the first line. They may come until the last picture has been read.
     """
 
     source: Path
-    stage: Callable[[str], Path]
+    stem: Path
     sound: bool
-    files: dict[str, Path] = field(default_factory=dict)
-    lines: list[Line] = field(default_factory=list)
+    wraps: bool
+    warnings: list[str]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.stem.parent, ignore_errors=True)
+
+    def __iter__(self) -> Iterator[Line]:
+        with self._lines_path.open() as file:
+            for index, line in enumerate(map(json.loads, file)):
+                yield {**line, "warnings": self.warnings} if self.warnings and not index else line
 
     def write(self, pictures: Iterable[tuple[Result, Presentation | None]]) -> None:
         """`pictures` is one still, without a presentation, or the frames of a video."""
@@ -40,41 +58,45 @@ class Draft:
         sound_from = self.source if self.sound and suffix in VIDEO_SUFFIXES else None
         writer = None
         with ExitStack() as stack:
+            lines = stack.enter_context(self._lines_path.open("w"))
             for index, (result, shown) in enumerate(pictures):
                 ending = None
                 if (frame := result.frame) is not None and shown:
                     ending = video_ending
                     writer = writer or stack.enter_context(
-                        VideoWriter(self._add(ending), sound_from)
+                        VideoWriter(self._path(ending), sound_from)
                     )
                     writer.write(
                         frame if isinstance(frame, np.ndarray) else frame.to_array(), shown
                     )
                 elif frame is not None:
                     encoding = still_encoding(self.source, "frame")
-                    ending = self._save(frame, ".jpg" if encoding == "jpeg" else ".png", encoding)
+                    ending = ".jpg" if encoding == "jpeg" else ".png"
+                    self._save(frame, ending, encoding, self.wraps)
                 prefix = f"/{index:06}" if shown else ""
                 faces = (
                     face_entry(face, self._save(face.crop, f"{prefix}-{number}.png", "png"))
                     for number, face in enumerate(result.faces)
                 )
-                self.lines.append(frame_line(index, faces, ending))
+                line = frame_line(index, faces, ending, gallery_id=result.gallery_id)
+                print(json.dumps(line), file=lines)
 
-    def _save(self, image: Any, ending: str, encoding: Encoding) -> str | None:
+    def _save(self, image: Any, ending: str, encoding: Encoding, wraps: bool = False) -> str | None:
         """`image` is pixels, a file from a server, or `None`."""
         if image is None:
             return None
-        self._add(ending).write_bytes(
-            encode_image(image, encoding, JPEG_QUALITY)
+        self._path(ending).write_bytes(
+            encode_image(image, encoding, JPEG_QUALITY, wraps=wraps)
             if isinstance(image, np.ndarray)
             else image.data
         )
         return ending
 
-    def _add(self, ending: str) -> Path:
-        self.files[ending] = self.stage("." + ending.rpartition(".")[2])
-        return self.files[ending]
+    def _path(self, ending: str) -> Path:
+        path = Path(f"{self.stem}{ending}")
+        path.parent.mkdir(exist_ok=True)
+        return path
 
-    def discard(self) -> None:
-        for file in self.files.values():
-            file.unlink(missing_ok=True)
+    @property
+    def _lines_path(self) -> Path:
+        return self.stem.with_name("lines")

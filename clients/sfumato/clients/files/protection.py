@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 from sfumato.media.video import VideoFrame
 
 Result: TypeAlias = Any
-"""A client's result or the pipeline's, which have the same `faces` and `frame`."""
+"""A client's result or the pipeline's, which have the same `faces`, `frame` and `gallery_id`."""
 Encoding = Literal["jpeg", "png"]
 JPEG_QUALITY = 95
 
@@ -17,10 +17,12 @@ class Protection(Protocol):
     Images in a result are pixels or, from a server, already in the form that will be written.
 
     Attributes:
-        models: Changes whenever the same input and options could give another result.
+        fingerprint: Changes whenever the same input and options could give another result.
+        gallery_id: That of every result.
     """
 
-    models: str
+    fingerprint: str
+    gallery_id: str
 
     def load(self, data: bytes) -> Any:
         """Prepares an image file for `still`. Runs on another thread, a file ahead."""

@@ -1,8 +1,10 @@
 """Protecting files through a server."""
 
+import secrets
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from sfumato.clients import Client, Frame, Options, Result, ServerInfo, ServiceError, StreamOptions
 from sfumato.clients.files.protection import JPEG_QUALITY, Encoding
@@ -16,14 +18,21 @@ _FILE_FAULTS = ("invalid_input", "over_limit", "expired", "internal")
 
 class RemoteProtection:
     def __init__(self, client: Client, info: ServerInfo, options: Options) -> None:
-        self._client, self._info, self._options = client, info, options
-        build = (info.server_version, info.bundle_name, info.bundle_version, info.backend)
-        self.models = repr((client.target, *build))
+        """`info` is the server's answer to these options."""
+        self._client, self._info = client, info
+        # A server that is restarted in mid-run may have another secret.
+        self._options = replace(options, gallery_id=info.gallery_id or options.gallery_id)
+        # Of a server that gives no fingerprint, nothing is known to be as it was.
+        self.fingerprint = f"{info.fingerprint or secrets.token_hex()} {info.max_image_bytes}"
+        self.gallery_id = info.gallery_id
 
     def load(self, data: bytes) -> bytes:
         open_image(data, self._info.max_pixels)
         if len(data) > (limit := self._info.max_image_bytes):
-            raise LimitError(f"the file has {len(data):,} bytes; the server's limit is {limit:,}")
+            raise LimitError(
+                f"the file has {len(data):,} bytes, and the server takes {limit:,}: raise its "
+                "--max-image-bytes"
+            )
         return data
 
     def still(self, loaded: bytes, encoding: Encoding, subject_id: str) -> Result:
@@ -34,9 +43,11 @@ class RemoteProtection:
     def video(
         self, frames: Iterable[VideoFrame], stream_id: bytes, subject_id: str
     ) -> Generator[Result, None, None]:
-        encoding = "raw" if self._options.output == "frame" else "png"
+        first = next(frames := iter(frames))
+        whole = "raw" if self._fits_raw(first) else "jpeg"
+        encoding = whole if self._options.output == "frame" else "png"
         answers = self._client.stream(
-            map(self._request, frames),
+            map(self._request, chain([first], frames)),
             self._options_for(encoding, subject_id),
             StreamOptions(stream_id=stream_id),
         )
@@ -54,9 +65,13 @@ class RemoteProtection:
 
     def _request(self, frame: VideoFrame) -> Frame:
         """Raw pixels where they fit, so that the server sees just what an engine here would."""
-        fits = frame.image.nbytes <= self._info.max_image_bytes
+        fits = self._fits_raw(frame)
         image = frame.image if fits else encode_image(frame.image, "jpeg", JPEG_QUALITY)
-        return Frame(image, timestamp_s=frame.shown.time_s)
+        return Frame(image, timestamp_s=frame.shown.time_s, wraps=frame.shown.wraps)
+
+    def _fits_raw(self, frame: VideoFrame) -> bool:
+        """The server has one limit for the pixels that it takes and those that it returns."""
+        return frame.image.nbytes <= self._info.max_image_bytes
 
 
 @contextmanager

@@ -6,32 +6,34 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from io import BytesIO
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from av import FFmpegError
 
 from sfumato.clients.files.drafts import Draft, still_encoding
-from sfumato.clients.files.output_folder import Finished, OutputFolder
+from sfumato.clients.files.output_folder import OutputFolder
 from sfumato.clients.files.protection import Protection, Result
 from sfumato.clients.files.read_ahead import read_ahead
 from sfumato.clients.files.sources import Source
-from sfumato.media.codec import page_count
+from sfumato.media.codec import image_wraps, page_count, read_image_file
 from sfumato.media.errors import InputError
-from sfumato.media.video import Presentation, VideoFrame, is_video, read_video
+from sfumato.media.frames import Presentation
+from sfumato.media.video import VideoFrame, is_video, read_video
 
 
 @dataclass(eq=False)
 class Task:
-    """One input on its way. It ends with either `finished` or `error`."""
+    """One input on its way. It ends with an `error`, or with its lines in the output folder."""
 
     source: Source
     error: str | None = None
-    finished: Finished | None = None
     resumed: bool = False
     warnings: list[str] = field(default_factory=list)
     digest: bytes = b""
     still: Any = field(default=None, repr=False)
+    wraps: bool = False
 
     @property
     def content(self) -> bytes:
@@ -45,6 +47,8 @@ class Task:
             yield
         except (InputError, OSError, FFmpegError) as error:
             self.error = self.error or getattr(error, "strerror", None) or str(error)
+        except MemoryError:
+            self.error = self.error or "there is not enough memory for it"
 
 
 class _Picture(NamedTuple):
@@ -84,13 +88,12 @@ class Run:
         with task.attempt():
             if path.exists() and not path.is_file():
                 raise InputError("not a regular file")
-            data = None if is_video(path) else path.read_bytes()
-            with path.open("rb") as file:
+            data = None if is_video(path) else read_image_file(path)
+            with path.open("rb") if data is None else BytesIO(data) as file:
                 task.digest = hashlib.file_digest(file, "sha256").digest()
-            task.finished = self.folder.recall(path, task.content) if self.resume else None
-            task.resumed = task.finished is not None
+            task.resumed = self.resume and self.folder.is_current(path, task.content)
             if data is not None and not task.resumed:
-                task.still = self.protection.load(data)
+                task.still, task.wraps = self.protection.load(data), image_wraps(data)
                 if (pages := page_count(data)) > 1:
                     task.warnings.append(f"only the first of its {pages} pages was read")
         return task
@@ -112,8 +115,8 @@ class Run:
         subject_id = task.source.subject_id
         if task.still is not None:
             encoding = still_encoding(task.source.path, self.output)
-            result, task.still = self.protection.still(task.still, encoding, subject_id), None
-            yield _Picture(result)
+            loaded, task.still = task.still, None
+            yield _Picture(self.protection.still(loaded, encoding, subject_id))
             return
         sent: deque[tuple[Presentation, float]] = deque()
 
@@ -134,15 +137,11 @@ class Run:
                 self.on_progress(task.source, picture.progress)
                 yield picture.result, picture.shown
 
-        source = task.source
-        draft = Draft(source.path, self.folder.stage, self.sound)
-        with task.attempt():
+        source, folder = task.source, self.folder
+        with (
+            task.attempt(),
+            Draft(source.path, folder.stage(), self.sound, task.wraps, task.warnings) as draft,
+        ):
             draft.write(tracked())
-            if task.warnings and draft.lines:
-                draft.lines[0]["warnings"] = task.warnings
             if not task.error:
-                task.finished = self.folder.publish(
-                    source.path, task.content, source.stem, draft.files, draft.lines, inputs
-                )
-        if task.error:
-            draft.discard()
+                folder.publish(source.path, task.content, source.stem, draft.stem, draft, inputs)
