@@ -1,5 +1,4 @@
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,9 +39,6 @@ def portraits(engine):
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     """The source tree of the first release, from git."""
-    root, folder = Path(__file__).parents[1], tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "-C", root, "archive", "7f02eb7"], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout has no history back to release 7f02eb7")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
+    from tests.release.trees import unpack
+
+    return unpack("7f02eb7", tmp_path_factory.mktemp("release"))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, InputError, Job, Options, Protector, Stream
-from sfumato.pipeline.errors import UnsupportedError
 from sfumato.pipeline.protect.pseudonym import rotation
 from sfumato.pipeline.track.looks import look_seed
 from tests.pipeline.scenes import KEY, difference, embedding, protect, scene
@@ -119,10 +118,3 @@ def test_only_a_crop_of_the_old_key_is_moved(engine, portraits, gallery):
     ]:
         with pytest.raises(InputError, match=words):
             engine.rekey(crop, old_key, "a third key that is long enough")
-
-
-def test_the_first_releases_bundle_refuses_what_it_lacks(release, portraits):
-    with Engine(release / "runtime/sfumato/runtime/default", "cpu") as old:
-        assert not old.info.pseudonym_space and not old.info.refines
-        for wish in ({"mode": "pseudonym", "key": KEY}, {"effort": "high"}):
-            assert isinstance(protect(old, portraits[0], **wish), UnsupportedError)

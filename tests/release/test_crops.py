@@ -12,7 +12,8 @@ ENROL = """
 import sys, numpy as np
 from sfumato.pipeline import Mode, Protector
 protector, faces = Protector("k", backend="cpu"), np.load(sys.argv[1])
-np.save(sys.argv[1], [[protector.protect(f, mode=m).faces[0].crop for f in faces] for m in Mode])
+results = [[protector.protect(f, mode=m, aligned=True) for f in faces] for m in Mode]
+np.save(sys.argv[1], [[result.faces[0].crop for result in row] for row in results])
 """
 
 
@@ -26,11 +27,11 @@ def enrolled(release, portraits, tmp_path_factory):
 
 
 def test_the_released_bundle_draws_the_crops_that_it_drew(release, enrolled, portraits):
-    with Engine(release / BUNDLE, "cpu") as engine:
+    with Engine(release / BUNDLE, "cpu", lazy=True) as engine:
         engine.warm_up()
         for mode, crops in enrolled.items():
             for portrait, crop in zip(portraits[3:], crops, strict=True):
-                today = protect(engine, portrait, mode=mode, key="k").faces[0].crop
+                today = protect(engine, portrait, aligned=True, mode=mode, key="k").faces[0].crop
                 assert difference(today, crop) < 0.5
 
 
@@ -46,7 +47,7 @@ def test_the_released_networks_open_as_checkpoints(release):
     from sfumato.models.catalogue import load_network
     from sfumato.runtime.bundle import open_bundle
 
-    bundle = open_bundle(release / BUNDLE)
+    bundle = open_bundle(release / BUNDLE, as_stored=True)
     for name, weights in bundle.manifest.networks.items():
         network = load_network(*bundle.weight_paths(name))
         assert sum(p.numel() for p in network.parameters()) == weights.parameters

@@ -52,15 +52,6 @@ def test_a_bad_bundle_is_refused_with_the_cause(folder, harm, cause):
         open_bundle(folder)
 
 
-def test_a_released_bundle_opens_in_torch_without_the_graph_that_is_retired(release):
-    from sfumato.runtime.backends.torch_cpu import load_graphs
-
-    bundle = open_bundle(release / "runtime/sfumato/runtime/default")
-    stored = json.loads((bundle.folder / "manifest.json").read_text())
-    assert stored["graphs"].keys() - load_graphs(bundle).keys() == {"backdrop"}
-    assert bundle.manifest.version == stored["version"]
-
-
 def test_a_repo_id_is_fetched(folder, monkeypatch):
     monkeypatch.setattr(
         "huggingface_hub.snapshot_download", lambda repo, **_: {"org/faces": folder}[repo]

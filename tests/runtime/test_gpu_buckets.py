@@ -61,7 +61,7 @@ def test_padded_pictures_give_the_maps_of_the_picture_itself(detect, portraits):
 @pytest.mark.parametrize("size", [(640, 480), (1920, 1080), (3840, 2160), (8000, 6000), (40, 9000)])
 def test_every_tile_of_the_search_has_a_canvas(size):
     for degrees, smallest_px in product((0, 90), (8, 15, 20)):
-        for tile in _tiles(size, degrees, smallest_px, 190):
+        for tile in _tiles(size, degrees, smallest_px):
             assert canvas_for(*tile.size[::-1], CANVASES) in CANVASES
 
 

@@ -70,7 +70,7 @@ def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, flo
 
 
 def _trained_options(work: Path) -> list[str]:
-    """A detector for any roll needs a verifier, and an upright one has no use for it."""
+    """A detector for any roll needs a verifier, and an upright one gives way to the default's."""
     trained = [name for name in _OPTIONAL if (work / f"{name}.safetensors").is_file()]
     if ("encoder2" in trained) != ("space" in trained):
         missing = "space" if "encoder2" in trained else "encoder2"

@@ -129,10 +129,9 @@ class Detector(Network):
     def search(self, image: Tensor) -> list[Tensor]:
         """Maps in the published design's 16 channels, which is what back ends decode.
 
-        With `any_roll`, the first three landmarks are (0, 0), the roll and (1, 0).
+        It needs `any_roll`. The first three landmarks are (0, 0), the roll and (1, 0).
         """
-        if self.rolled is None:
-            return self(image)
+        assert self.rolled is not None
         early, late = self.trunk(image)
         upright = self.predict(
             _pyramid(late, self.laterals, list(self.stages)[2:]), landmarks=False

@@ -286,17 +286,16 @@ class Outline(Graph):
     def __init__(self, parser: Parser) -> None:
         zone = matting.oval(HEAD_VIEW, 65, 160, 172, 0.02)
         core = matting.oval(HEAD_VIEW, 145, 72, 82, 0.02)
-        outputs = ("cover", "wide_front") if parser.config["gestures"] else ("cover",)
+        outputs = "cover", "wide_front"
         super().__init__({"head": _WIDE}, outputs, parser=parser, zone=zone, core=core)
 
     def forward(self, head: Tensor) -> tuple[Tensor, ...]:
-        watching = "wide_front" in self.outputs
-        logits, *_, front = self.parser.watch(head) if watching else self.parser(head)
+        logits, *_, front = self.parser.watch(head)
         person = matting.grow((matting.person(logits) > 0.25).to(head.dtype), 2) * self.zone
         # A long chin reaches below the zone, which spares the neck and shoulders.
         face = torch.maximum((logits.softmax(1)[:, 1:2] > 0.3).to(head.dtype), self.core)
         cover = matting.feather(torch.maximum(person, matting.grow(face, 1)))
-        return (cover, front.sigmoid()) if watching else (cover,)
+        return cover, front.sigmoid()
 
 
 class Estimate(Graph):
@@ -336,13 +335,15 @@ class Perturb(Graph):
 
 
 def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
-    """Every graph of a bundle, from its networks by name. Those that it asks for are optional."""
+    """Every graph of a bundle, from its networks by name. Those that it asks for are optional.
+
+    What cannot be built for finding or composing is lent by the default bundle as this one loads.
+    """
     encoder, parser, disennet = networks["encoder"], networks["parser"], networks["disennet"]
     encoders = {"encoder": encoder}
     if disennet.second_size:
         encoders["encoder2"] = networks["encoder2"]
-    graphs = {
-        "detector": Detect(networks["detector"]),
+    graphs: dict[str, Graph] = {
         "encoder": Encode(encoder),
         "parser": Parse(parser),
         "styles": Style(networks["generator"]),
@@ -352,9 +353,13 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         "blend": Blend(disennet, **encoders),
         "disennet": Hide(disennet),
         "matte": Matte(parser),
-        "outline": Outline(parser),
     }
+    if scene_parser := networks.get("scene_parser"):
+        graphs |= {"scene_parser": Parse(scene_parser), "outline": Outline(scene_parser)}
+    elif parser.config["gestures"]:
+        graphs["outline"] = Outline(parser)
     if verifier := networks.get("verifier"):
+        graphs["detector"] = Detect(networks["detector"])
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
     if youth := networks.get("youth"):
         graphs["adult"] = StyleAdult(networks["generator"], youth)

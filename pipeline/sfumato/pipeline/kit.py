@@ -46,6 +46,11 @@ class Setup:
     def refines(self) -> bool:
         return "refine" in self.graphs
 
+    @property
+    def scene_parser(self) -> str:
+        """The graph that parses faces for composing. Most bundles have one parser for all."""
+        return "scene_parser" if "scene_parser" in self.graphs else "parser"
+
 
 class Kit:
     """`pause` is called before each run of a network, and between other pieces of long work."""

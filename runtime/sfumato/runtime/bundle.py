@@ -8,9 +8,9 @@ from pathlib import Path
 
 from sfumato.runtime.errors import BundleError
 from sfumato.runtime.manifest import FORMAT_VERSION, MANIFEST_NAME, Manifest
+from sfumato.runtime.migration import BORROWED, migrated
 
 DEFAULT_FOLDER = Path(__file__).with_name("default")
-_RETIRED = {"backdrop"}  # Graphs that older bundles hold, and that nothing runs any more.
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,15 @@ class Bundle:
     folder: Path
     manifest: Manifest
 
+    def path(self, file: str) -> Path:
+        """Of a file that the manifest names."""
+        borrowed = file.startswith(BORROWED)
+        return DEFAULT_FOLDER / file.removeprefix(BORROWED) if borrowed else self.folder / file
+
     def graph_path(self, graph: str, *, int8: bool = False) -> Path:
         """With `int8`, the quantised copy if there is one."""
         described = self.manifest.graphs[graph]
-        return self.folder / ((int8 and described.int8_file) or described.file)
+        return self.path((int8 and described.int8_file) or described.file)
 
     def without_int8(self) -> "Bundle":
         graphs = {
@@ -31,7 +36,7 @@ class Bundle:
         return Bundle(self.folder, self.manifest.model_copy(update={"graphs": graphs}))
 
     def weight_paths(self, network: str) -> list[Path]:
-        return [self.folder / name for name in self.manifest.networks[network].files]
+        return [self.path(name) for name in self.manifest.networks[network].files]
 
 
 def checksum(path: Path) -> str:
@@ -39,21 +44,25 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(stored, "sha256").hexdigest()
 
 
-def open_bundle(source: str | Path | None = None) -> Bundle:
-    """Open a folder, a Hugging Face repo id or, for `None`, the bundle inside the package."""
+def open_bundle(source: str | Path | None = None, *, as_stored: bool = False) -> Bundle:
+    """Open a folder, a Hugging Face repo id or, for `None`, the bundle inside the package.
+
+    `as_stored` leaves out what it would borrow from that one, and may then be unfit to run.
+    """
     folder = DEFAULT_FOLDER if source is None else _locate(source)
     manifest = _read_manifest(folder / MANIFEST_NAME)
+    if not as_stored:
+        manifest = migrated(manifest, _read_manifest(DEFAULT_FOLDER / MANIFEST_NAME))
+    bundle = Bundle(folder, manifest)
     needed = [graph.file for graph in manifest.graphs.values()]
     needed += [graph.int8_file for graph in manifest.graphs.values() if graph.int8_file]
     needed += [name for network in manifest.networks.values() for name in network.files]
     for name in dict.fromkeys([*needed, *manifest.sha256]):
-        if not (folder / name).is_file():
-            raise BundleError(f"the bundle in {folder} lacks {name}")
-        if checksum(folder / name) != manifest.sha256.get(name):
-            raise BundleError(
-                f"{folder / name} is damaged: its checksum differs from the manifest's"
-            )
-    return Bundle(folder, manifest)
+        if not (path := bundle.path(name)).is_file():
+            raise BundleError(f"the bundle in {path.parent} lacks {path.name}")
+        if checksum(path) != manifest.sha256.get(name):
+            raise BundleError(f"{path} is damaged: its checksum differs from the manifest's")
+    return bundle
 
 
 def _read_manifest(path: Path) -> Manifest:
@@ -66,9 +75,7 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path} has format {content['format_version']}, and this version of Sfumato "
                 f"reads up to {FORMAT_VERSION}: upgrade Sfumato"
             )
-        manifest = Manifest.model_validate(content)
-        graphs = {name: graph for name, graph in manifest.graphs.items() if name not in _RETIRED}
-        return manifest.model_copy(update={"graphs": graphs})
+        return Manifest.model_validate(content)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BundleError(f"{path} is not a valid manifest: {error}") from error
 

@@ -90,7 +90,7 @@ def train(network: str, settings: TrainSettings) -> Path:
 
 def restore(source: str | None, settings: TrainSettings) -> None:
     """Fill the work folder's missing checkpoints from a bundle, so that training can go on."""
-    bundle = open_bundle(source)
+    bundle = open_bundle(source, as_stored=True)
     settings.work.mkdir(parents=True, exist_ok=True)
     same = bundle.manifest.profile == settings.profile
     for name in bundle.manifest.networks:

@@ -67,7 +67,7 @@ def matched(head: NewHead, matte: Matte, face: ParsedFace, real: View, wide: Vie
 
 def _drawn(crop: np.ndarray, matte: Matte, wanted: _Appearance, grain_seed: int) -> np.ndarray:
     pixels = cv2.resize(crop, (wanted.side, wanted.side), interpolation=cv2.INTER_AREA)
-    if wanted.expression and matte.marks is not None:
+    if wanted.expression:
         pixels = animate(pixels, matte.marks, wanted.expression)
     return relight(pixels, matte.studio, wanted.light, grain_seed)
 
@@ -84,7 +84,7 @@ def _light(cache: Cache, face: ParsedFace, real: View, wide: View) -> tuple[Ligh
 
 def _expression(head: NewHead, face: ParsedFace) -> Expression | None:
     """A blend with the real face has some of its expression already."""
-    if face.marks is None or head.face.picture.options.strength < 1:
+    if head.face.picture.options.strength < 1:
         return None
     expression, last = Expression.of(face.marks), head.face.cache.last(_EXPRESSION)
     return head.face.cache.keep(_EXPRESSION, last.towards(expression) if last else expression)

@@ -30,10 +30,8 @@ def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int])
     return chances * cv2.erode(inside, np.ones((3, 3), np.uint8))
 
 
-def may_be_in_front(near: np.ndarray | None, wide: np.ndarray | None) -> bool:
+def may_be_in_front(near: np.ndarray, wide: np.ndarray) -> bool:
     """Whether `in_front` could keep anything that the closer view shows."""
-    if near is None or wide is None:
-        return False
     return bool(near.max() > _LIKELY and max(near.max(), wide.max()) >= _SURE)
 
 

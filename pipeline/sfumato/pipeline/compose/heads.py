@@ -67,7 +67,7 @@ def _fit(
     cover, erased = shapes.erasure(outline.cover, outline.room, face.must_go)
     things = None
     legible = side >= front.SMALLEST_CROP_PX and head.face.detection.quality >= front.LEAST_QUALITY
-    if legible and outline.wide_front is not None and face.front is not None:
+    if legible:
         to_cells = chain(to_crop, framing.from_crop(len(outline.wide_front), HEAD_VIEW))
         things = front.in_front(
             face.front, front.within(outline.wide_front, to_cells, picture.size)

@@ -19,7 +19,7 @@ class Matte:
 
     alpha: np.ndarray
     studio: Studio
-    marks: np.ndarray | None
+    marks: np.ndarray
 
 
 _MATTE = ReusePolicy[int, Matte]("matte, by its virtual face's serial")
@@ -37,10 +37,10 @@ def _mattes(kit: Kit, heads: Sequence[NewHead]) -> list[Matte]:
     crops = [backend.upload(head.crop) for head in heads]
     small = kit.cut(crops, [kit.framing.from_crop(side)] * len(heads), side)
     outputs = kit.run("matte", virtual=backend.stack([head.virtual.crop for head in heads]))
-    outputs |= kit.run("parser", crop=small)
+    outputs |= kit.run(kit.setup.scene_parser, crop=small)
     mattes = []
     for head, maps in zip(heads, maps_of(kit, outputs)[0], strict=True):
         layout, alpha = maps["layout"], shapes.trim(maps["alpha"], maps["layout"])
         studio = Studio.of(head.crop, shapes.skin_of(layout), shapes.features_of(layout))
-        mattes.append(Matte(alpha, studio, maps.get("marks")))
+        mattes.append(Matte(alpha, studio, maps["marks"]))
     return mattes

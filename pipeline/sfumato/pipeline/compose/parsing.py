@@ -28,8 +28,8 @@ class ParsedFace(NamedTuple):
     serial: int
     must_go: np.ndarray
     layout: np.ndarray
-    marks: np.ndarray | None = None
-    front: np.ndarray | None = None
+    marks: np.ndarray
+    front: np.ndarray
 
 
 class Outline(NamedTuple):
@@ -38,7 +38,7 @@ class Outline(NamedTuple):
     serial: int
     room: np.ndarray
     cover: np.ndarray
-    wide_front: np.ndarray | None = None
+    wide_front: np.ndarray
 
 
 class _Request(NamedTuple):
@@ -95,7 +95,7 @@ def _read(kit: Kit, requests: Sequence[_Request]) -> list[tuple[ParsedFace | Non
     heads = [request.subject for request in requests if request.head]
     parsed, outlined = maps_of(
         kit,
-        kit.run("parser", crop=real_crops(kit, faces, side)) if faces else {},
+        kit.run(kit.setup.scene_parser, crop=real_crops(kit, faces, side)) if faces else {},
         kit.run("outline", head=real_crops(kit, heads, side, HEAD_VIEW)) if heads else {},
     )
     near = (
@@ -123,8 +123,8 @@ def _region(kit: Kit, subject: Subject, down: float, width: float) -> Region:
     )
 
 
-def is_finite(*arrays: np.ndarray | None) -> bool:
-    return math.isfinite(sum(array.sum() for array in arrays if array is not None))
+def is_finite(*arrays: np.ndarray) -> bool:
+    return math.isfinite(sum(array.sum() for array in arrays))
 
 
 def maps_of(kit: Kit, *runs: Mapping[str, Buffer]) -> list[list[_Maps]]:

@@ -28,7 +28,6 @@ CANDIDATE = np.dtype(
     ]
 )
 _FAINTEST_SCORE = 0.12
-_LARGEST_FACE_PX = 190
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
 
 
@@ -80,6 +79,5 @@ def distinct(candidates: np.ndarray, merits: np.ndarray, most_overlap: float) ->
 
 
 def propose(kit: Kit, pictures: Sequence[Picture]) -> np.ndarray:
-    passes = [(picture, picture.options.rotation) for picture in pictures]
-    cells = _placed(scan(kit, passes, _LARGEST_FACE_PX, _FAINTEST_SCORE))
+    cells = _placed(scan(kit, pictures, _FAINTEST_SCORE))
     return distinct(cells, cells["first"], 0.35)

@@ -1,4 +1,4 @@
-"""A face that was found, and how an upright detector's maps turn into such faces."""
+"""A face that was found, and how the published YuNet's maps turn into such faces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,17 +33,6 @@ class Detection:
 
 def decode(maps: Sequence[np.ndarray], threshold: float) -> list[Detection]:
     """The faces in one picture's 16 x H x W maps, best first."""
-    return faces_of(candidates.decode([level[None] for level in maps], threshold), 0)
-
-
-def faces_of(cells: candidates.Candidates, row: int) -> list[Detection]:
-    """The faces in one picture of a run of the detector, best first."""
-    _, scores, boxes, landmarks_xy = (column[cells.rows == row] for column in cells)
-    return suppress(list(map(Detection, boxes, landmarks_xy, scores.tolist())))
-
-
-def suppress(faces: Sequence[Detection]) -> list[Detection]:
-    """Keep the best of each group of overlapping detections."""
-    boxes = [face.box.tolist() for face in faces]
-    kept = cv2.dnn.NMSBoxes(boxes, [face.score for face in faces], 0, 0.3)
-    return [faces[index] for index in kept]
+    _, scores, boxes, landmarks_xy = candidates.decode([level[None] for level in maps], threshold)
+    kept = cv2.dnn.NMSBoxes(boxes.tolist(), scores.tolist(), 0, 0.3)
+    return [Detection(boxes[row], landmarks_xy[row], float(scores[row])) for row in kept]

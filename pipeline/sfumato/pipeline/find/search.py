@@ -1,9 +1,8 @@
-"""Finds the faces in a batch of pictures, in the way that the bundle allows."""
+"""Finds the faces in a batch of pictures."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sfumato.pipeline.find import upright
 from sfumato.pipeline.find.candidates import around, propose
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Search
@@ -16,7 +15,7 @@ from sfumato.pipeline.picture import Picture
 def scout(kit: Kit, searches: Sequence[Search]) -> Sequence[Search]:
     """Makes a batch's first pass ahead of time. It touches no stream, so any thread may."""
     pictures = [search.picture for search in searches if search.whole]
-    if not pictures or "verifier" not in kit.setup.graphs:
+    if not pictures:
         return searches
     candidates = propose(kit, pictures)
     return [replace(search, candidates=candidates) for search in searches]
@@ -27,16 +26,14 @@ def find_faces(kit: Kit, searches: Sequence[Search]) -> list[list[Detection]]:
     pictures = [search.picture for search in searches]
     if not pictures:
         return []
-    if "verifier" not in kit.setup.graphs:
-        return upright.find_faces(kit, pictures)
     scouted = searches[0].candidates
     return verify(kit, pictures, propose(kit, pictures) if scouted is None else scouted)
 
 
 def rate(kit: Kit, given: Sequence[tuple[Picture, Detection]]) -> list[Detection]:
     """Faces that callers have pointed out, with their quality."""
-    if "locator" not in kit.setup.graphs or not given:
-        return [upright.with_quality(face) for _, face in given]
+    if not given:
+        return []
     pictures, faces = zip(*given, strict=True)
     qualities = look(kit, "locator", pictures, around(faces))[0]["quality"].tolist()
     return [replace(face, quality=quality) for face, quality in zip(faces, qualities, strict=True)]

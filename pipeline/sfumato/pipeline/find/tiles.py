@@ -16,6 +16,7 @@ from sfumato.pipeline.picture import Picture
 
 _SEEN_PX = 16  # The height of the smallest face that the detector finds reliably.
 _STREAM_FACE_PX, _SMALL_FRAME_PX = 20, 480  # A frame with a shorter side is searched as a still.
+_LARGEST_PX = 190  # Of the faces that it sees whole.
 _LEVEL_STEP = 4
 _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
@@ -38,7 +39,7 @@ class Tile(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One run of the detector: for each of its rows the number of the pass, and the tile."""
+    """One run of the detector: for each of its rows the number of the picture, and the tile."""
 
     numbers: Sequence[int]
     tiles: Sequence[Tile]
@@ -63,9 +64,9 @@ def _spans(extent: int) -> tuple[int, list[tuple[int, float, float]]]:
 
 
 @lru_cache(maxsize=256)
-def _tiles(size: tuple[int, int], degrees: int, smallest_px: int, largest_px: int) -> list[Tile]:
+def _tiles(size: tuple[int, int], degrees: int, smallest_px: int) -> list[Tile]:
     scales, tiles = [_SEEN_PX / smallest_px], []
-    while min(size) * scales[-1] > largest_px:
+    while min(size) * scales[-1] > _LARGEST_PX:
         scales.append(scales[-1] / _LEVEL_STEP)
     for level, scale in enumerate(scales):
         transform, extent = quarter_turn(size, degrees, scale)
@@ -80,24 +81,18 @@ def _default_face_px(picture: Picture) -> int:
     return _SEEN_PX if picture.still or min(picture.size) < _SMALL_FRAME_PX else _STREAM_FACE_PX
 
 
-def scan(
-    kit: Kit, passes: Sequence[tuple[Picture, int]], largest_px: int, least_score: float
-) -> list[Run]:
-    """A pass is a picture and the degrees to turn it by.
-
-    `largest_px` is the largest face that the detector sees whole.
-    """
+def scan(kit: Kit, pictures: Sequence[Picture], least_score: float) -> list[Run]:
     by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
-    for number, (picture, degrees) in enumerate(passes):
+    for number, picture in enumerate(pictures):
         smallest_px = kit.setup.smallest_face_px or _default_face_px(picture)
-        for tile in _tiles(picture.size, degrees, smallest_px, largest_px):
+        for tile in _tiles(picture.size, picture.options.rotation, smallest_px):
             by_size[tile.size].append((number, tile))
     backend, batches, maps = kit.backend, [], []
     for size, own in by_size.items():
         rows = min(backend.max_batch, max(1, backend.max_pixels // math.prod(size)))
         for batch in chunks(own, rows):
             numbers, tiles = zip(*batch, strict=True)
-            frames = [passes[number][0].frame for number in numbers]
+            frames = [pictures[number].frame for number in numbers]
             image = backend.warp(frames, [tile.transform for tile in tiles], size, True)
             outputs = kit.run("detector", image=image)
             batches.append((numbers, tiles))

@@ -61,8 +61,6 @@ def refine(
 def _landmarks(kit: Kit, crops: Buffer, pictures: Sequence[Picture]) -> np.ndarray:
     """Of the drawn faces, since a matcher aligns by those."""
     frontal = [from_landmarks(kit.framing.crop_xy)] * len(pictures)
-    if "locator" not in kit.setup.graphs:
-        return np.array([face.landmarks_xy for face in frontal])
     frames = map(kit.backend.quantise, kit.backend.split(crops))
     drawn = [replace(picture, frame=next(frames)) for picture in pictures]
     points = look(kit, "locator", drawn, around(frontal))[0]["landmarks"]
