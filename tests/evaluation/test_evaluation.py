@@ -46,6 +46,22 @@ def test_swapping_in_a_stranger_hides_and_does_not_match(people, matcher):
     assert {"line-up proxy", "LPIPS"} <= report["not_run"].keys()
 
 
+def test_a_group_that_matches_worse_shows_without_any_identity_labels(people, matcher, tmp_path):
+    rows = ["file,shade"]
+    for number, path in enumerate(sorted(people.glob("*/*"))[:24]):
+        shutil.copy(path, tmp_path / f"{number}{path.suffix}")
+        red = protect_photo(
+            path, ToyEngine(), None, Settings(data=people, options=Options())
+        ).before
+        rows.append(f"{number}{path.suffix},{'red' if red[128, 128, 0] > 130 else 'plain'}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    loses_red = ToyEngine(lambda crop: toys.stranger(crop) if crop[128, 128, 0] > 130 else crop)
+    report = figures(loses_red, tmp_path, matchers=(matcher,))
+    scores = report["own_photo"]["green"]
+    assert scores["shade: plain"]["mean"] > 0.9 > 0.5 > scores["shade: red"]["mean"]
+    assert scores["all"]["faces"] == 24 and "matching" in report["not_run"]
+
+
 def test_a_crop_is_aligned_afresh_before_it_is_matched(people, matcher):
     report = figures(
         ToyEngine(lambda crop: np.roll(crop, 24, 1)), people, matchers=(matcher,), limit=8

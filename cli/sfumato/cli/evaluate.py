@@ -51,6 +51,9 @@ def evaluate(
         Path | None, Option(help="A CSV of labels. Default: DATA/labels.csv.")
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Use only this many photos.")] = None,
+    margin: Annotated[
+        float, Option(min=0, max=1, help="A black border for tight crops, as a share of a side.")
+    ] = 0,
     mode: Annotated[Mode, Option(help="What to hide.")] = Mode.IDENTITY,
     strength: Annotated[float, Option(help="1 hides fully; less blends in the real face.")] = 1.0,
     background: Annotated[
@@ -133,6 +136,7 @@ def evaluate(
         pairs=pairs,
         labels=labels,
         limit=limit,
+        margin=margin,
         matchers=tuple(matcher or ()),
         detector=detector,
         jpeg=jpeg,

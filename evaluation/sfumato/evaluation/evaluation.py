@@ -14,7 +14,7 @@ from sfumato.evaluation.expression import following
 from sfumato.evaluation.gender import age_retention, classify
 from sfumato.evaluation.hiding import Hiding
 from sfumato.evaluation.lineup import CANDIDATES, play
-from sfumato.evaluation.matching import match
+from sfumato.evaluation.matching import match, own_photo
 from sfumato.evaluation.panel import Panel
 from sfumato.evaluation.protection import protect_photo
 from sfumato.evaluation.readings import Readings
@@ -43,7 +43,9 @@ class Evaluation:
 def _check(dataset: Dataset, settings: Settings) -> None:
     """Refuse before the long pass, not after it."""
     people = dataset.people.max() + 1
-    if settings.matchers and not settings.attack_data and not (len(dataset.mates) and people > 1):
+    paired = len(dataset.mates) and people > 1
+    only_grouped = dataset.groups and not len(dataset.mates)
+    if settings.matchers and not (paired or only_grouped or settings.attack_data):
         raise InputError(
             "matching needs two people, and two photos of one of them: give each person a folder, "
             "or add a 'person' column to labels.csv"
@@ -176,6 +178,7 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         "matching": {
             j.name: match(j, readings, dataset) for j in panel.matchers if len(dataset.mates)
         },
+        "own_photo": {j.name: own_photo(j, readings, dataset) for j in panel.matchers},
         "hiding": hiding.summary(),
         "lineup": play(panel.observer, readings, dataset) if panel.observer else None,
         "gender": {judge.name: classify(judge, readings, dataset) for judge in panel.classifiers},

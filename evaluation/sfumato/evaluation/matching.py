@@ -50,3 +50,17 @@ def match(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any
             threshold = trials.threshold(USUAL_FAR)
             result["groups"] = {g: trials.rates(threshold, m) for g, m in dataset.groups.items()}
     return results
+
+
+def own_photo(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any]:
+    """Each protected face's score with its own photo, over all and by group. It needs no pairs."""
+    pairs = zip(*(readings.of(matcher, v) for v in ("protected", "unprotected")), strict=True)
+    scores = np.array([matcher.scores(probe[None], real[None])[0, 0] for probe, real in pairs])
+
+    def figures(members: np.ndarray) -> dict[str, float]:
+        found = scores[members & np.isfinite(scores)]
+        error = found.std(ddof=1) / len(found) ** 0.5 if len(found) > 1 else np.nan
+        return {"faces": len(found), "mean": share(found), "standard_error": float(error)}
+
+    groups = {"all": np.ones(len(scores), bool), **dataset.groups}
+    return {name: figures(members) for name, members in groups.items()}

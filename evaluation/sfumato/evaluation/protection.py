@@ -74,6 +74,8 @@ def protect_photo(
         image = under(settings.lighting, decode_image(path.read_bytes()))
     except (InputError, OSError):
         return Specimen("unreadable")
+    margin = round(settings.margin * max(image.shape))
+    image = np.pad(image, [(margin, margin), (margin, margin), (0, 0)])
     original = find_subject(find, image)
     views = {"unprotected": original}
     if settings.controls:

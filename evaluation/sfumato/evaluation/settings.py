@@ -15,6 +15,7 @@ class Settings:
     options: Options
     pairs: Path | None = None
     labels: Path | None = None
+    margin: float = 0
     limit: int | None = None
     matchers: tuple[str, ...] = ()
     detector: Path | None = None

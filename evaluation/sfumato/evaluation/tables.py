@@ -162,6 +162,25 @@ def _matching(name: str, scenarios: dict[str, Any]) -> Iterator[Table]:
     )
 
 
+def _own_photo(name: str, groups: dict[str, Any]) -> Table:
+    overall = groups["all"]["mean"]
+    return Table(
+        "own_photo",
+        f"Each face with its own photo, on {name}",
+        "The mean score of a protected face with the photo that it was made from. Masked faces are "
+        "left out. A group far below the rest is served worse.",
+        ["Group", "Faces", "Score", "Standard error", "From the mean"],
+        [
+            [
+                group,
+                str(row["faces"]),
+                *map(_number, (row["mean"], row["standard_error"], row["mean"] - overall)),
+            ]
+            for group, row in groups.items()
+        ],
+    )
+
+
 def _hiding(hiding: dict[str, Any], mode: str) -> Iterator[Table]:
     protected = hiding["protected"]
     pixels = ["ssim", "mae", "rmse", *(["lpips"] if "lpips" in protected else [])]
@@ -294,6 +313,7 @@ def tabulate(figures: dict[str, Any]) -> list[Table]:
     tables = list(_coverage(figures["coverage"]))
     for name, scenarios in figures["matching"].items():
         tables += _matching(name, scenarios)
+    tables += [_own_photo(name, groups) for name, groups in figures["own_photo"].items()]
     tables += _hiding(figures["hiding"], figures["run"]["mode"])
     if figures["expression"]:
         tables.append(_expression(figures["expression"]))
