@@ -39,7 +39,7 @@ def main_landmarks(portraits: Iterable[np.ndarray]) -> list[np.ndarray | None]:
     with Engine(backend="cpu", threads=torch.get_num_threads(), smallest_face=48) as engine:
         for portrait in portraits:
             margin = max(portrait.shape) // 4  # A face that fills its picture is easily missed.
-            padded = cv2.copyMakeBorder(portrait, *[margin] * 4, cv2.BORDER_CONSTANT)
+            padded = np.pad(portrait, [(margin, margin), (margin, margin), (0, 0)])
             faces = [f.landmarks_xy - margin for f in engine.detect(padded) if f.score >= 0.6]
             middle = np.array(portrait.shape[1::-1]) / 2
             offsets = [np.hypot(*(points[2] - middle)) for points in faces]

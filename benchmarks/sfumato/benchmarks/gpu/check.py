@@ -125,7 +125,8 @@ def _run_steps(backends: Sequence[str], limits: Limits) -> Iterator[tuple[str, F
     plan: dict[str, tuple[str, ...]] = {"kernels": ("kernels",)} if "torch" in backends else {}
     plan |= {f"compact/{name}": ("backend", name, budget) for name in backends}
     papers = {f"paper/{name}": ("backend", name, budget, str(paper)) for name in backends}
-    plan, papers = ({k: v for k, v in part.items() if limits.wants(k)} for part in (plan, papers))
+    plan = {name: arguments for name, arguments in plan.items() if limits.wants(name)}
+    papers = {name: arguments for name, arguments in papers.items() if limits.wants(name)}
     exported = (paper / MANIFEST_NAME).is_file()
     with ExitStack() as stack:
         if exported or not papers:

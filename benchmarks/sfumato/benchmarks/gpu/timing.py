@@ -99,7 +99,7 @@ def time_pipeline(
 
 
 async def _drive(address: str, jpeg: bytes, load: Load, output: str) -> Figures:
-    options = clients.Options(output=output)  # type: ignore[arg-type]
+    options = clients.Options(output=output)
     async with AsyncExitStack() as stack:
         links = [
             await stack.enter_async_context(
