@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 import venv
 from collections.abc import Iterator
@@ -60,3 +61,7 @@ def libraries_of(programs: Path, scratch: Path) -> Iterator[None]:
     # OpenCV's loader puts its own folder second on the path, which must be before this one.
     with patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(scratch / "bin"), str(scratch)])):
         yield
+
+
+if __name__ == "__main__":
+    prepare(sys.argv[1], ROOT / "build/peers")

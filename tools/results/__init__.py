@@ -1,0 +1,1 @@
+"""`make results`: measures each part of docs/results.md, and writes its figures there."""
