@@ -75,6 +75,7 @@ def test_a_refusal_is_named(camera, caplog, settings, more, cause):
         running(site(server.address, camera, more)) as sessions,
     ):
         eventually(lambda: re.search(f"lobby: (camera down, )?{cause}", caplog.text))
+    assert "upgrade" not in caplog.text
     assert "server down" not in caplog.text and frames_of(sessions["lobby"]) == 0
 
 

@@ -12,8 +12,11 @@ from sfumato.pipeline.results import Visit as EngineVisit
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato
 from tests.cli.toy_files import clip
+from tests.clients.edge.sites import frames_of, running
+from tests.clients.relay import Relay
 from tests.media.clips import write_clip
 from tests.server import toys
+from tests.server.toys import eventually
 
 ORIGIN = 1_767_605_400.0  # 2026-01-05T09:30:00Z
 VISIT = Visit(
@@ -55,15 +58,35 @@ def test_lines_have_the_fixed_form_and_a_track_keeps_one_crop():
 
 
 def test_a_real_face_gives_one_visit_with_the_reports_times(engine, portraits):
-    source = write_clip(Path("in.mkv"), [np.pad(portraits[0], [(32,) * 2] * 2 + [(0, 0)])] * 6)
+    source = write_clip(Path("in.mkv"), [np.pad(portraits[0], [(32,) * 2] * 2 + [(0, 0)])] * 3)
     flags = ["--output=frame", "--visits=visits.jsonl", "--report=report.jsonl"]
     with local_server(engine) as server:
         ended = sfumato("stream", source, f"--server={server.address}", "--stream-id=a/b", *flags)
     assert ended.code == 0, ended.text
     (visit,), (first, *_, last) = report_lines("visits.jsonl"), report_lines()
-    assert (visit["camera"], visit["frames"], visit["final"]) == ("a/b", 6, True)
+    assert (visit["camera"], visit["frames"], visit["final"]) == ("a/b", 3, True)
     assert (visit["first_seen"], visit["last_seen"]) == (first["time"], last["time"])
+    assert visit["gallery_id"] == first["gallery_id"] is not None
     assert visit["file"].startswith("visits/a_b-")
+    assert decode_image(Path(visit["file"]).read_bytes()).shape == (256, 256, 3)
+
+
+def test_a_short_visit_keeps_its_crop_when_the_link_breaks(engine, portraits, monkeypatch):
+    monkeypatch.setattr("sfumato.clients.edge.agent._DRAIN_S", 0.1)
+    source = write_clip(Path("in.mkv"), [np.pad(portraits[0], [(32,) * 2] * 2 + [(0, 0)])] * 200)
+    with (
+        local_server(engine) as server,
+        Relay(server.address) as link,
+        running(f"""
+            server.address = "{link.address}"
+            camera = [{{name = "a", source = "{source}", record = "video", visits = "v.jsonl"}}]
+        """) as sessions,
+    ):
+        eventually(lambda: frames_of(sessions["a"]) >= 4)
+        link.accepting = False
+        link.cut()
+        (visit,) = eventually(lambda: report_lines("v.jsonl"))
+    assert visit["final"] and visit["gallery_id"] and visit["frames"] < 200
     assert decode_image(Path(visit["file"]).read_bytes()).shape == (256, 256, 3)
 
 

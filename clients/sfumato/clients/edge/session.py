@@ -160,33 +160,33 @@ class Session:
         on_visit = self._on_visit if plan.visits else None
         answers = self._client.stream(frames(), plan.options, delivery, on_visit=on_visit)
         with closing(answers):
-            answered = ((sent.pop(answer.frame_id), answer) for answer in answers)
+            wanted = (answer for answer in answers if answer.result or not self._abandoned)
+            answered = ((sent.pop(answer.frame_id), self._counted(answer)) for answer in wanted)
             for shot, answer in at_measured_rate(answered) if is_camera(plan.source) else answered:
-                if answer.result or not self._abandoned:
-                    self._on_answer(answer, shot)
+                self.recorder.keep(answer, shot)
+                if answer.result:
+                    self.gaps.keep(shot, self.source.recorded)
+                else:
+                    self.gaps.lose(self._outage or str(answer.error))
 
-    def _on_answer(self, answer: Answer, shot: Shot) -> None:
+    def _counted(self, answer: Answer) -> Answer:
+        """Brings the figures and the server's state up to date, as soon as an answer comes."""
         busy = self.plan.live and answer.error is not None and answer.error.reason == "busy"
         answer = replace(answer, status="dropped") if busy else answer
         self.meter.add(answer)
-        self.recorder.keep(answer, shot)
-        if answer.result:
-            # Not for a late answer from before an outage.
-            if answer.connection > self._connection or not self._outage:
-                if self._outage:
-                    self._note("the server is back")
-                    self.back_at = time.monotonic()
-                self.server_up, self._outage, self._connection = True, None, answer.connection
-            self.gaps.keep(shot, self.source.recorded)
-            return
-        self.gaps.lose(self._outage or str(answer.error))
-        if answer.status not in ("rejected", "failed"):
-            return
-        if not self._outage:
-            self._set_trouble(f"frames fail ({answer.error})")
-        if self.fault != str(answer.error):
-            self.fault = str(answer.error)
-            self._note(f"frame {answer.frame_id}: {self.fault}")
+        # A late result from before an outage does not end it.
+        if answer.result and (answer.connection > self._connection or not self._outage):
+            if self._outage:
+                self._note("the server is back")
+                self.back_at = time.monotonic()
+            self.server_up, self._outage, self._connection = True, None, answer.connection
+        if answer.status in ("rejected", "failed"):
+            if not self._outage:
+                self._set_trouble(f"frames fail ({answer.error})")
+            if self.fault != str(answer.error):
+                self.fault = str(answer.error)
+                self._note(f"frame {answer.frame_id}: {self.fault}")
+        return answer
 
     def _on_visit(self, visit: Visit) -> None:
         self.meter.counts["visits"] += visit.final
