@@ -11,8 +11,22 @@ from sfumato.media import srt
 from sfumato.media.hls import opened_playlist
 from sfumato.media.network import Trust, check_certificate, exempt_from_proxy, link_options
 
-# Of FFmpeg's others, some would not heed `link_options`, and its wheels lack the rest.
-SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "rtp", "udp", "tcp", "file")
+# FFmpeg has others, but PyAV's wheels lack many, and some would not heed `link_options`.
+SCHEMES = (
+    "rtsp",
+    "rtsps",
+    "http",
+    "https",
+    "rtmp",
+    "rtmps",
+    "srt",
+    "rtp",
+    "udp",
+    "tcp",
+    "tls",
+    "ftp",
+    "file",
+)
 TIMEOUT_S = 10.0
 _OPTIONS = {
     # Over UDP a lost packet smears the picture, and the detector can miss a smeared face.

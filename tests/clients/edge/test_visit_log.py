@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from sfumato.clients import Image, Visit
 from sfumato.clients.edge.source import WallClock
@@ -71,6 +72,7 @@ def test_a_real_face_gives_one_visit_with_the_reports_times(engine, portraits):
     assert decode_image(Path(visit["file"]).read_bytes()).shape == (256, 256, 3)
 
 
+@pytest.mark.slow
 def test_a_short_visit_keeps_its_crop_when_the_link_breaks(engine, portraits, monkeypatch):
     monkeypatch.setattr("sfumato.clients.edge.agent._DRAIN_S", 0.1)
     source = write_clip(Path("in.mkv"), [np.pad(portraits[0], [(32,) * 2] * 2 + [(0, 0)])] * 200)

@@ -8,12 +8,12 @@ import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
-from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from sfumato.clients.camera import CameraError, check_camera, is_camera
 from sfumato.clients.connection import DEFAULT_TARGET, Tls
+from sfumato.clients.edge.passwords import with_secrets
 from sfumato.clients.edge.plan import Plan, Recording
 from sfumato.clients.edge.recorder import out_kind
 from sfumato.clients.errors import RequestError
@@ -23,20 +23,6 @@ from sfumato.clients.route import route_options
 from sfumato.media import srt
 from sfumato.media.errors import InputError
 from sfumato.media.network import Trust
-
-
-def _with_secrets(text: str) -> str:
-    """Fills in ${VARIABLE} and ${file:PATH}. Inside a URL they are percent-encoded."""
-
-    def secret(match: re.Match[str]) -> str:
-        name = match[1]
-        if name.startswith("file:"):
-            value = _file(name.removeprefix("file:")).read_text("utf-8-sig", "replace").strip()
-        elif (value := os.environ.get(name, "")) == "":
-            raise ValueError(f"the environment variable {name} is not set")
-        return quote(os.fsencode(value), safe="") if "://" in text[: match.start()] else value
-
-    return re.sub(r"\$\{([^}]+)\}", secret, text)
 
 
 def _path(text: str) -> Path:
@@ -83,7 +69,7 @@ def _authorities(path: str) -> str:
     return path
 
 
-_Secret = Annotated[str, AfterValidator(_with_secrets)]
+_Secret = Annotated[str, AfterValidator(with_secrets)]
 _Place = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(_path(text)))]
 _File = Annotated[_Secret, AfterValidator(lambda text: str(_file(text)))]
 _Authorities = Annotated[_File, AfterValidator(_authorities)]
