@@ -12,7 +12,7 @@ from sfumato.media.video import read_video
 from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.find import tiles
 from sfumato.pipeline.find.candidates import CANDIDATE
-from sfumato.pipeline.find.fields import progressive
+from sfumato.pipeline.find.fields import is_combed
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import count_runs, difference, embedding, intercept, protect, scene
@@ -123,15 +123,27 @@ def test_quality_falls_with_the_view_until_the_face_is_masked(engine, portraits)
     assert given == pytest.approx([sharp.quality, soft.quality, hopeless.quality], abs=0.15)
 
 
-def test_neither_field_of_a_combed_frame_shows_the_face(engine, portraits):
-    fields = [scene((portraits[0], x, 100, 90)) for x in (200, 224)]
-    combed = fields[0].copy()
-    combed[1::2] = fields[1][1::2]
+@pytest.mark.parametrize("places", [(200, 224), (40, 330), (None, 330)])
+def test_neither_field_of_a_combed_frame_shows_the_face(engine, portraits, places):
+    first, second = (scene((portraits[0], x, 100, 90)) if x else scene() for x in places)
+    combed = first.copy()
+    combed[1::2] = second[1::2]
     result = protect(engine, combed, Stream(), output="frame")
-    assert [face.status for face in result.faces] == ["protected"]
-    for parity, x in enumerate((200, 224)):
-        middle = np.s_[130 + parity : 170 : 2, x + 28 : x + 62]
-        assert difference(result.frame[middle], combed[middle]) > combed[middle].std() / 4
+    assert [face.status for face in result.faces] == ["protected"] * bool(places[0])
+    for parity, x in enumerate(places):
+        if x:
+            middle = np.s_[130 + parity : 170 : 2, x + 28 : x + 62]
+            assert difference(result.frame[middle], combed[middle]) > combed[middle].std() / 4
+
+
+@pytest.mark.parametrize("height", [320, 321])
+def test_fine_stripes_change_nothing_away_from_faces(engine, portraits, height):
+    picture = scene((portraits[0], 20, 100, 120), size=(480, height))
+    picture[:, 240:] += np.random.default_rng(0).integers(0, 40, (height, 240, 3), np.uint8)
+    picture[40:120:2, 300:420] = 20
+    result = protect(engine, picture, output="frame")
+    assert is_combed(picture) and [face.status for face in result.faces] == ["protected"]
+    assert (result.frame[:, 200:] == picture[:, 200:]).all()
 
 
 def test_a_progressive_picture_is_left_as_it_is(portraits):
@@ -139,7 +151,7 @@ def test_a_progressive_picture_is_left_as_it_is(portraits):
     ruled = scene()
     ruled[::8] = 0
     for picture in (portraits[0], noise, ruled, noise[:3, :3], noise[:, :1]):
-        assert progressive(picture) is picture
+        assert not is_combed(picture)
 
 
 def test_a_batch_shares_each_run_of_the_verifier(engine, portraits, monkeypatch):

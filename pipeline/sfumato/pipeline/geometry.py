@@ -68,6 +68,10 @@ def reframe(size: int, view: float = 1.0, source_size: int = CROP_SIZE) -> np.nd
     return _matrix(complex(factor), complex(shift, shift))
 
 
+def translation(x: float) -> np.ndarray:
+    return _matrix(1 + 0j, complex(x))
+
+
 def chain(first: np.ndarray, then: np.ndarray) -> np.ndarray:
     """The transform that applies `first`, and `then` to its result."""
     return then @ np.array([*first.tolist(), [0, 0, 1]])

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfumato.pipeline.errors import InputError, UnsupportedError
-from sfumato.pipeline.find.fields import progressive
+from sfumato.pipeline.find.fields import field, is_combed
 from sfumato.pipeline.find.found import Search
+from sfumato.pipeline.find.seam import margin_for, with_margin
 from sfumato.pipeline.find.triage import from_landmarks
 from sfumato.pipeline.geometry import invert, move_points
 from sfumato.pipeline.identifiers import gallery_id
@@ -69,7 +70,10 @@ def take_in(kit: Kit, job: Job) -> Search:
     options, recipe = job.options, MODES[job.options.mode]
     shows_scene = options.output is Output.FRAME or options.keeps_background or not recipe.new_head
     draws_second = recipe.takes_effort and kit.setup.second_size > 0
-    image = job.image if job.progressive else progressive(job.image)
+    margin_px = margin_for(job.image) if job.wraps and not job.aligned else 0
+    whole = with_margin(job.image, margin_px)
+    combed = not job.progressive and is_combed(job.image)
+    image = field(whole, 0) if combed else whole
     picture = Picture(
         image,
         kit.backend.upload(image),
@@ -80,6 +84,8 @@ def take_in(kit: Kit, job: Job) -> Search:
         needs_labels="labels" in recipe.graphs,
         needs_second=recipe.keyed or options.effort is Effort.HIGH or draws_second,
         regions=job.stream.regions if job.stream else None,
+        margin_px=margin_px,
+        combed=whole if combed else None,
     )
     landmarks_xy = job.landmarks_xy
     if job.aligned:
@@ -87,5 +93,5 @@ def take_in(kit: Kit, job: Job) -> Search:
         landmarks_xy = move_points(kit.framing.crop_xy, from_crop)[None]
     if landmarks_xy is None:
         return Search(picture)
-    given = tuple(from_landmarks(points) for points in np.asarray(landmarks_xy))
+    given = tuple(from_landmarks(points) for points in np.add(landmarks_xy, (margin_px, 0)))
     return Search(picture, given, whole=shows_scene)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sfumato.pipeline.cache import Entry, ReusePolicy
-from sfumato.pipeline.geometry import quarter_turn
+from sfumato.pipeline.geometry import quarter_turn, translation
 from sfumato.pipeline.options import Options
 from sfumato.runtime.backend import Buffer
 
@@ -22,6 +22,8 @@ class Picture:
         needs_labels: Its mode needs each face's gender labels.
         needs_second: Its mode or its effort needs each face's second embedding.
         regions: Its stream's entries of the last frame, which `regions.by_place` keeps.
+        margin_px: If it wraps round, `image` has so many columns of its other side on each side.
+        combed: If it may be interlaced, all of it. `image` then shows only its first field.
     """
 
     image: np.ndarray
@@ -33,10 +35,30 @@ class Picture:
     needs_labels: bool
     needs_second: bool = False
     regions: dict[ReusePolicy[Any, Any], list[Entry[Any]]] | None = None
+    margin_px: int = 0
+    combed: np.ndarray | None = None
 
     @property
     def size(self) -> tuple[int, int]:
         return self.image.shape[1], self.image.shape[0]
+
+    @property
+    def period_px(self) -> int:
+        """The caller's width."""
+        return self.image.shape[1] - 2 * self.margin_px
+
+    @property
+    def copies(self) -> list[np.ndarray]:
+        """The transforms to each place at which a point is shown, if it is inside the picture."""
+        return [translation(turn * self.period_px) for turn in self._turns]
+
+    def places_of(self, box: np.ndarray) -> np.ndarray:
+        """An (x, y, width, height) box at each of the `copies`."""
+        return box + np.outer(self._turns, (self.period_px, 0, 0, 0))
+
+    @property
+    def _turns(self) -> tuple[int, ...]:
+        return (0, -1, 1) if self.margin_px else (0,)
 
     def as_crop(self, crop_px: int) -> np.ndarray:
         """The transform from an `aligned` picture to its crop."""

@@ -11,6 +11,8 @@ from sfumato.pipeline.compose import heads
 from sfumato.pipeline.compose.masks import mask
 from sfumato.pipeline.compose.plate import observe
 from sfumato.pipeline.compose.retouched import cover_neighbours, retouch_frame
+from sfumato.pipeline.find.fields import rewoven
+from sfumato.pipeline.find.search import in_second_field
 from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Output
@@ -33,7 +35,10 @@ def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Resul
     pictures = {m.picture: [fitted.get(f, f) for f in faces] for m, faces in moments.items()}
     whole = [picture for picture in pictures if picture.options.output is Output.FRAME]
     canvases = [_scene(kit, picture, pictures[picture]) for picture in whole]
-    frames = dict(zip(whole, kit.backend.download_all(canvases), strict=True))
+    frames = {
+        picture: _as_given(kit, picture, pictures[picture], frame)
+        for picture, frame in zip(whole, kit.backend.download_all(canvases), strict=True)
+    }
     results = [
         Result(faces=_reports(kit, picture, faces), frame=frames.get(picture))
         for picture, faces in pictures.items()
@@ -52,13 +57,23 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     new = [face for face in faces if isinstance(face, heads.Fitted)]
     new.sort(key=lambda head: head.face.detection.box[2:].prod())
     for head in new:
-        head.backdrop.paint(kit, canvas)
+        head.backdrop.paint_in(kit, picture, canvas)
     for face in faces:
         if not isinstance(face, heads.Fitted):
             mask(kit, canvas, picture.size, np.eye(2, 3), face.face)
     for head in new:
-        head.head.paint(kit, canvas)
+        head.head.paint_in(kit, picture, canvas)
     return canvas
+
+
+def _as_given(
+    kit: Kit, picture: Picture, faces: Sequence[Outcome], frame: np.ndarray
+) -> np.ndarray:
+    """Undoes what was done to the picture so that its faces could be found."""
+    if picture.combed is not None:
+        found = [*(face.face.detection for face in faces), *in_second_field(kit, picture)]
+        frame = rewoven(picture, frame, [face.box for face in found])
+    return np.ascontiguousarray(frame[:, picture.margin_px :][:, : picture.period_px])
 
 
 def _reports(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> tuple[Face, ...]:
@@ -90,8 +105,10 @@ def _report(
     crop: np.ndarray | None = None,
     member_crops: tuple[np.ndarray, ...] = (),
 ) -> Face:
+    picture = face.picture
+    box = face.detection.box - (picture.margin_px, 0, 0, 0)
     return Face(
-        box=clip_box(face.detection.box, face.picture.size),
+        box=clip_box(box, (picture.period_px, picture.size[1])),
         status=Status.MASKED if reason else Status.PROTECTED,
         reason=reason,
         track=face.number,

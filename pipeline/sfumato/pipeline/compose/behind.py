@@ -76,7 +76,7 @@ def _filled(
 
 def _near_faces(faces: Sequence[Tracked], view: View) -> np.ndarray:
     near = np.zeros((view.side, view.side), np.uint8)
-    boxes = np.array([face.detection.box for face in faces])
+    boxes = np.concatenate([face.boxes for face in faces])
     middles = move_points(boxes[:, :2] + boxes[:, 2:] / 2, view.transform)
     radii = boxes[:, 2:].max(1) / 2 * _FACE_GROWTH * math.hypot(*view.transform[:, 0])
     for middle, radius in zip(middles.round().astype(int).tolist(), radii.tolist(), strict=True):

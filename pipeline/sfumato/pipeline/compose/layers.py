@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sfumato.pipeline.geometry import chain, invert
+from sfumato.pipeline.geometry import chain, clip_box, invert, move_box
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.picture import Picture
 from sfumato.runtime.backend import Buffer
 
 
@@ -20,6 +21,14 @@ class Layer:
     def moved(self, to_canvas: np.ndarray) -> "Layer":
         """The same layer for another canvas, given the transform from its own to that one."""
         return replace(self, from_canvas=chain(invert(to_canvas), self.from_canvas))
+
+    def paint_in(self, kit: Kit, picture: Picture, canvas: Buffer) -> None:
+        """On a copy of the picture, and on both sides of its seam if it has one."""
+        self.paint(kit, canvas)
+        square = np.array([0, 0, *self.pixels.shape[:2]])
+        for layer in map(self.moved, picture.copies[1:]):
+            if min(clip_box(move_box(square, invert(layer.from_canvas)), picture.size)[2:]) > 2:
+                layer.paint(kit, canvas)
 
     def paint(self, kit: Kit, canvas: Buffer) -> None:
         kit.backend.paint(canvas, self.pixels, self.alpha, self.from_canvas)

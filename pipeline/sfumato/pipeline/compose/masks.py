@@ -46,19 +46,23 @@ def _oval(width_cells: int, height_cells: int) -> np.ndarray:
 def mask(
     kit: Kit, canvas: Buffer, size: tuple[int, int], to_canvas: np.ndarray, face: Tracked
 ) -> None:
-    box = move_box(face.detection.box, to_canvas)
-    whole = clip_box(box, size, MASK_GROWTH)
-    if min(whole[2:]) <= 0:
-        return
+    boxes = [move_box(box, to_canvas) for box in face.boxes]
+    boxes = [box for box in boxes if min(clip_box(box, size, MASK_GROWTH)[2:]) > 0]
     if face.picture.options.mask is Mask.BOX:
-        kit.backend.fill(canvas, whole, MASK_GREY)
-        return
+        for box in boxes:
+            kit.backend.fill(canvas, clip_box(box, size, MASK_GROWTH), MASK_GREY)
+    elif boxes:
+        colour = np.full((_CELLS, _CELLS, 3), _shade(face).round(), np.uint8)
+        for box in boxes:
+            _soft(face, box, colour).paint(kit, canvas)
+
+
+def _soft(face: Tracked, box: np.ndarray, colour: np.ndarray) -> Layer:
     sides = box[2:] + 2  # Whole pixels at the box's corners must be opaque too.
     if face.reading is Reason.LOST:
         sides *= MASK_GROWTH / _OPAQUE_GROWTH  # Its place is a guess.
     scale = _CELLS / (sides.max() * MASK_GROWTH)
     shift = (_CELLS - 1) / 2 - scale * (box[:2] + box[2:] / 2 - 0.5)
     alpha = _oval(*np.ceil(_CELLS * sides / sides.max()).astype(int).tolist())
-    colour = np.full((_CELLS, _CELLS, 3), _shade(face).round(), np.uint8)
     to_patch = np.array([[scale, 0, shift[0]], [0, scale, shift[1]]])
-    Layer(colour, alpha, to_patch).paint(kit, canvas)
+    return Layer(colour, alpha, to_patch)

@@ -88,8 +88,7 @@ def _under(moment: Moment, tracks: frozenset[int], plate: Plate) -> np.ndarray:
     rows, columns = plate.stable_s.shape
     under = np.zeros((rows, columns), bool)
     for face in moment.faces:
-        if face.number in tracks:
-            box = face.detection.box / (plate.shrink * _CELL_PX)
+        for box in face.boxes / (plate.shrink * _CELL_PX) if face.number in tracks else ():
             x, y, width, height = clip_box(box, (columns, rows), _HEAD_GROWTH)
             under[y : y + height, x : x + width] = True
     return under

@@ -45,15 +45,21 @@ def _cover(
     ):
         if not isinstance(face, Retouched):
             mask(kit, canvas, size, to_canvas, face.face)
-        elif min(clip_box(move_box(face.face.detection.box, to_canvas), size, MASK_GROWTH)[2:]) > 0:
-            _blend(kit, canvas, face.crop, _CORE, chain(invert(to_canvas), face.subject.to_crop))
+            continue
+        for to_place in (chain(copy, to_canvas) for copy in face.face.picture.copies):
+            if (
+                min(clip_box(move_box(face.face.detection.box, to_place), size, MASK_GROWTH)[2:])
+                > 0
+            ):
+                _blend(kit, canvas, face.crop, _CORE, chain(invert(to_place), face.subject.to_crop))
 
 
 def retouch_frame(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     canvas = kit.backend.copy(picture.frame)
     for face in faces:
         if isinstance(face, Retouched):
-            _blend(kit, canvas, face.crop, _HEAD, face.subject.to_crop)
+            alpha = _rounded(kit.framing.mask_px, _HEAD)
+            Layer(face.crop, alpha, face.subject.to_crop).paint_in(kit, picture, canvas)
     if len(faces) > 1:
         _cover(kit, canvas, picture.size, np.eye(2, 3), faces)
     return canvas

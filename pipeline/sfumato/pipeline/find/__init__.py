@@ -11,6 +11,7 @@ from sfumato.pipeline.find.search import find_faces, rate
 from sfumato.pipeline.find.triage import objection
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 
 
@@ -19,7 +20,12 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     ours = iter(find_faces(kit, [search for search in searches if search.whole]))
     rated = iter(rate(kit, [(s.picture, face) for s in searches for face in s.given]))
     judged = [
-        _judge(kit, [next(rated) for _ in search.given], next(ours) if search.whole else [])
+        _judge(
+            kit,
+            search.picture,
+            [next(rated) for _ in search.given],
+            next(ours) if search.whole else [],
+        )
         for search in searches
     ]
     kit.lap("detect")
@@ -38,17 +44,19 @@ def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     ]
 
 
-def _join(given: Sequence[Detection], ours: Sequence[Detection]) -> list[Detection]:
+def _join(
+    picture: Picture, given: Sequence[Detection], ours: Sequence[Detection]
+) -> list[Detection]:
     if given:
-        boxes = np.array([face.box for face in given])
+        boxes = np.concatenate([picture.places_of(face.box) for face in given])
         ours = [face for face in ours if not (overlap(face.box[None], boxes) > 0.5).any()]
     return [*given, *sorted(ours, key=lambda face: -face.box[2] * face.box[3])]
 
 
 def _judge(
-    kit: Kit, given: Sequence[Detection], ours: Sequence[Detection]
+    kit: Kit, picture: Picture, given: Sequence[Detection], ours: Sequence[Detection]
 ) -> list[tuple[Detection, Reason | None]]:
-    faces = _join(given, ours)
+    faces = _join(picture, given, ours)
     reasons = [objection(face, face in given) for face in faces]
     for index in [n for n, reason in enumerate(reasons) if reason is None][kit.setup.max_faces :]:
         reasons[index] = Reason.OVER_CAP

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from sfumato.pipeline.find.candidates import around, propose
 from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.fields import field
 from sfumato.pipeline.find.found import Search
+from sfumato.pipeline.find.seam import once_each
 from sfumato.pipeline.find.verify import verify
 from sfumato.pipeline.find.views import look
 from sfumato.pipeline.kit import Kit
@@ -27,7 +29,16 @@ def find_faces(kit: Kit, searches: Sequence[Search]) -> list[list[Detection]]:
     if not pictures:
         return []
     scouted = searches[0].candidates
-    return verify(kit, pictures, propose(kit, pictures) if scouted is None else scouted)
+    found = verify(kit, pictures, propose(kit, pictures) if scouted is None else scouted)
+    return list(map(once_each, pictures, found))
+
+
+def in_second_field(kit: Kit, picture: Picture) -> list[Detection]:
+    """A face that moves is somewhere else there, and one that enters may be there alone."""
+    assert picture.combed is not None
+    image = field(picture.combed, 1)
+    second = replace(picture, image=image, frame=kit.backend.upload(image), regions=None)
+    return find_faces(kit, [Search(second)])[0]
 
 
 def rate(kit: Kit, given: Sequence[tuple[Picture, Detection]]) -> list[Detection]:

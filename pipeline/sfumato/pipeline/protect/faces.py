@@ -37,7 +37,9 @@ class Subject:
     def detached(self, options: Options | None = None) -> "Subject":
         """The same without its frame and its track's cache, for use after they have moved on."""
         blank = np.empty((0, 0, 3), np.uint8)
-        picture = replace(self.face.picture, image=blank, frame=None, still=True, regions=None)
+        picture = replace(
+            self.face.picture, image=blank, frame=None, still=True, regions=None, combed=None
+        )
         picture = replace(picture, options=options) if options else picture
         face = replace(self.face, picture=picture, reading=Reason.LOST, cache=Cache())
         return replace(self, face=face)

@@ -28,6 +28,11 @@ class Tracked:
     cache: Cache
     given: bool = False
 
+    @property
+    def boxes(self) -> np.ndarray:
+        """Its own and, in a picture that wraps round, those of its copies."""
+        return self.picture.places_of(self.detection.box)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Moment:
@@ -53,6 +58,8 @@ def track(
     stream = stream or _still(picture, has_faces=bool(faces))
     if not picture.still:
         stream.cut_if_new(picture.image, any(isinstance(f.reading, Reading) for f in faces))
+    if picture.margin_px:
+        stream.cross_seam([face.detection for face in faces], picture.period_px)
     tracks, lost = stream.advance(faces, timestamp_s)
     options, tracked = picture.options, []
     for face, own in zip(faces, tracks, strict=True):

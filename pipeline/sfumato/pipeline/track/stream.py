@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sfumato.pipeline.cache import Cache, Entry, ReusePolicy
+from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
 from sfumato.pipeline.track.cuts import Scene
@@ -50,6 +51,10 @@ class Stream:
         self._scene = scene
         if scene.cut:
             self.tracks, self.cache = (), Cache()
+
+    def cross_seam(self, faces: Sequence[Detection], period_px: int) -> None:
+        """In a picture that wraps round, takes each track to the side where its face is."""
+        self.tracks = tuple(track.beside(faces, period_px) for track in self.tracks)
 
     def advance(
         self, faces: Sequence[Found], timestamp_s: float | None

@@ -1,6 +1,7 @@
 """One face over time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,9 +10,11 @@ from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
 from sfumato.pipeline.find.triage import SURE_SCORE, doubt
+from sfumato.pipeline.geometry import translation
 from sfumato.pipeline.results import Reason
 
 HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
+_SEAM_REACH = 2  # In heights of the face.
 
 Box = tuple[float, float, float, float]
 
@@ -59,6 +62,19 @@ class Track:
         last, expected = self.face.box, self.expected_box(now_s)
         corner = np.minimum(last[:2], expected[:2])
         return np.concatenate([corner, np.maximum(last[:2], expected[:2]) + last[2:] - corner])
+
+    def beside(self, faces: Sequence[Detection], period_px: int) -> "Track":
+        """Moved across a wrapping picture's seam, if the nearest face is just there."""
+        own = _middle(self.face.box.tolist())
+        ways = [
+            (_middle(face.box.tolist()) - own, turn * period_px)
+            for face in faces
+            for turn in (0, -1, 1)
+        ]
+        way, shift = min(ways, key=lambda one: abs(one[0] - one[1]), default=(0, 0))
+        if not shift or abs(way - shift) > _SEAM_REACH * self.face.box[3]:
+            return self
+        return replace(self, face=self.face.moved(translation(shift)))
 
     def unseen(self, now_s: float) -> "Track":
         track = replace(self, missed=self.missed + 1)

@@ -14,7 +14,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from sfumato.media.codec import check_size, decode_image, image_wraps, open_image
 from sfumato.pipeline import Stream
 from sfumato.pipeline.errors import InputError, LimitError
-from sfumato.pipeline.find.fields import progressive
+from sfumato.pipeline.find.fields import is_combed
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Output
 from sfumato.server.messages.options import RequestOptions, choice
@@ -58,8 +58,8 @@ class Request:
     def decode(self, memory: Memory | None = None) -> Job:
         """Slow: call it off the event loop."""
         return Job(
-            image=progressive(self._image(memory)),
-            progressive=True,
+            image=(image := self._image(memory)),
+            progressive=not is_combed(image),
             options=self.options.pipeline,
             stream=self.stream,
             landmarks_xy=self.landmarks_xy,
