@@ -4,10 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from sfumato.clients.results import read_info
-from sfumato.pipeline import Engine
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo
@@ -71,6 +69,7 @@ def test_a_server_with_no_fingerprint_is_never_resumed(toy, served, monkeypatch)
     monkeypatch.setattr("sfumato.clients.sync.read_info", as_from_a_release)
     for _ in range(2):
         assert protect(photo("a.png", 1), served).code == 0
+    assert "cannot check" in protect("a.png", served, "--gallery-id=identity").text
     assert toy.tags == [1, 1]
 
 
@@ -83,45 +82,21 @@ def test_a_keyless_pseudonym_is_questioned_even_where_the_server_allows_it(toy):
             assert ended.code == 0 and "warning" not in ended.text
 
 
-class TestWithTheRealEngine:
-    @pytest.fixture(autouse=True)
-    def face(self, tmp_path, monkeypatch, portraits):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.delenv("SFUMATO_KEY", raising=False)
-        Image.fromarray(portraits[0]).save("a.png")
-        Image.fromarray(portraits[1]).save("b.png")
+def test_a_rerun_follows_the_servers_settings_secret_and_tenant(toy, monkeypatch):
+    def through(secret, token, source, **settings):
+        monkeypatch.setenv("SFUMATO_TOKEN", token)
+        engine = ToyEngine(secret=secret, **settings)
+        with local_server(engine, tokens=["acme: one", "zenith: two"]) as server:
+            ended = protect(source, PSEUDONYM, KEY, f"--server={server.address}")
+        return bool(engine.tags), ended.text
 
-    def test_a_short_key_needs_its_flag_and_the_expected_gallery_is_checked(self):
-        flags = "a.png", PSEUDONYM, "--backend=cpu"
-        refused = protect(*flags, "--key=short")
-        assert "--allow-weak-key" in refused.text and not Path("out").exists()
-        flags += ("--allow-weak-key",)
-        made = protect(*flags, "--key=short")
-        gallery_id = report_lines()[0]["gallery_id"]
-        assert f"Gallery id: {gallery_id}" in made.text and gallery_id.startswith("pseudonym")
-        assert "1 kept" in protect(*flags, "--key=short", f"--gallery-id={gallery_id}").text
-        wrong = protect(*flags, "--key=typo", f"--gallery-id={gallery_id}", "--replace")
-        assert wrong.code == 1 and gallery_id in wrong.text
-
-    @pytest.mark.slow
-    def test_a_rerun_follows_the_servers_settings_secret_and_tenant(self, monkeypatch):
-        def through(secret, token, *inputs, **settings):
-            monkeypatch.setenv("SFUMATO_TOKEN", token)
-            with (
-                Engine(backend="cpu", secret=secret, **settings) as engine,
-                local_server(engine, tokens=["acme: one", "zenith: two"]) as server,
-            ):
-                ended = protect(*inputs, PSEUDONYM, KEY, f"--server={server.address}")
-            return ended, Path("out/a-0.png").read_bytes()
-
-        _, first = through(SECRET, "one", "a.png")
-        assert "1 kept" in through(SECRET, "one", "a.png")[0].text
-        ended, _ = through(SECRET, "one", "a.png", smallest_face=40)
-        assert ended.code == 0 and "kept" not in ended.text
-        ended, crop = through(SECRET, "two", "b.png")
-        assert ended.code == 1 and "this secret and tenant give" in ended.text
-        crops = {first}
-        for secret in (SECRET, SECRET[::-1]):
-            ended, crop = through(secret, "two", "a.png")
-            assert ended.code == 0 and "made again" in ended.text and crop not in crops
-            crops.add(crop)
+    first, other = photo("a.png", 1), photo("b.png", 2)
+    assert through(SECRET, "one", first)[0]
+    assert not through(SECRET, "one", first)[0]
+    assert through(SECRET, "one", first, smallest_face=40)[0]
+    made, text = through(SECRET, "two", other)
+    assert not made and "this secret and tenant give" in text
+    for secret in (SECRET, SECRET[::-1]):
+        old = report_lines()[0]["gallery_id"]
+        made, text = through(secret, "two", first, smallest_face=40)
+        assert made and old in text and report_lines()[0]["gallery_id"] != old

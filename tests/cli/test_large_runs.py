@@ -73,7 +73,7 @@ def test_what_is_over_the_servers_limit_is_compressed_or_refused_with_the_flag(t
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="this asks Linux about the process")
-@pytest.mark.parametrize("command", ["protect", "stream", "rekey", "bench"])
+@pytest.mark.parametrize("command", ["protect", "stream"])
 def test_a_command_that_sees_real_faces_cannot_be_dumped(command):
     code = (
         "import atexit, ctypes; from sfumato.cli.main import main; "

@@ -260,6 +260,9 @@ def test_tokens_come_from_a_file_or_the_environment(toy, monkeypatch):
         assert "token" in protect(*arguments).text
         assert toy.tags == []
         assert protect(*arguments, "--token-file=token").code == 0
+        for unclear in ("", "acme: a-long-enough-token-for-tests", "one\ntwo"):
+            Path("token").write_text(unclear)
+            assert "must hold one token" in protect(*arguments, "--token-file=token").text
         monkeypatch.setenv("SFUMATO_TOKEN", "a-long-enough-token-for-tests")
         assert protect(*arguments).code == 0
     assert server.address in protect(*arguments).text

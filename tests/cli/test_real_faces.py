@@ -25,7 +25,9 @@ def face(tmp_path, monkeypatch, portraits):
 
 
 def first_crop(source, out, *arguments):
-    ended = sfumato("protect", source, f"--out={out}", "--report=report.jsonl", *arguments)
+    ended = sfumato(
+        "protect", source, f"--out={out}", "--report=report.jsonl", "--backend=cpu", *arguments
+    )
     assert ended.code == 0, ended.text
     return Path(report_lines()[0]["faces"][0]["file"]).read_bytes()
 
@@ -36,12 +38,29 @@ def test_a_key_repeats_looks_by_content_and_no_key_does_not(portraits):
     assert first_crop("face.png", 3) != first_crop("face.png", 4)
 
 
+def test_a_short_key_needs_its_flag_and_the_expected_gallery_is_checked():
+    def protect(*flags):
+        places = "face.png", "--out=out", "--report=report.jsonl"
+        return sfumato("protect", *places, "--mode=pseudonym", "--backend=cpu", *flags)
+
+    assert "--allow-weak-key" in protect("--key=short").text and not Path("out").exists()
+    made = protect("--key=short", "--allow-weak-key")
+    gallery_id = report_lines()[0]["gallery_id"]
+    assert f"Gallery id: {gallery_id}" in made.text and gallery_id.startswith("pseudonym")
+    expecting = "--allow-weak-key", f"--gallery-id={gallery_id}"
+    assert "1 kept" in protect("--key=short", *expecting).text
+    assert "kept" not in protect("--key=short", *expecting, "--smallest-face=40").text
+    wrong = protect("--key=typo", *expecting, "--replace")
+    assert wrong.code == 1 and gallery_id in wrong.text
+
+
 def test_every_face_of_a_group_photo_is_protected_or_masked(shared):
     source = shared / "data/scenes/solvay-1927.jpg"
     assert sfumato("protect", source, "--out=out", "--report=report.jsonl").code == 0
     assert len(report_lines()[0]["faces"]) >= 29
 
 
+@pytest.mark.slow
 def test_bench_starts_a_server_of_its_own(monkeypatch):
     monkeypatch.setenv("SFUMATO_TOKEN", "meant for another server")
     quick = ["--duration=0.1", "--warm-up=1", "--backend=cpu"]

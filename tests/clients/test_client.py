@@ -5,7 +5,6 @@ import itertools
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,14 +144,17 @@ def test_every_frame_is_answered_in_order_whoever_refuses_it(connect, address):
 
 
 def test_a_lossless_source_is_held_to_the_window(connect, address):
-    taken = itertools.count()
-    source = (picture(next(taken)) for _ in range(60))
+    answers, ahead = [], []
+
+    def source():
+        for tag in range(60):
+            ahead.append(tag - len(answers))
+            yield picture(tag)
+
     with connect(address) as client:
-        answers = client.stream(source, None, StreamOptions(window=3))
-        next(answers)
-        time.sleep(0.2)
-        answers.close()
-    assert next(taken) <= 4
+        for answer in client.stream(source(), None, StreamOptions(window=3)):
+            answers.append(answer)
+    assert len(answers) == 60 and max(ahead) <= 3
 
 
 def test_a_live_source_is_never_held_and_ends_on_its_newest_frame(connect, address):

@@ -22,7 +22,7 @@ def test_a_server_can_refuse_high_effort():
             "NOT_ALLOWED",
         )
         with pytest.raises(ServiceError, match="high effort"):
-            client.info().check("identity", 1, Options(effort="high").effort)
+            client.info(Options(effort="high"))
         assert toy.protect(effort=pb.EFFORT_NORMAL).faces
 
 

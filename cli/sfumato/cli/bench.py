@@ -126,7 +126,7 @@ def bench(
         options = Options(mode=mode, output=output)
 
         def on_server(info: Any, ready_s: float | None) -> None:
-            flags.check_server(info, options, backend if server else "auto", server and bundle)
+            flags.check_server(info, backend if server else "auto", server and bundle)
             tables.show_server(info, ready_s)
 
         if serve and server:

@@ -204,6 +204,8 @@ class Remote:
         token = os.environ.get("SFUMATO_TOKEN")
         if self.token_file:
             token = self.token_file.read_text("utf-8-sig", "replace")
+            if len(token.split()) != 1:
+                raise CommandError(f"{self.token_file} must hold one token, and no tenant's name")
         tls = clients.Tls(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
         return {
             "target": self.server,
@@ -225,14 +227,8 @@ def service_errors() -> Iterator[None]:
         raise CommandError(str(error)) from error
 
 
-def check_server(
-    info: "clients.ServerInfo",
-    options: choices.Options,
-    backend: str = "auto",
-    bundle: str | None = None,
-) -> None:
+def check_server(info: "clients.ServerInfo", backend: str, bundle: str | None) -> None:
     """Stops before any picture is sent if the server would not do what the flags ask for."""
-    info.check(options.mode, options.strength, options.effort)
     if bundle is not None:
         raise CommandError("--bundle cannot be used with --server: the server has its own")
     if backend not in ("auto", info.backend):

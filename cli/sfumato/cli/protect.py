@@ -95,7 +95,7 @@ def protect(
             stack.enter_context(flags.service_errors())
             client = stack.enter_context(Client(**remote.client_arguments()))
             wanted = flags.for_client(options)
-            flags.check_server(info := client.info(wanted), options, backend, bundle)
+            flags.check_server(info := client.info(wanted), backend, bundle)
             flags.note_missing_key(options, allow_weak_key)
             protection = RemoteProtection(client, info, wanted)
         succeeded = protect_files(

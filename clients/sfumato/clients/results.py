@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import PIL.Image
 
-from sfumato.clients.errors import ServiceError, error_for
+from sfumato.clients.errors import ServiceError
 from sfumato.media.jpeg import decode_jpeg
 from sfumato.v1 import sfumato_pb2 as pb
 
@@ -144,21 +144,6 @@ class ServerInfo:
     high_effort: bool = False
     fingerprint: str = ""
     gallery_id: str = ""
-
-    def check(self, mode: str, strength: float, effort: str = "normal") -> None:
-        """Raises the `ServiceError` that every picture would meet under these options."""
-        if effort == "high" and not self.high_effort:
-            raise error_for("not_allowed", "the server or its bundle does not offer high effort")
-        if mode == "pseudonym" and self.pseudonym_space and mode not in self.modes:
-            raise error_for("unsupported", "for pseudonyms the server needs --secret-file")
-        if mode not in self.modes:
-            offered = ", ".join(self.modes)
-            raise error_for("unsupported", f"the bundle has no {mode} mode; it offers {offered}")
-        if strength < self.min_strength:
-            raise error_for(
-                "not_allowed",
-                f"the server refuses a strength under {self.min_strength:g} (its --min-strength)",
-            )
 
 
 def enum_name(kind: Any, number: int) -> Any:

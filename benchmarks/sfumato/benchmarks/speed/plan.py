@@ -73,7 +73,7 @@ class Plan:
         for _, (number, settings) in product(range(self.repeats), enumerate(self._settings)):
             with _serving(remote, flags, settings) as target:
                 with clients.Client(**target.connection) as client:
-                    info = client.info()
+                    info = client.info(self.options)
                 on_server(info, target.ready_s)
                 if self.p99_ms is None:
                     self._sweep(bench, target, info.max_streams)

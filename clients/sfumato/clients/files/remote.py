@@ -22,6 +22,8 @@ class RemoteProtection:
         self._client, self._info = client, info
         # A server that is restarted in mid-run may have another secret.
         self._options = replace(options, gallery_id=info.gallery_id or options.gallery_id)
+        if options.gallery_id and not info.gallery_id:
+            raise InputError("this server cannot check a gallery id: upgrade it")
         # Of a server that gives no fingerprint, nothing is known to be as it was.
         self.fingerprint = f"{info.fingerprint or secrets.token_hex()} {info.max_image_bytes}"
         self.gallery_id = info.gallery_id
