@@ -22,6 +22,9 @@ def sfumato(*arguments):
     screen = io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["sfumato", *map(str, arguments)]),
+        # These two would change the process that runs the tests, for good.
+        mock.patch("sfumato.cli.main.forbid_core_dumps"),
+        mock.patch("sfumato.cli.main.hide_from_process_list"),
         contextlib.redirect_stdout(screen),
         contextlib.redirect_stderr(screen),
     ):

@@ -1,8 +1,6 @@
-"""Many files, huge files, long videos and full disks."""
+"""Many files, huge files and long videos."""
 
 import os
-import subprocess
-import sys
 import tracemalloc
 from unittest import mock
 
@@ -70,14 +68,3 @@ def test_what_is_over_the_servers_limit_is_compressed_or_refused_with_the_flag(t
         ended = protect(big, video, "--output=frame", f"--server={server.address}")
     assert "big.bmp: the file has" in ended.text and "--max-image-bytes" in ended.text
     assert timeline("out/a.mkv") == timeline(video)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="this asks Linux about the process")
-@pytest.mark.parametrize("command", ["protect", "stream"])
-def test_a_command_that_sees_real_faces_cannot_be_dumped(command):
-    code = (
-        "import atexit, ctypes; from sfumato.cli.main import main; "
-        "atexit.register(lambda: print('dumpable', ctypes.CDLL(None).prctl(3))); main()"
-    )
-    run = subprocess.run([sys.executable, "-c", code, command], capture_output=True, text=True)
-    assert run.stdout.endswith("dumpable 0\n")

@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_tenants_gallery_moves_and_what_cannot_is_named(portraits):
-    with Engine(backend="cpu", secret=SECRET) as engine:
+    with Engine(backend="cpu", secret=SECRET, lazy=True) as engine:
         keys = [tenant_salt(SECRET, "acme") + key for key in (b"one", b"two")]
         old, new = (
             protect(engine, portraits[0], mode="pseudonym", key=k).faces[0].crop for k in keys

@@ -40,10 +40,11 @@ def test_a_live_file_drops_frames_when_the_server_is_slow(served, toy):
     assert any((line["error"] or "").startswith("dropped") for line in lines)
 
 
-def test_a_camera_is_recorded_without_its_password(served):
+def test_a_camera_is_recorded_without_its_password(served, monkeypatch):
     with network_camera(clip("camera.ts", [60] * 5).read_bytes()) as url:
         flags = ["--output=frame", "--out=out.mp4", "--report=report.jsonl", "--lossless"]
-        ended = sfumato("stream", url, served, "--duration=0.7", *flags)
+        monkeypatch.setenv("CAMERA", url)
+        ended = sfumato("stream", "${CAMERA}", served, "--duration=0.7", *flags)
     assert ended.code == 0
     assert len(timeline("out.mp4")[0]) == len(report_lines()) > 1
     assert "hunter2" not in ended.text + Path("report.jsonl").read_text()

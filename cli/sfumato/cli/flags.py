@@ -41,7 +41,7 @@ Key = Annotated[
         envvar="SFUMATO_KEY",
         metavar="SECRET",
         show_default=False,
-        help="Chooses looks and pseudonyms. Others can see a command line; prefer the variable.",
+        help="Chooses looks and pseudonyms. Prefer the variable: a shell keeps command lines.",
         rich_help_panel=_LOOK,
     ),
 ]

@@ -2,12 +2,15 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from importlib import import_module
+from itertools import pairwise
 from typing import Annotated
 
 import typer
 
 from sfumato.cli.errors import CommandError
+from sfumato.clients.edge.passwords import hide_from_process_list
 from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.runtime.errors import BackendError, BundleError, ModelError
 
@@ -25,7 +28,8 @@ _COMMANDS = (
     "doctor",
 )
 # `serve` and `edge` see to this themselves, since they can also be started in other ways.
-_SEE_REAL_FACES = ("protect", "stream", "rekey", "bench", "evaluate", "train")
+_SEE_REAL_FACES = ("protect", "stream", "rekey", "bench", "evaluate")
+_KEY_FLAGS = ("--key", "--new-key")
 
 # Typer's own tracebacks can print local variables, which here are pixels and keys.
 app = typer.Typer(
@@ -53,7 +57,18 @@ def _before_any_command(
     ] = False,
 ) -> None:
     if context.invoked_subcommand in _SEE_REAL_FACES:
+        hide_from_process_list(_secret_arguments(sys.argv))
         forbid_core_dumps()
+
+
+def _secret_arguments(arguments: list[str]) -> Iterator[str]:
+    """Keys, and URLs, which may hold passwords."""
+    words = [part for word in arguments for part in _flag_and_value(word)]
+    return (word for flag, word in pairwise(words) if flag in _KEY_FLAGS or "://" in word)
+
+
+def _flag_and_value(word: str) -> list[str]:
+    return word.split("=", 1) if word.startswith("--") else [word]
 
 
 for _name in _COMMANDS:

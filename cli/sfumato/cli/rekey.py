@@ -54,6 +54,7 @@ def rekey(
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.errors import InputError
     from sfumato.pipeline.gallery import rekey_file
+    from sfumato.pipeline.intake import check_key
     from sfumato.pipeline.options import Mode, Options
     from sfumato.server.access.tokens import tenant_salt
     from sfumato.server.settings import read_secrets
@@ -74,14 +75,13 @@ def rekey(
     new = tenant_salt(secret, tenant) + os.fsencode(new_key)
     if old == new:
         raise CommandError("the new key is the same as the old one")
+    check_key(os.fsencode(new_key), secret, allow_weak_key)
     sources, console, failed = (
         list_sources([gallery], lambda _: False).sources,
         plain_console(stderr=True),
         0,
     )
-    with Engine(bundle, backend, secret=secret, allow_weak_key=allow_weak_key) as engine:
-        # Judged without its salt, which would make any key seem long.
-        engine.check(Options(mode=Mode.PSEUDONYM, key=os.fsencode(new_key)))
+    with Engine(bundle, backend, secret=secret, lazy=True, allow_weak_key=allow_weak_key) as engine:
         gallery_id = engine.gallery_id(Options(mode=Mode.PSEUDONYM, key=new))
         for source in track(sources, "moving", console=console, disable=not console.is_terminal):
             try:

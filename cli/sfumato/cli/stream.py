@@ -10,6 +10,7 @@ import typer
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import plain_console, status_line
+from sfumato.clients.edge.passwords import with_secrets
 from sfumato.clients.text import printable
 from sfumato.pipeline.options import Effort, Mask, Mode, Output
 
@@ -98,6 +99,7 @@ def stream(
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     flags.note_missing_key(options, allow_weak_key)
+    source, out = _with_secrets(source), out and _with_secrets(out)
     console = plain_console(stderr=True)
 
     def note(text: str) -> None:
@@ -124,3 +126,8 @@ def stream(
     print(session.meter.overall(), file=sys.stderr if out == "-" else sys.stdout)
     if session.fault:
         raise CommandError(f"some frames failed: {session.fault}")
+
+
+def _with_secrets(place: str) -> str:
+    """Only a URL is filled in, since a file may have any name."""
+    return with_secrets(place) if "://" in place or place.startswith("${") else place
