@@ -189,9 +189,8 @@ def _read_once(
     clock.reconnect()
     try:
         with _opened(source, trust) as container:
-            # The ffmpeg program passes on what SRT delivers without marking its losses.
-            decoded = _decoded(container, stop, strict=source.startswith("srt:"))
-            finished = yield from _frames(container, progressive(decoded), clock, thinner)
+            frames = progressive(_decoded(container, stop))
+            finished = yield from _frames(container, frames, clock, thinner)
         if finished or stop.is_set():
             return
     except av.error.ExitError:
@@ -242,13 +241,8 @@ def _video(container: InputContainer) -> VideoStream:
     return stream
 
 
-def _decoded(
-    container: InputContainer, stop: threading.Event, strict: bool
-) -> Iterator[av.VideoFrame]:
-    """Waits for a keyframe at the start and after damage, since pictures are smeared until then.
-
-    If `strict`, a frame that the decoder had to patch up counts as damage too.
-    """
+def _decoded(container: InputContainer, stop: threading.Event) -> Iterator[av.VideoFrame]:
+    """Waits for a keyframe at the start and after damage, since pictures are smeared until then."""
     stream, wait = _video(container), _MAX_KEYFRAME_WAIT
     for packet in container.demux(stream):
         if stop.is_set():
@@ -256,10 +250,6 @@ def _decoded(
         wait = _MAX_KEYFRAME_WAIT if packet.is_corrupt else 0 if packet.is_keyframe else wait - 1
         if wait <= 0 or not packet.size:
             try:
-                frames = stream.decode(packet)
+                yield from stream.decode(packet)
             except av.InvalidDataError:
-                frames = None
-            if frames is None or (strict and any(frame.is_corrupt for frame in frames)):
                 wait = _MAX_KEYFRAME_WAIT
-            else:
-                yield from frames

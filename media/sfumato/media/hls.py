@@ -5,6 +5,7 @@ import ssl
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.client import HTTPException
 from io import BytesIO
 from urllib.error import HTTPError
@@ -86,7 +87,9 @@ class _Fetcher:
             with self._opener.open(request, timeout=self._timeout_s) as response:
                 return response.read(_MAX_FILE_BYTES), response.url
         except HTTPError as error:
-            self.fault = OSError(errno.EIO, f"the server answers {error.code}")
+            # A live playlist may list segments that are gaps, or that have just been deleted.
+            if error.code != HTTPStatus.NOT_FOUND or url == self._url:
+                self.fault = OSError(errno.EIO, f"the server answers {error.code}")
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, ssl.SSLCertVerificationError):

@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 
 from sfumato.media.frames import Presentation
 from sfumato.media.network import Trust
-from sfumato.media.publisher import Publisher
+from sfumato.media.publisher import FORMAT, Publisher
 from sfumato.media.video import VideoWriter
 
 STANDARD_OUTPUT = "-"
@@ -45,8 +45,7 @@ class LiveWriter(VideoWriter):
     def __init__(self, target: str, *, endless: bool = True, trust: Trust | None = None) -> None:
         self._publisher = Publisher(target, trust or Trust()) if "://" in target else None
         if self._publisher:
-            kind = self._publisher.format
-            self._start(av.open(self._publisher, "w", kind, container_options=dict(_AT_ONCE)))
+            self._start(av.open(self._publisher, "w", FORMAT, container_options=dict(_AT_ONCE)))
         else:
             self._start(_open(target, endless))
         self._next_keyframe_s = 0.0

@@ -22,6 +22,7 @@ from sfumato.media.core_dumps import forbid_core_dumps
 from sfumato.media.network import Trust, check_certificate, link_options
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "srt")
+FORMAT = "nut"
 TIMEOUT_S = 5
 _LONGEST_LAG_S = 2 * TIMEOUT_S
 # In the environment, since other users can read a command line.
@@ -29,16 +30,16 @@ _ORDER = "SFUMATO_PUBLISH"
 
 
 class Publisher:
-    """Takes the bytes of a stream in `format`, and never makes its caller wait for the server.
+    """Takes the bytes of a stream in `FORMAT`, and never makes its caller wait for the server.
 
     Faults are OSErrors whose `strerror` holds no part of the URL.
     """
 
     def __init__(self, url: str, trust: Trust) -> None:
         self._url, self._trust = url, trust
-        is_srt = url.startswith("srt:")
-        self.format = "mpegts" if is_srt else "nut"
-        self._process = srt.start_sender(url, TIMEOUT_S) if is_srt else _start_sender(url, trust)
+        if url.startswith("srt"):
+            srt.check_url(url)
+        self._process = _start_sender(url, trust)
         self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
         self._queued_at: deque[float] = deque()
         self._failed = False
@@ -89,12 +90,7 @@ class Publisher:
 
 
 def _start_sender(url: str, trust: Trust) -> subprocess.Popen[bytes]:
-    timeout_us = str(TIMEOUT_S * 10**6)
-    options = link_options(trust) | {"flush_packets": "1", "fflags": "+bitexact"}
-    if url.startswith("rtsp"):
-        order = url, "rtsp", options | {"timeout": timeout_us, "rtsp_transport": "tcp"}
-    else:
-        order = url, "flv", options | {"rw_timeout": timeout_us}
+    order = url, link_options(trust)
     environment = {name: value for name, value in os.environ.items() if name != "http_proxy"}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
@@ -106,18 +102,34 @@ def _start_sender(url: str, trust: Trust) -> subprocess.Popen[bytes]:
     )
 
 
-def _send(url: str, kind: str, options: dict[str, str]) -> None:
+def _send(url: str, options: dict[str, str]) -> None:
     at_once = {"analyzeduration": "1", "fpsprobesize": "0"}
-    source = av.open("pipe:0", "r", "nut", container_options=at_once)
-    server = av.open(url, "w", kind, container_options=options)
+    source = av.open("pipe:0", "r", FORMAT, container_options=at_once)
+    options |= {"flush_packets": "1", "fflags": "+bitexact"}
+    link, timeout_us = None, str(TIMEOUT_S * 10**6)
     try:
+        if url.startswith("srt"):
+            link = srt.Link(url, TIMEOUT_S)
+            server = av.open(
+                link, "w", "mpegts", container_options=options, buffer_size=srt.MESSAGE_BYTES
+            )
+        elif url.startswith("rtsp"):
+            options |= {"timeout": timeout_us, "rtsp_transport": "tcp"}
+            server = av.open(url, "w", "rtsp", container_options=options)
+        else:
+            server = av.open(
+                url, "w", "flv", container_options=options | {"rw_timeout": timeout_us}
+            )
         stream = server.add_stream_from_template(source.streams.video[0])
         for packet in source.demux():
             if packet.size:
                 packet.stream = stream
                 server.mux(packet)
         server.close()
-    except av.FFmpegError as error:
+        if link:
+            with link:
+                link.drain()
+    except (av.FFmpegError, OSError) as error:
         print(error.strerror, flush=True)
         os._exit(1)  # closing would wait for the server again
 

@@ -1,92 +1,154 @@
-"""SRT through the ffmpeg program, since PyAV's wheels are built without it.
+"""SRT through the system's libsrt, since PyAV's wheels are built without it."""
 
-A command line can be read by every user of the machine, so a URL's secrets go through a pipe.
-ffmpeg's messages would repeat them, and are dropped.
-"""
-
+import ctypes
+import ctypes.util
 import errno
-import os
-import shutil
-import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
-from urllib.parse import unquote
+import socket
+import struct
+import sys
+import time
+from functools import cache
+from typing import Self
+from urllib.parse import unquote, urlsplit
 
-import av
-
-# A stream id often holds a user and a password.
-_SECRETS = ("passphrase", "streamid")
-_COPY = ("-c", "copy", "-f", "mpegts", "-flush_packets", "1")
-
-
-def check_program() -> None:
-    if not shutil.which("ffmpeg"):
-        raise OSError(errno.ENOENT, "SRT needs the ffmpeg program, which is not on the PATH")
-
-
-def start_sender(url: str, timeout_s: float) -> subprocess.Popen[bytes]:
-    """A process that sends on the MPEG-TS that is written to its standard input."""
-    check_program()
-    public, secrets = _split(url)
-    reading = ["-f", "mpegts", "-analyzeduration", "1", "-fpsprobesize", "0", "-i", "pipe:0"]
-    preset, filling = os.pipe()
-    with open(preset, "rb"):
-        with open(filling, "wb") as file:
-            file.write("".join(f"{key}={value}\n" for key, value in secrets.items()).encode())
-        writing = ["-fpre", f"/dev/fd/{preset}", "-timeout", str(round(timeout_s * 1e6)), public]
-        return subprocess.Popen(
-            ["ffmpeg", *reading, *_COPY, *writing],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[preset],
-            start_new_session=True,  # or Ctrl-C would cut it short
-        )
+MESSAGE_BYTES = 1316  # seven packets of MPEG-TS
+_LARGEST_MESSAGE_BYTES = 1456
+_POLL_S = 0.05
+# The numbers of SRT_SOCKOPT.
+_RCVSYN, _SNDTIMEO, _RCVTIMEO, _SNDDATA, _CONNTIMEO, _PEERLATENCY = 2, 13, 14, 19, 36, 44
+_TEXTS = {"passphrase": 26, "streamid": 46}
+# With what a URL's value is divided by: as in FFmpeg, its latencies are in microseconds.
+_NUMBERS = {
+    "latency": (23, 1000),
+    "rcvlatency": (43, 1000),
+    "peerlatency": (_PEERLATENCY, 1000),
+    "pbkeylen": (27, 1),
+    "pkt_size": (49, 1),
+}
 
 
-@contextmanager
-def received(url: str, timeout_s: float) -> Iterator[str]:
-    """FFmpeg's name for a pipe with the stream's video. It ends after `timeout_s` of silence."""
-    check_program()
-    public, options = _split(url)
-    options |= dict.fromkeys(("timeout", "listen_timeout"), str(round(timeout_s * 1e6)))
-    options |= {"analyzeduration": "500000", "fpsprobesize": "0"}
-    # A list of one file is the only way to name an input outside the command line.
-    script = f"file {_quoted(public)}\n"
-    script += "".join(f"option {key} {_quoted(value)}\n" for key, value in options.items())
-    reading = ["-f", "concat", "-safe", "0", "-protocol_whitelist", "pipe,srt"]
-    reading += ["-analyzeduration", "500000", "-fpsprobesize", "0", "-i", "pipe:0"]
-    with subprocess.Popen(
-        ["ffmpeg", *reading, "-map", "0:v:0", *_COPY, "pipe:1"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    ) as process:
-        assert process.stdin and process.stdout
+def check_url(url: str) -> None:
+    """Raises OSError if no attempt to open the URL could succeed."""
+    _parsed(url)
+    _library()
+
+
+class Link:
+    """One connection, as a file for PyAV. Faults are OSErrors that hold no part of the URL."""
+
+    def __init__(self, url: str, timeout_s: float) -> None:
+        host, port, listens, options = _parsed(url)
+        family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
+        address = _sockaddr(family, str(place[0]), port)
+        self._srt, self._timeout_s, self._unread = _library(), timeout_s, b""
+        self._socket = self._checked(self._srt.srt_create_socket())
         try:
-            with process.stdin:
-                process.stdin.write(script.encode())
-            yield f"pipe:{process.stdout.fileno()}"
-        except av.FFmpegError:
-            # Its output has ended, and it does not say why.
-            cause = "it does not answer, or refuses the passphrase or the stream id"
-            raise OSError(errno.EIO, cause) from None
-        finally:
-            process.kill()
+            waits = dict.fromkeys((_SNDTIMEO, _RCVTIMEO, _CONNTIMEO), _int(timeout_s * 1000))
+            for option, value in (waits | options).items():
+                self._set(option, value)
+            if listens:
+                self._accept(address)
+            elif self._srt.srt_connect(self._socket, address, len(address)) < 0:
+                reason = self._srt.srt_getrejectreason(self._socket)
+                raise OSError(errno.ECONNREFUSED, self._srt.srt_rejectreason_str(reason).decode())
+        except OSError:
+            self._srt.srt_close(self._socket)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._srt.srt_close(self._socket)
+
+    def read(self, size: int) -> bytes:
+        """Empty once the link has broken, or has been silent for the timeout."""
+        if not self._unread:
+            message = ctypes.create_string_buffer(_LARGEST_MESSAGE_BYTES)
+            length = self._srt.srt_recvmsg(self._socket, message, len(message))
+            self._unread = message.raw[: max(0, length)]
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
+
+    def write(self, data: bytes) -> None:
+        """Takes up to `MESSAGE_BYTES`."""
+        self._checked(self._srt.srt_send(self._socket, data, len(data)))
+
+    def drain(self) -> None:
+        """Waits until the peer has played what was written. Closing would discard it."""
+        give_up_at = time.monotonic() + self._timeout_s
+        while self._get(_SNDDATA) and time.monotonic() < give_up_at:
+            time.sleep(_POLL_S)
+        time.sleep(self._get(_PEERLATENCY) / 1000 + _POLL_S)
+
+    def _accept(self, address: bytes) -> None:
+        listener, give_up_at = self._socket, time.monotonic() + self._timeout_s
+        self._set(_RCVSYN, _int(False))
+        self._checked(self._srt.srt_bind(listener, address, len(address)))
+        self._checked(self._srt.srt_listen(listener, 1))
+        while (accepted := self._srt.srt_accept(listener, None, None)) < 0:
+            if time.monotonic() > give_up_at:
+                raise OSError(errno.ETIMEDOUT, "nobody calls")
+            time.sleep(_POLL_S)
+        self._socket = accepted
+        self._srt.srt_close(listener)
+        self._set(_RCVSYN, _int(True))
+
+    def _set(self, option: int, value: bytes) -> None:
+        self._checked(self._srt.srt_setsockflag(self._socket, option, value, len(value)))
+
+    def _get(self, option: int) -> int:
+        value, size = ctypes.c_int32(), ctypes.c_int(4)
+        self._srt.srt_getsockflag(self._socket, option, ctypes.byref(value), ctypes.byref(size))
+        return value.value
+
+    def _checked(self, result: int) -> int:
+        if result < 0:
+            raise OSError(errno.EIO, self._srt.srt_getlasterror_str().decode())
+        return result
 
 
-def _split(url: str) -> tuple[str, dict[str, str]]:
-    """The URL without secrets, and the secrets as FFmpeg's options."""
-    # Not by urlsplit, since a stream id may begin with "#".
-    place, _, query = url.removeprefix("srt://").partition("?")
-    pairs = [pair.partition("=") for pair in query.split("&") if pair]
-    secrets = {key: unquote(value) for key, _, value in pairs if key in _SECRETS and value}
-    if not "".join([url, *secrets.values()]).isprintable():
-        raise OSError(errno.EINVAL, "the URL holds a control character")
-    public = "&".join("".join(pair) for pair in pairs if pair[0] not in _SECRETS)
-    return f"srt://{place.rpartition('@')[2].partition('/')[0]}?{public}", secrets
+@cache
+def _library() -> ctypes.CDLL:
+    paths = map(ctypes.util.find_library, ("srt", "srt-gnutls", "srt-openssl"))
+    if not (path := next(filter(None, paths), None)):
+        raise OSError(errno.ENOENT, "SRT needs the libsrt library, which is not installed")
+    library = ctypes.CDLL(path)
+    library.srt_getlasterror_str.restype = library.srt_rejectreason_str.restype = ctypes.c_char_p
+    library.srt_setloglevel(2)  # only what is fatal
+    library.srt_startup()
+    return library
 
 
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", r"'\''") + "'"
+def _parsed(url: str) -> tuple[str, int, bool, dict[int, bytes]]:
+    """The host, the port, whether to listen there, and the socket's options."""
+    place, _, query = url.partition("?")  # by hand, since a stream id may begin with "#"
+    pairs = (pair.partition("=") for pair in query.split("&") if pair)
+    given = {key: unquote(value) for key, _, value in pairs}
+    mode = given.pop("mode", "caller")
+    if mode not in ("caller", "listener") or given.keys() - _TEXTS.keys() - _NUMBERS.keys():
+        known = ", ".join([*_TEXTS, *_NUMBERS])
+        raise OSError(errno.EINVAL, f"an SRT URL takes only {known} and mode=listener")
+    if "passphrase" in given and not 10 <= len(given["passphrase"].encode()) < 80:
+        raise OSError(errno.EINVAL, "an SRT passphrase has 10 to 79 bytes")
+    options = {_TEXTS[key]: value.encode() for key, value in given.items() if key in _TEXTS}
+    try:
+        parts = urlsplit(place)
+        for key in [key for key in given if key in _NUMBERS]:
+            options[_NUMBERS[key][0]] = _int(int(given[key]) / _NUMBERS[key][1])
+        if parts.hostname and parts.port:
+            return parts.hostname, parts.port, mode == "listener", options
+    except (ValueError, struct.error):
+        pass
+    raise OSError(errno.EINVAL, "an SRT URL needs HOST:PORT, and whole numbers as its settings")
+
+
+def _int(value: float) -> bytes:
+    return struct.pack("i", round(value))
+
+
+def _sockaddr(family: int, ip: str, port: int) -> bytes:
+    host = socket.inet_pton(family, ip.partition("%")[0])
+    rest = port.to_bytes(2) + (host + bytes(8) if len(host) == 4 else bytes(4) + host + bytes(4))
+    head = bytes([2 + len(rest), family]) if sys.platform == "darwin" else struct.pack("H", family)
+    return head + rest

@@ -44,7 +44,7 @@ def check_url(url: str, trust: Trust) -> None:
     if scheme not in SCHEMES:
         raise OSError(errno.EINVAL, f"the URL must begin with one of {', '.join(SCHEMES)}")
     if scheme == "srt":
-        srt.check_program()
+        srt.check_url(url)
     if trust.ca:
         trust.context()
     exempt_from_proxy(url)
@@ -54,7 +54,10 @@ def check_url(url: str, trust: Trust) -> None:
 def opened_url(url: str, trust: Trust) -> Iterator[InputContainer]:
     """Raises FFmpeg's errors, which hold the URL, and OSErrors. Neither's `strerror` holds it."""
     if url.startswith("srt:"):
-        with srt.received(url, TIMEOUT_S) as pipe, _open(pipe, {}) as container:
+        with (
+            srt.Link(url, TIMEOUT_S) as link,
+            _open(link, {"format_whitelist": "mpegts"}) as container,
+        ):
             yield container
         return
     options = link_options(trust)
@@ -74,7 +77,7 @@ def opened_url(url: str, trust: Trust) -> Iterator[InputContainer]:
         yield container
 
 
-def _open(url: str, options: dict[str, str]) -> InputContainer:
+def _open(url: str | srt.Link, options: dict[str, str]) -> InputContainer:
     options = _OPTIONS | options
     return av.open(
         url, "r", container_options=options, timeout=TIMEOUT_S, metadata_errors="replace"

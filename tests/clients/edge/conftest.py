@@ -18,8 +18,8 @@ def scratch(tmp_path, monkeypatch):
 @pytest.fixture
 def start_media_server(tmp_path):
     """Takes `MediaServer`'s arguments."""
-    if not (shutil.which("mediamtx") and shutil.which("ffmpeg")):
-        pytest.skip("this needs mediamtx and ffmpeg on the PATH; conda-forge has both")
+    if not shutil.which("mediamtx"):
+        pytest.skip("this needs mediamtx on the PATH; conda-forge has it")
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(MediaServer(tmp_path, **settings))
 

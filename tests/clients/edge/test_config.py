@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sfumato.clients.edge.config import read_site
+from sfumato.media import srt
 from sfumato.media.errors import InputError
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.cli.command import sfumato
@@ -64,6 +65,9 @@ def test_secrets_come_from_the_environment_or_a_file(monkeypatch):
         (CAMERA + "[server]\naddress = 'gpu.example:50051'", "allow_insecure"),
         (CAMERA + "source_ca = 'site.toml'", "source_ca: no PEM certificate can be read"),
         (CAMERA.replace("rtsp", "rist"), "source: cannot read rist://camera.example: the URL must"),
+        (CAMERA + 'out = "srt://a.example:1?passphrase=hunter2"', "passphrase has 10 to 79 bytes"),
+        (CAMERA + 'out = "srt://a.example:1?pasphrase=hunter2"', "takes only passphrase,"),
+        (CAMERA + 'out = "srt://a.example"', "out: an SRT URL needs HOST:PORT"),
         (CAMERA + 'key = "${ABSENT}"', "key: the environment variable ABSENT is not set"),
         (CAMERA + 'record = "C:\\temp"', "record: the path has a control character"),
         (CAMERA + 'record = "a.mkv"', "record: must be a folder"),
@@ -93,11 +97,13 @@ def test_a_server_beyond_loopback_needs_tls_or_permission(key):
 
 
 @pytest.mark.parametrize(
-    "text", [CAMERA.replace("rtsp", "srt"), CAMERA + "out = 'srt://a.example:1'"]
+    "text",
+    [CAMERA.replace("rtsp", "srt").replace("/live", ":1"), CAMERA + "out = 'srt://a.example:1'"],
 )
-def test_srt_is_refused_without_the_ffmpeg_program(text, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(InputError, match="SRT needs the ffmpeg program"):
+def test_srt_is_refused_without_its_library(text, monkeypatch):
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: None)
+    monkeypatch.setattr(srt, "_library", srt._library.__wrapped__)
+    with pytest.raises(InputError, match="SRT needs the libsrt library"):
         read(text)
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 
 from sfumato.benchmarks.edge.site import Camera, free_port
 from sfumato.clients.edge import outlet
+from sfumato.media import srt
 from sfumato.media.frames import Presentation
 from sfumato.media.live import LiveWriter
 from sfumato.media.publisher import TIMEOUT_S
@@ -24,10 +26,18 @@ from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip
 from tests.clients.edge.sites import MjpegCamera, frame_times, frames_of, running
 from tests.media.clips import encode
-from tests.server.toys import eventually, picture
+from tests.server.toys import PATIENCE_S, eventually, picture
 
 TIMES_MS = [0, 50, 700, 2100, 2200, 4300]
 VIEWER = "viewer:hunter2%40%23"
+
+
+@pytest.fixture
+def libsrt():
+    try:
+        srt.check_url("srt://127.0.0.1:1")
+    except OSError as error:
+        pytest.skip(error.strerror)
 
 
 def stream(source, server, *flags):
@@ -107,6 +117,7 @@ def test_a_server_that_never_answers_a_publisher_holds_up_nothing(server):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("libsrt")
 def test_rtsp_in_and_rtsp_rtmp_and_srt_out_through_a_restart(
     server, start_media_server, caplog, monkeypatch
 ):
@@ -176,6 +187,7 @@ def test_a_server_that_stalls_holds_up_no_thread(start_media_server, scheme):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("libsrt")
 def test_srt_is_sent_and_read_with_no_secret_in_the_process_list(server, start_media_server):
     media_server = start_media_server(password="hunter2", passphrase="hunter2 o'&#hunter2")
     secret = "&passphrase=" + quote("hunter2 o'&#hunter2")
@@ -194,8 +206,32 @@ def test_srt_is_sent_and_read_with_no_secret_in_the_process_list(server, start_m
     ):
         eventually(lambda: frames_of(sessions["b"]) > 25, 60)
         commands = subprocess.getoutput(f"ps -ww -o args= --ppid {os.getpid()}")
-    assert commands.count("ffmpeg") >= 2 and "hunter2" not in commands
+    assert "sfumato.media.publisher" in commands and "hunter2" not in commands
     assert frames_of(sessions["c"]) == 0
     assert np.median(np.diff(frame_times(min(Path("video").iterdir())))) == pytest.approx(
         0.04, abs=0.02
     )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg program is the other end")
+@pytest.mark.parametrize("ours", ["source", "output"])
+@pytest.mark.usefixtures("libsrt")
+def test_srt_listens_for_ffmpeg(server, ours):
+    source = encode("in.mkv", "libx264", [picture(60, 96, 128)] * 50, gop_size=5, max_b_frames=0)
+    url = f"srt://127.0.0.1:{free_port(socket.SOCK_DGRAM)}?passphrase=hunter2hunter2&latency=200000"
+    listening, calling = f"{url}&mode=listener", f"{url}&connect_timeout=30000"
+    work = ["-i", calling, "-c", "copy", "out.mkv"]
+    if ours == "source":
+        work = ["-re", "-stream_loop", "-1", "-i", source, "-c", "copy", "-f", "mpegts", calling]
+    with subprocess.Popen(["ffmpeg", "-nostdin", "-v", "quiet", *work]) as peer:
+        try:
+            if ours == "source":
+                ended = stream(listening, server, "--out=out.mkv", "--duration=2", "--lossless")
+            else:
+                ended = stream(source, server, f"--out={listening}")
+                peer.wait(PATIENCE_S)
+        finally:
+            peer.kill()
+    assert ended.code == 0, ended.text
+    assert len(frame_times("out.mkv")) == pytest.approx(50, abs=1)

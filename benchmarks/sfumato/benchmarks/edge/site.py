@@ -54,7 +54,7 @@ class MediaServer:
         }
         if tls:
             settings |= {"rtspEncryption": "optional", "rtmpEncryption": "optional"}
-            settings |= {"hls": True, "hlsEncryption": True, "hlsVariant": "mpegts"}
+            settings |= {"hls": True, "hlsEncryption": True}
             for name in ("rtsp", "rtmp", "hls"):
                 settings |= {f"{name}ServerCert": str(tls[0]), f"{name}ServerKey": str(tls[1])}
         self._settings, self.log = folder / "mediamtx.yml", folder / "mediamtx.log"

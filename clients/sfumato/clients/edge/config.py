@@ -300,8 +300,9 @@ def _check_outs(outs: tuple[str, ...], taken: set[str]) -> bool:
     """Says whether any of them is video."""
     try:
         kinds = [out_kind(out) for out in outs]
-        if any(out.startswith("srt://") for out in outs):
-            srt.check_program()
+        for out in outs:
+            if out.startswith("srt://"):
+                srt.check_url(out)
     except OSError as error:
         raise InputError(f"out: {error.strerror}") from None
     except InputError as error:
