@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.protect.covered import unless_covered
 from sfumato.pipeline.protect.faces import Masked, Outcome, Protected, Subject
 from sfumato.pipeline.protect.modes import MODES, Recipe, Step
 from sfumato.pipeline.results import Reason
@@ -14,7 +15,8 @@ def protect(kit: Kit, faces: Sequence[Tracked]) -> dict[Tracked, Outcome]:
     outcomes: dict[Tracked, Outcome] = {face: Masked(face) for face in faces}
     for mode, recipe in MODES.items():
         own = [face for face in faces if face.picture.options.mode is mode]
-        answers = run_steps(kit, recipe.steps, {face: admit(kit, recipe, face) for face in own})
+        steps = unless_covered, *recipe.steps
+        answers = run_steps(kit, steps, {face: admit(kit, recipe, face) for face in own})
         outcomes |= {f: a for f, a in answers.items() if isinstance(a, Protected | Masked)}
     return outcomes
 
