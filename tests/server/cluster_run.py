@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 from sfumato.clients import AccessError, Client, Options, RequestError, Retry
-from tests.server.process import REAL, serving
+from tests.server.process import REAL, ROOT, serving
 from tests.server.rig import health, idle_stream
 from tests.server.toys import eventually, frame
 
@@ -35,11 +36,39 @@ def replica_ticks():
     return ticks
 
 
-def main(folder):
+def raylet():
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_text() == "raylet\n":
+                return process
+    raise AssertionError("no raylet is running")
+
+
+def join(folder):
+    """A cluster that does not spill, and still falls back on a folder of its own choice."""
+    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--port=6390"]
+    start += ["--include-dashboard=false", "--disable-usage-stats"]
+    start += ['--system-config={"automatic_object_spilling_enabled": false}']
+    subprocess.run([*start, f"--object-spilling-directory={ROOT / 'build/ray'}"], check=True)
+    flags = (
+        f"--listen={ADDRESS}",
+        "--replicas=1",
+        "--allow-insecure",
+        "--ray-address=127.0.0.1:6390",
+    )
+    with serving(folder, *flags, command=REAL, SFUMATO_SECRET="s") as server:
+        assert server.popen.wait(PATIENCE_S) == 1
+    assert "--object-spilling-directory=/dev/shm" in server.output.splitlines()[-1], server.output
+
+
+def isolate():
     assert os.getpid() == 1
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", IFF_UP))
+
+
+def replicas(folder):
     portrait, options = np.load(folder / "portrait.npy"), Options(subject_id="s", encoding="raw")
     flags = f"--listen={ADDRESS}", "--replicas=2", "--allow-insecure", "--backend=cpu"
     secrets = {"SFUMATO_SECRET": "s", "SFUMATO_TOKENS": "t"}
@@ -50,6 +79,9 @@ def main(folder):
         Client(ADDRESS, token="wrong") as stranger,
     ):
         server.ready(PATIENCE_S)
+        assert b"--fallback_directory=/dev/shm/" in (raylet() / "cmdline").read_bytes()
+        for pid in (raylet().name, *replica_ticks()):
+            assert not int(Path(f"/proc/{pid}/coredump_filter").read_text(), 16)
         with idle_stream(ADDRESS, frame(1), [("authorization", "Bearer t")]):
             with grpc.insecure_channel(ADDRESS) as channel:
                 assert health(channel) == "SERVING"
@@ -61,6 +93,7 @@ def main(folder):
                 client.protect(b"text")
             crops = {client.protect(portrait, options).faces[0].crop.data for _ in range(6)}
             assert len(crops) == 1
+            assert client.info().fingerprint
 
         before = replica_ticks()
         assert len(before) == 2
@@ -82,4 +115,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    isolate()
+    {"join": join, "replicas": replicas}[sys.argv[1]](Path(sys.argv[2]))

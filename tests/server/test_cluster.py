@@ -43,16 +43,25 @@ def test_a_replica_reserves_only_part_of_a_gpu(settings, gpus, share):
 
 
 @pytest.mark.slow
-def test_two_replicas_serve_the_same_stubs_and_a_stream_outlives_one(request, tmp_path):
+def test_two_replicas_serve_the_same_stubs_and_a_stream_outlives_one(portraits, tmp_path):
+    np.save(tmp_path / "portrait.npy", portraits[0])
+    run_isolated("replicas", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_cluster_whose_full_store_would_write_to_disk_is_refused(tmp_path):
+    run_isolated("join", tmp_path)
+
+
+def run_isolated(scene, folder):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("needs the cluster extra")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs network namespaces")
-    np.save(tmp_path / "portrait.npy", request.getfixturevalue("portraits")[0])
     # Ray's sockets need a shorter path than pytest's, and it writes a token into the home folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
         run = subprocess.run(
-            [*ISOLATED, sys.executable, "-m", "tests.server.cluster_run", tmp_path],
+            [*ISOLATED, sys.executable, "-m", "tests.server.cluster_run", scene, folder],
             cwd=ROOT,
             env=os.environ | RAY_SETTINGS | {"RAY_TMPDIR": short, "HOME": short},
             capture_output=True,

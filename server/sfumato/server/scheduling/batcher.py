@@ -136,7 +136,8 @@ class Batcher:
 
     async def _news(self, picture: _Picture) -> Result | None:
         news = self._halted or await picture.news.get()
-        if isinstance(news := self._halted or news, Refusal):
+        news = self._halted or news  # A halt may have come meanwhile, and ended the coders.
+        if isinstance(news, Refusal):
             raise refusal_for(news)
         return news
 
