@@ -44,21 +44,27 @@ def raylet():
     raise AssertionError("no raylet is running")
 
 
-def join(folder):
-    """A cluster that does not spill, and still falls back on a folder of its own choice."""
+def joining(folder, fallback):
+    """Serves on a cluster that does not spill, and falls back on that folder when it is full."""
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--port=6390"]
     start += ["--include-dashboard=false", "--disable-usage-stats"]
     start += ['--system-config={"automatic_object_spilling_enabled": false}']
-    subprocess.run([*start, f"--object-spilling-directory={ROOT / 'build/ray'}"], check=True)
-    flags = (
-        f"--listen={ADDRESS}",
-        "--replicas=1",
-        "--allow-insecure",
-        "--ray-address=127.0.0.1:6390",
-    )
-    with serving(folder, *flags, command=REAL, SFUMATO_SECRET="s") as server:
+    subprocess.run([*start, f"--object-spilling-directory={fallback}"], check=True)
+    flags = f"--listen={ADDRESS}", "--replicas=1", "--allow-insecure", "--backend=cpu"
+    return serving(folder, *flags, "--ray-address=127.0.0.1:6390", command=REAL, SFUMATO_SECRET="s")
+
+
+def on_disk(folder):
+    (fallback := ROOT / "build/ray").mkdir(parents=True, exist_ok=True)
+    with joining(folder, fallback) as server:
         assert server.popen.wait(PATIENCE_S) == 1
     assert "--object-spilling-directory=/dev/shm" in server.output.splitlines()[-1], server.output
+
+
+def in_memory(folder):
+    with joining(folder, "/dev/shm") as server, Client(ADDRESS) as client:
+        server.ready(PATIENCE_S)
+        assert client.info().backend == "cpu"
 
 
 def isolate():
@@ -116,4 +122,6 @@ def replicas(folder):
 
 if __name__ == "__main__":
     isolate()
-    {"join": join, "replicas": replicas}[sys.argv[1]](Path(sys.argv[2]))
+    {scene.__name__: scene for scene in (replicas, on_disk, in_memory)}[sys.argv[1]](
+        Path(sys.argv[2])
+    )

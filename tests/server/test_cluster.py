@@ -49,8 +49,9 @@ def test_two_replicas_serve_the_same_stubs_and_a_stream_outlives_one(portraits, 
 
 
 @pytest.mark.slow
-def test_a_cluster_whose_full_store_would_write_to_disk_is_refused(tmp_path):
-    run_isolated("join", tmp_path)
+@pytest.mark.parametrize("scene", ["on_disk", "in_memory"])
+def test_a_cluster_is_joined_only_if_its_full_store_stays_in_memory(scene, tmp_path):
+    run_isolated(scene, tmp_path)
 
 
 def run_isolated(scene, folder):

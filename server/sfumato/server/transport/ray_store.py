@@ -47,7 +47,7 @@ def node_fault() -> str:
         if name not in given or kind not in ("tmpfs", "ramfs", "hugetlbfs"):
             return (
                 f"Ray's object store on {ray.util.get_node_ip_address()} may write frames to "
-                f"{folder}, which is not in memory: give `ray start` {flag}={MEMORY_FOLDER}/ray, "
-                f"and enough room in {MEMORY_FOLDER}"
+                f"{folder}, which is not in memory: give `ray start` {flag}={MEMORY_FOLDER}, "
+                "and enough room there"
             )
     return ""
