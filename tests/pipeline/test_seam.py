@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sfumato.pipeline import Engine, Job, Options, Reason, Stream
+from sfumato.media.codec import encode_image
+from sfumato.pipeline import Engine, Job, Options, Protector, Reason, Stream
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import difference, embedding, scene
 
@@ -40,6 +41,12 @@ def test_one_mask_covers_both_sides(portraits, mask):
         result = wrapped(capped, panorama(portraits[0], 20), mask=mask)
     assert [face.reason for face in result.faces] == [Reason.OVER_CAP]
     assert not np.ptp(np.roll(result.frame, 400, 1)[70:145, 390:450], axis=(0, 1)).any()
+
+
+def test_a_protector_reads_the_tag_of_a_file(portraits):
+    tagged = encode_image(panorama(portraits[0], 0), "jpeg", 95, wraps=True)
+    with Protector(backend="cpu") as protector:
+        assert len(protector.protect(tagged).faces) == 1
 
 
 def test_its_crop_is_of_the_whole_face_also_from_the_callers_landmarks(engine, portraits):

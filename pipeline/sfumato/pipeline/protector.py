@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sfumato.media.codec import decode_image
+from sfumato.media.codec import decode_image, image_wraps
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.options import Mode, Options
@@ -56,7 +56,8 @@ class Protector:
         if isinstance(image, str | Path):
             image = Path(image).read_bytes()
         pixels = decode_image(image) if isinstance(image, bytes) else image
+        wraps = isinstance(image, bytes) and image_wraps(image)
         key = self._key if options.get("mode") == Mode.PSEUDONYM else self._key or self._random_key
         chosen = Options(**{"key": key, **options})
-        job = Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s)
+        job = Job(pixels, chosen, stream, landmarks_xy, aligned, timestamp_s, wraps=wraps)
         return unwrap(*self.engine.process([job]))
