@@ -45,6 +45,11 @@ def test_a_sweep_measures_every_combination_and_draws_it(served, toy):
     assert sum(e["name"] == "frame" for e in events) == sum(p["sent"] for p in run["points"])
 
 
+def test_pseudonyms_are_measured_without_the_users_key(toy):
+    with local_server(ToyEngine(secret=bytes(32))) as server:
+        assert bench(f"--server={server.address}", "--mode=pseudonym")[0]["protected_frames"]
+
+
 def test_overload_is_answered_as_drops(served, toy):
     toy.delay_s = 0.2
     run, _ = bench(served, "--rate=200")

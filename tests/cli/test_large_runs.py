@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from sfumato.clients.files.journal import Journal
 from sfumato.server import local_server
 from tests.cli.command import report_lines, sfumato, visible_files
 from tests.cli.toy_files import clip, photo, tag_in
@@ -22,7 +23,9 @@ def test_namesakes_each_try_one_name_and_keep_it():
     inputs = [photo(f"{tag}/photo.png", tag) for tag in range(40)]
     names = []
     for order in (inputs, inputs[::-1]):
-        with mock.patch("os.path.lexists", wraps=os.path.lexists) as tried:
+        with mock.patch.object(
+            Journal, "output", autospec=True, side_effect=Journal.output
+        ) as tried:
             assert protect(*order, "--no-resume").code == 0
         assert len(inputs) <= tried.call_count <= 2 * len(inputs)
         names.append({line["input"]: line["faces"][0]["file"] for line in report_lines()})

@@ -15,6 +15,7 @@ from sfumato.pipeline.options import Mode, Options, Output
 
 T = TypeVar("T")
 _LOAD = "Load (a LIST such as 1,2,4 sweeps)"
+_KEY = "for measuring only"  # Pseudonyms need one, and nothing that it draws is kept.
 
 
 def _list(text: str) -> object:
@@ -123,7 +124,7 @@ def bench(
         remote = flags.Remote(
             server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy
         )
-        options = Options(mode=mode, output=output)
+        options = Options(mode=mode, output=output, key=_KEY)
 
         def on_server(info: Any, ready_s: float | None) -> None:
             flags.check_server(info, backend if server else "auto", server and bundle)

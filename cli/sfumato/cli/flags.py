@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter, Option
 
 from sfumato.cli.errors import CommandError
+from sfumato.clients.text import printable
 from sfumato.pipeline import options as choices
 from sfumato.runtime.backends import BACKENDS
 
@@ -224,7 +225,7 @@ def service_errors() -> Iterator[None]:
     try:
         yield
     except ServiceError as error:
-        raise CommandError(str(error)) from error
+        raise CommandError(printable(error)) from error
 
 
 def check_server(info: "clients.ServerInfo", backend: str, bundle: str | None) -> None:

@@ -14,6 +14,7 @@ from typing import Self
 
 from sfumato.clients.files.journal import Gallery, Journal
 from sfumato.clients.report import Line
+from sfumato.clients.text import printable
 from sfumato.media.errors import InputError
 
 _STAGING = ".sfumato-unfinished"
@@ -102,8 +103,8 @@ class OutputFolder:
                 continue
             effect = "replace it" if slot in again else "add crops beside it that do not match it"
             raise InputError(
-                f"{crop} {conflict}. This run would {effect}: use another --out, or give --replace "
-                "to go on"
+                printable(f"{crop} {conflict}. ")
+                + f"This run would {effect}: use another --out, or give --replace to go on"
             )
         return remade
 
