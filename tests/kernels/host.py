@@ -6,8 +6,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import pytest
+from unittest import SkipTest
 
 from sfumato.kernels.compiler import FOLDER
 
@@ -28,7 +27,7 @@ def build_kernels(out):
 @cache
 def _kernels():
     if not shutil.which("g++"):
-        pytest.skip("the host build needs g++")
+        raise SkipTest("the host build needs g++")  # The offline rehearsal has no pytest.
     with TemporaryDirectory() as folder:
         return ctypes.CDLL(build_kernels(f"{folder}/kernels.so"))
 
