@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 import numpy as np
+from google.protobuf.wrappers_pb2 import UInt64Value
 
 from sfumato.media.codec import encode_image
 from sfumato.pipeline import Job, Mode, Output, Result, Status, Visit
@@ -20,6 +21,7 @@ from sfumato.v1 import sfumato_pb2 as pb
 
 VERSION = version("sfumato")
 _INT64_MAX = 2**63 - 1
+_Parts = list[bytes | memoryview]
 
 
 @dataclass
@@ -40,9 +42,7 @@ class Reply:
     def write(self, job: Job, result: Result, info: EngineInfo, metrics: Metrics) -> bytes:
         """Slow: call it off the event loop."""
         started_at, options = time.monotonic(), self.options
-        response = type(self.header)()  # The header outlives this, and must not keep the images.
-        response.MergeFromString(self.header.SerializeToString())
-        message = response.result
+        message = pb.Result()
         message.height, message.width = job.image.shape[:2]
         message.bundle_version, message.gallery_id = info.bundle_version, result.gallery_id
         message.batch_size = self.batch_size
@@ -50,8 +50,9 @@ class Reply:
             message.pseudonym_space = info.pseudonym_space
         _write_faces(message, result, options)
         _write_visits(message, result.visits, options)
+        frame: _Parts = []
         if result.frame is not None and options.pipeline.output is Output.FRAME:
-            _write_image(message.frame, result.frame, options, job.wraps)
+            frame = _field(pb.Result.FRAME_FIELD_NUMBER, _image(result.frame, options, job.wraps))
         now = time.monotonic()
         timings_ms = {"decode": self.decode_ms, "queue": self.queue_ms, **result.timings_ms}
         timings_ms["encode"] = 1000 * (now - started_at)
@@ -59,7 +60,8 @@ class Reply:
             message.timings.add(stage=stage, duration_ms=duration_ms)
         message.server_ms = 1000 * (now - self.arrived_at)
         metrics.count_result(result, timings_ms, message.server_ms)
-        return response.SerializeToString()
+        whole = _field(self.header.RESULT_FIELD_NUMBER, [message.SerializeToString(), *frame])
+        return b"".join([self.header.SerializeToString(), *whole])
 
 
 def write_refusal(header: pb.ProtectStreamResponse, refusal: Refusal) -> bytes:
@@ -114,9 +116,9 @@ def _write_faces(message: pb.Result, result: Result, options: RequestOptions) ->
         if face.status is not Status.PROTECTED:
             continue
         if face.crop is not None:
-            _write_image(entry.crop, face.crop, options)
+            _write_crop(entry.crop, face.crop, options)
         for crop in face.member_crops:
-            _write_image(entry.member_crops.add(), crop, options)
+            _write_crop(entry.member_crops.add(), crop, options)
 
 
 def _write_visits(
@@ -133,20 +135,33 @@ def _write_visits(
             gallery_id=visit.gallery_id,
         )
         if visit.crop is not None and options is not None:
-            _write_image(entry.crop, visit.crop, options)
+            _write_crop(entry.crop, visit.crop, options)
 
 
 def _microseconds(time_s: float) -> int:
     return max(-_INT64_MAX, min(round(time_s * 1e6), _INT64_MAX))
 
 
-def _write_image(
-    target: pb.Image, image_rgb: np.ndarray, options: RequestOptions, wraps: bool = False
-) -> None:
-    if options.encoding == "raw":
-        target.raw.height, target.raw.width = image_rgb.shape[:2]
-        target.raw.format, target.raw.pixels = pb.PIXEL_FORMAT_RGB, image_rgb.tobytes()
-    else:
-        target.encoded = encode_image(
-            image_rgb, options.encoding, options.jpeg_quality, wraps=wraps
-        )
+def _write_crop(target: pb.Image, crop_rgb: np.ndarray, options: RequestOptions) -> None:
+    target.MergeFromString(b"".join(_image(crop_rgb, options)))
+
+
+def _image(image_rgb: np.ndarray, options: RequestOptions, wraps: bool = False) -> _Parts:
+    """A serialised Image message."""
+    if options.encoding != "raw":
+        file = encode_image(image_rgb, options.encoding, options.jpeg_quality, wraps=wraps)
+        return _field(pb.Image.ENCODED_FIELD_NUMBER, [file])
+    height, width = image_rgb.shape[:2]
+    header = pb.RawImage(width=width, height=height, format=pb.PIXEL_FORMAT_RGB)
+    pixels = _field(pb.RawImage.PIXELS_FIELD_NUMBER, [image_rgb.ravel().data])
+    return _field(pb.Image.RAW_FIELD_NUMBER, [header.SerializeToString(), *pixels])
+
+
+def _field(number: int, parts: _Parts) -> _Parts:
+    """The parts as a field, to be joined to the rest of its message.
+
+    That copies a frame once. Protobuf would copy it four times, each into fresh memory.
+    """
+    # A number's field is a tag of one byte and the number, written as a length is.
+    length = UInt64Value(value=sum(map(len, parts))).SerializeToString()[1:]
+    return [bytes([number << 3 | 2]) + length, *parts]
