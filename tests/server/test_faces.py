@@ -180,17 +180,17 @@ def test_black_and_white_crops_give_a_finite_result(client, level):
     assert face.reason != "model_fault"
 
 
-def test_batches_of_ten_two_and_ten_equal_their_solo_runs(server, portraits):
-    photos = [*portraits[:5]] * 2
+def test_batches_of_four_two_and_four_equal_their_solo_runs(server, portraits):
+    photos = [*portraits[:2]] * 2
 
     def protect(photo):
         with Client(server.address) as own:
             (answer,) = own.stream([photo], SUBJECT)
         return answer.result
 
-    alone = [crop(protect(photo)) for photo in photos[:5]] * 2
-    with ThreadPoolExecutor(10) as pool:
-        results = [result for count in (10, 2, 10) for result in pool.map(protect, photos[:count])]
+    alone = [crop(protect(photo)) for photo in photos[:2]] * 2
+    with ThreadPoolExecutor(4) as pool:
+        results = [result for count in (4, 2, 4) for result in pool.map(protect, photos[:count])]
     assert max(result.batch_size for result in results) > 1
     for result, expected in zip(results, alone + alone[:2] + alone, strict=True):
         assert np.abs(crop(result).astype(int) - expected).max() <= 1

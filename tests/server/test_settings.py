@@ -47,6 +47,18 @@ def test_each_released_setting_means_the_same_from_each_source(tmp_path):
     assert load_settings({}, None, inline) == Settings(tokens=('["a"]', "b"), secret=b"12")
 
 
+def test_a_file_with_workers_tenants_and_large_limits_loads(tmp_path):
+    stored = {
+        "smallest_face": 40, "workers": 4, "devices": [0, 1], "max_effort": "normal",
+        "memory_budget_mb": 2048, "max_image_bytes": 192 << 20, "token_file": "tokens",
+    }  # fmt: skip
+    (tmp_path / "tokens").write_text("# cameras\nacme: one\nplain\n")
+    file = tmp_path / "a.toml"
+    file.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in stored.items()))
+    del stored["token_file"]
+    assert load_settings({}, file, {}) == Settings(**stored, tokens=("acme: one", "plain"))
+
+
 def test_settings_made_in_python_ignore_the_environment(monkeypatch):
     monkeypatch.setenv("SFUMATO_MAX_STREAMS", "1")
     assert Settings().max_streams == 512
