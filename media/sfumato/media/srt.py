@@ -1,11 +1,13 @@
 """SRT through the system's libsrt, since PyAV's wheels are built without it."""
 
+import atexit
 import ctypes
 import ctypes.util
 import errno
 import socket
 import struct
 import sys
+import threading
 import time
 from functools import cache
 from typing import Self
@@ -13,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 MESSAGE_BYTES = 1316  # seven packets of MPEG-TS
 _LARGEST_MESSAGE_BYTES = 1456
-_POLL_S = 0.05
+_POLL_S, _LEAVE_S = 0.05, 2.0
 # The numbers of SRT_SOCKOPT.
 _RCVSYN, _SNDTIMEO, _RCVTIMEO, _SNDDATA, _CONNTIMEO, _PEERLATENCY = 2, 13, 14, 19, 36, 44
 _TEXTS = {"passphrase": 26, "streamid": 46}
@@ -25,6 +27,8 @@ _NUMBERS = {
     "pbkeylen": (27, 1),
     "pkt_size": (49, 1),
 }
+_EXITING = threading.Event()
+_OPEN: set["Link"] = set()
 
 
 def check_url(url: str) -> None:
@@ -42,7 +46,10 @@ class Link:
         address = _sockaddr(family, str(place[0]), port)
         self._srt, self._timeout_s, self._unread = _library(), timeout_s, b""
         self._socket = self._checked(self._srt.srt_create_socket())
+        _OPEN.add(self)
         try:
+            if _EXITING.is_set():
+                raise OSError(errno.ECANCELED, "the program is ending")
             waits = dict.fromkeys((_SNDTIMEO, _RCVTIMEO, _CONNTIMEO), _int(timeout_s * 1000))
             for option, value in (waits | options).items():
                 self._set(option, value)
@@ -52,13 +59,18 @@ class Link:
                 reason = self._srt.srt_getrejectreason(self._socket)
                 raise OSError(errno.ECONNREFUSED, self._srt.srt_rejectreason_str(reason).decode())
         except OSError:
-            self._srt.srt_close(self._socket)
+            self.__exit__()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.interrupt()
+        _OPEN.discard(self)
+
+    def interrupt(self) -> None:
+        """Closes the socket, so that a thread which waits on it comes back."""
         self._srt.srt_close(self._socket)
 
     def read(self, size: int) -> bytes:
@@ -87,7 +99,7 @@ class Link:
         self._checked(self._srt.srt_bind(listener, address, len(address)))
         self._checked(self._srt.srt_listen(listener, 1))
         while (accepted := self._srt.srt_accept(listener, None, None)) < 0:
-            if time.monotonic() > give_up_at:
+            if time.monotonic() > give_up_at or _EXITING.is_set():
                 raise OSError(errno.ETIMEDOUT, "nobody calls")
             time.sleep(_POLL_S)
         self._socket = accepted
@@ -117,7 +129,18 @@ def _library() -> ctypes.CDLL:
     library.srt_getlasterror_str.restype = library.srt_rejectreason_str.restype = ctypes.c_char_p
     library.srt_setloglevel(2)  # only what is fatal
     library.srt_startup()
+    atexit.register(_leave_library)
     return library
+
+
+def _leave_library() -> None:
+    """libsrt frees its state as the process exits, which crashes any thread that is inside it."""
+    _EXITING.set()
+    for link in _OPEN.copy():
+        link.interrupt()
+    give_up_at = time.monotonic() + _LEAVE_S
+    while _OPEN and time.monotonic() < give_up_at:
+        time.sleep(_POLL_S)
 
 
 def _parsed(url: str) -> tuple[str, int, bool, dict[int, bytes]]:

@@ -235,3 +235,25 @@ def test_srt_listens_for_ffmpeg(server, ours):
             peer.kill()
     assert ended.code == 0, ended.text
     assert len(frame_times("out.mkv")) == pytest.approx(50, abs=1)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("libsrt")
+def test_the_agent_exits_cleanly_while_it_waits_for_srt(server):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        silent.settimeout(PATIENCE_S)
+        port = free_port(socket.SOCK_DGRAM)
+        Path("site.toml").write_text(f"""
+            server.address = "{server}"
+            camera = [
+                {{name = "a", source = "srt://127.0.0.1:{port}?mode=listener"}},
+                {{name = "b", source = "srt://127.0.0.1:{silent.getsockname()[1]}"}},
+            ]
+        """)
+        with subprocess.Popen([sys.executable, "-m", "sfumato.cli", "edge", "site.toml"]) as agent:
+            try:
+                silent.recv(1)
+            finally:
+                agent.terminate()
+    assert agent.returncode == 0
