@@ -61,7 +61,9 @@ def check_manifest(data, folder):
         framing = Framing.of(bundle.manifest)
     except BundleError:
         return "refused"
-    assert all(bundle.graph_path(name).parent == folder for name in bundle.manifest.graphs)
+    # What a bundle lacks is borrowed from the package's own.
+    homes = {bundle.graph_path(name).parent for name in bundle.manifest.graphs}
+    assert homes <= {folder, DEFAULT_FOLDER}
     assert framing.matcher_xy.shape == (5, 2) and min(framing.parser_px, framing.mask_px) > 0
     return "read"
 

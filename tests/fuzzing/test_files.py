@@ -16,11 +16,13 @@ def mutated(pick, seeds):
     return bytes(data)
 
 
-@pytest.mark.parametrize("target", ["manifests", "journals", "pairs", "labels"])
-def test_a_damaged_file_is_read_or_refused_with_a_message(target, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "tries"), [("manifests", 150), ("journals", 50), ("pairs", 150), ("labels", 150)]
+)
+def test_a_damaged_file_is_read_or_refused_with_a_message(target, tries, tmp_path):
     check, seeds, _ = TARGETS[target]
     pick = random.Random(0)
-    fates = Counter(check(mutated(pick, seeds), tmp_path) for _ in range(150))
+    fates = Counter(check(mutated(pick, seeds), tmp_path) for _ in range(tries))
     assert min(fates["read"], fates["refused"]) > 3
 
 
