@@ -82,6 +82,27 @@ def test_a_cup_stays_in_front_and_no_part_of_the_face_comes_with_it(
     assert not (let_through & face & beside).any()
 
 
+@pytest.mark.parametrize("person", range(2))
+def test_a_long_beard_is_no_thing_in_front(engine, portraits, monkeypatch, person):
+    picture, beard = scene((portraits[person], 100, 30, 256), size=(480, 400)), np.zeros((400, 480))
+    jaw = [
+        (170, 205),
+        (200, 228),
+        (228, 232),
+        (256, 228),
+        (286, 205),
+        (280, 270),
+        (228, 340),
+        (176, 270),
+    ]
+    cv2.fillPoly(beard, [np.array(jaw)], 1)
+    strands = cv2.blur(np.random.default_rng(0).normal(1, 0.7, beard.shape), (2, 13))
+    picture[beard > 0] = (strands[..., None] * (215, 212, 205)).clip(0, 255)[beard > 0]
+    frame = protect(engine, picture, output="frame").frame
+    monkeypatch.setattr(front, "in_front", lambda *_: None)
+    np.testing.assert_array_equal(frame, protect(engine, picture, output="frame").frame)
+
+
 def chances(*places):
     """Over the crop and the head's view, for boxes in the crop's pixels."""
     wide = np.zeros((410, 410), np.float32)
@@ -98,18 +119,19 @@ def chances(*places):
         (60, 300, 50, 206),
         (-77, 333, -77, 333),
         (-20, 100, 60, 190),
+        (120, 190, 35, 70),
     ],
-    ids=["a mouth", "glasses", "the whole face", "everything", "a cap"],
+    ids=["a mouth", "glasses", "the whole face", "everything", "a cap", "a sliver of cheek"],
 )
 def test_a_part_of_the_face_that_the_parser_takes_for_a_thing_is_drawn_over(mistake):
     assert front.in_front(*chances(mistake)) is None
 
 
-def test_a_thing_must_be_sure_in_the_crop_and_likely_in_the_wider_view():
+def test_a_thing_must_be_sure_in_one_view_and_likely_in_the_other():
     near, wide = chances((170, 300, 95, 160))
     assert front.in_front(near, wide).max() == 1
     assert front.in_front(0.7 * near, 0.7 * wide) is None
-    assert front.in_front(near, 0.1 * wide) is None
+    assert front.in_front(near, 0.3 * wide) is None
 
 
 def test_streaks_beyond_the_pictures_edge_are_no_thing():

@@ -15,10 +15,17 @@ CELLS = 128  # Over the head's view.
 SMALLEST_CROP_PX, LEAST_QUALITY = 64, 0.55
 _LIKELY, _LIKELY_ON_FACE, _SURE, _SECOND_OPINION = 0.3, 0.5, 0.75, 0.15
 _LEAST_SURE_SHARE = 0.15  # Of one thing's cells.
+# A sliver of cheek or an ear is small, or seen as a thing in one view only.
+_LEAST_CELLS, _LEAST_AGREED = 350, 0.5
+# A beard looks like a thing to the parser. It lies on and under the jaw, and leaves the lips free.
+_MOST_IN_BEARD, _LEAST_OF_LIPS, _AGREED_IF_BEARDLIKE = 0.85, 0.35, 0.83
 _LEAST_OUTSIDE = 0.55  # Of its cells. A thing comes from somewhere; an island is a mouth or an eye.
 _LEAST_LOW = 0.3
 _MOST_OF_FACE = 0.55  # More is likelier a face that the parser has not understood.
 _MOST_OF_EYES = 0.3  # So is one that spans the eyes: glasses, a fringe or a shadow.
+# Ovals: the middle's height, and the half width and height, as shares of the crop.
+_FACE, _EYES = (0.6, 0.25, 0.3), (0.47, 0.2, 0.06)
+_LIPS, _BEARD = (0.725, 0.06, 0.04), (0.95, 0.33, 0.42)
 
 
 def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -41,8 +48,11 @@ def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
         return None
     wide = cv2.resize(wide, (CELLS, CELLS))
     inside = rescaled(np.ones_like(near), 1, CELLS, HEAD_VIEW) > 0.999
-    chance = np.where(inside, rescaled(near, 1, CELLS, HEAD_VIEW) * (wide > _SECOND_OPINION), wide)
-    face, eyes = (oval(CELLS, HEAD_VIEW, *at) < 1 for at in ((0.6, 0.25, 0.3), (0.47, 0.2, 0.06)))
+    close = np.where(inside, rescaled(near, 1, CELLS, HEAD_VIEW), wide)
+    chance = close * (wide > _SECOND_OPINION)
+    face, eyes, lips, beard = (
+        oval(CELLS, HEAD_VIEW, *at) < 1 for at in (_FACE, _EYES, _LIPS, _BEARD)
+    )
     likely = chance > np.where(face, _LIKELY_ON_FACE, _LIKELY)
     count, things = cv2.connectedComponents(likely.astype(np.uint8), connectivity=4)
 
@@ -50,6 +60,11 @@ def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
         return np.bincount(things[where], minlength=count)
 
     kept = cells(chance > _SURE) >= _LEAST_SURE_SHARE * cells(likely)
+    agreed = np.bincount(things[inside], np.minimum(close, wide)[inside], count)
+    beardlike = cells(beard) >= _MOST_IN_BEARD * cells(likely)
+    beardlike &= cells(lips) < _LEAST_OF_LIPS * lips.sum()
+    kept &= agreed >= np.where(beardlike, _AGREED_IF_BEARDLIKE, _LEAST_AGREED) * cells(inside)
+    kept &= cells(likely) >= _LEAST_CELLS
     kept &= cells(~face) >= _LEAST_OUTSIDE * cells(likely)
     kept &= cells(eyes) < _MOST_OF_EYES * eyes.sum()
     # What lies only above the eyes is a hat or hair.
