@@ -10,7 +10,7 @@ from tests.runtime.doubles.torch_cuda import pose_as_gpu
 
 if __name__ == "__main__":
     pose_as_gpu(SimpleNamespace(setattr=lambda *given, raising=True: setattr(*given)))
-    buckets.BATCHES, buckets.CANVASES = (1,), ((576, 1024),)
+    buckets.BATCHES, buckets.CANVASES = (1,), ((576, 1024), (736, 1280))
     for name in ("check", "network_kernels"):
         import_module(f"sfumato.benchmarks.gpu.{name}")
     for kind, figures in steps.backend("torch", "1"):
