@@ -7,9 +7,12 @@ import pytest
 from sfumato.kernels.candidates import STRIDES
 from sfumato.pipeline import Job, Stream
 from sfumato.pipeline.find.tiles import _tiles
+from sfumato.pipeline.protect.modes import MODES
 from sfumato.runtime.backends import open_backend
+from sfumato.runtime.bundle import open_bundle
 from sfumato.runtime.errors import ModelError
 from sfumato.runtime.gpu.buckets import BATCHES, CANVASES, canvas_for, pieces
+from sfumato.runtime.gpu.features import FEATURES, HIGH_EFFORT, graphs_for, needing
 from sfumato.runtime.gpu.networks import Runner
 from tests.pipeline.scenes import intercept
 from tests.runtime.doubles import machine
@@ -76,3 +79,13 @@ def test_common_streams_are_searched_with_no_padding(engine, monkeypatch, shape)
     intercept(monkeypatch, engine, note)
     engine.process([Job(np.zeros((*shape, 3), np.uint8), stream=Stream())])
     assert max(searched) in CANVASES
+
+
+@pytest.mark.parametrize("lost", ["pseudonym", "san3", "neutral", "refine"])
+def test_a_failed_optional_graph_disables_only_what_needs_it(lost):
+    graphs = open_bundle().manifest.graphs
+    kept = set(graphs_for(FEATURES.keys() - needing([lost]), graphs))
+    gone = {mode for mode, recipe in MODES.items() if not recipe.graphs <= kept}
+    gone |= {HIGH_EFFORT} if "refine" not in kept else set()
+    wanted = {"san3": {"gender", "both"}, "neutral": {"both"}, "refine": {HIGH_EFFORT}}
+    assert gone == needing([lost]) == wanted.get(lost, {lost})
