@@ -25,7 +25,7 @@ def engine():
 def fp32_engine():
     from sfumato.pipeline.engine import Engine
 
-    with Engine(backend="cpu", int8=False) as opened:
+    with Engine(backend="cpu", int8=False, lazy=True) as opened:
         yield opened
 
 

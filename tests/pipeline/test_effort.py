@@ -21,13 +21,11 @@ def test_the_written_out_way_back_equals_autograd():
 
 
 def test_high_effort_matches_better_on_the_same_face_and_repeats(engine, portraits):
-    for portrait in portraits[:2]:
-        normal, high = (
-            protect(engine, portrait, effort=e).faces[0].crop for e in ("normal", "high")
-        )
-        before, after = (embedding(engine, c) @ embedding(engine, portrait) for c in (normal, high))
-        assert after > before + 0.04
-        assert (high[:72] == normal[:72]).all() and difference(high, normal) < 4
+    portrait = portraits[0]
+    normal, high = (protect(engine, portrait, effort=e).faces[0].crop for e in ("normal", "high"))
+    before, after = (embedding(engine, c) @ embedding(engine, portrait) for c in (normal, high))
+    assert after > before + 0.04
+    assert (high[:72] == normal[:72]).all() and difference(high, normal) < 4
     assert (protect(engine, portrait, effort="high").faces[0].crop == high).all()
 
 

@@ -187,7 +187,7 @@ def test_bad_options_name_the_field(options):
 def test_the_protector_takes_paths_bytes_and_arrays(tmp_path, portraits):
     path = tmp_path / "é.png"
     path.write_bytes(encode_image(portraits[0], "png"))
-    with Protector(key="k") as protector:
+    with Protector(key="k", backend="cpu") as protector:
         crops = [
             protector.protect(image).faces[0].crop
             for image in (path, str(path), path.read_bytes(), portraits[0])

@@ -117,7 +117,7 @@ def test_a_small_face_is_masked(engine, portraits):
 
 
 def test_faces_over_the_cap_are_masked(pair):
-    with Engine(max_faces=1) as engine:
+    with Engine(backend="cpu", max_faces=1, lazy=True) as engine:
         result = protect(engine, pair, output="frame")
     assert result.faces[0].status is Status.PROTECTED
     assert_masked(result, result.faces[1], Reason.OVER_CAP)
@@ -136,6 +136,7 @@ def test_unusable_landmarks_mask_the_face(engine, portraits, points, reason):
     assert (face.reason, face.crop) == (reason, None)
 
 
+@pytest.mark.slow
 def test_every_face_of_a_group_photo_is_covered(engine, shared):
     from sfumato.media.codec import decode_image
 

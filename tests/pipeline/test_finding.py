@@ -1,6 +1,6 @@
 """Every face is found, at any roll and size, and nothing else is."""
 
-from itertools import islice, pairwise
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -10,7 +10,6 @@ from sfumato.benchmarks.recall.cases import rolled
 from sfumato.media.codec import decode_image
 from sfumato.media.video import read_video
 from sfumato.pipeline import Engine, Job, Options, Stream
-from sfumato.pipeline.find import tiles
 from sfumato.pipeline.find.candidates import CANDIDATE
 from sfumato.pipeline.find.fields import is_combed
 from sfumato.pipeline.geometry import FFHQ_XY
@@ -34,7 +33,7 @@ def test_faces_at_any_roll_are_found_beside_an_upright_one(engine, portraits, st
     places = [(20 + 150 * (n % 4), 20 + 150 * (n // 4), 50 + 8 * n) for n in range(12)]
     placed = [(turned(portraits[n % 6], 30 * n), *place) for n, place in enumerate(places)]
     picture = scene(*placed, size=(640, 480))
-    with Engine(backend="cpu", max_faces=1) as quick:
+    with Engine(backend="cpu", max_faces=1, lazy=True) as quick:
         faces = protect(quick, picture, stream and Stream()).faces
     assert [covers(faces, x + side / 2, y + side / 2) for x, y, side in places] == [True] * 12
     assert len(faces) == 12
@@ -72,26 +71,23 @@ def test_a_small_face_in_front_of_a_large_one_is_kept(engine, portraits):
     assert len(engine.detect(picture)) == 2
 
 
-@pytest.mark.parametrize("side", [40, 130, 330])
-def test_a_face_on_a_seam_is_found_once_and_no_tile_is_large(engine, portraits, monkeypatch, side):
-    monkeypatch.setattr(tiles, "_TILE_PX", 512)
-    sides = []
+@pytest.mark.parametrize("side", [40, 130, 300])
+@pytest.mark.parametrize("width", [1600, 2900])
+def test_a_face_between_tiles_is_found_once_and_no_tile_is_large(
+    engine, portraits, monkeypatch, side, width
+):
+    widths = []
     intercept(
         monkeypatch,
         engine,
-        lambda _, inputs, outputs: sides.extend(next(iter(inputs.values())).shape[2:]) or outputs,
+        lambda _, inputs, out: widths.extend(np.shape(inputs.get("image"))[3:]) or out,
     )
-    corner = 416 - side // 2
-    (face,) = engine.detect(scene((portraits[0], corner, corner, side), size=(832, 832)))
-    assert np.abs(face.landmarks_xy - (FFHQ_XY / 256 * side + corner)).max() < 0.1 * side
-    assert max(sides) == 512
-
-
-def test_tiles_own_every_place_between_them():
-    for extent in (1, 191, 1536, 1537, 2880, 8000):
-        side, spans = tiles._spans(extent)
-        assert side % 32 == 0 and side <= 1536 and spans[-1][0] + side >= extent
-        assert all(a[0] + a[2] > b[0] + b[1] for a, b in pairwise(spans))
+    engine.detect(scene(size=(width, 32)))
+    # Neighbouring tiles share 192 px.
+    left = max(widths) - 96 - side // 2
+    (face,) = engine.detect(scene((portraits[0], left, 10, side), size=(width, side + 20)))
+    assert np.abs(face.landmarks_xy - (FFHQ_XY / 256 * side + (left, 10))).max() < 0.1 * side
+    assert max(widths) <= 1536
 
 
 @pytest.mark.slow
@@ -102,7 +98,7 @@ def test_small_faces_in_large_pictures_are_found(portraits, size, height, stream
     side = round(height / FACE_SHARE)
     places = [(size[0] * (n + 1) // 13, size[1] * (n * 5 % 12 + 1) // 13) for n in range(12)]
     picture = scene(*((portraits[n % 6], x, y, side) for n, (x, y) in enumerate(places)), size=size)
-    with Engine(backend="cpu", max_faces=1) as quick:
+    with Engine(backend="cpu", max_faces=1, lazy=True) as quick:
         faces = protect(quick, picture, stream and Stream()).faces
     assert all(covers(faces, x + side / 2, y + side / 2) for x, y in places)
 
@@ -110,7 +106,7 @@ def test_small_faces_in_large_pictures_are_found(portraits, size, height, stream
 def test_the_smallest_face_sets_the_scale_of_the_search(portraits):
     picture = scene((portraits[0], 20, 20, 14), (portraits[1], 200, 60, 200))
     for smallest, count in ((8, 2), (100, 1)):
-        with Engine(backend="cpu", smallest_face=smallest) as engine:
+        with Engine(backend="cpu", smallest_face=smallest, lazy=True) as engine:
             assert len(engine.detect(picture)) == count
 
 

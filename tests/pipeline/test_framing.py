@@ -42,7 +42,7 @@ def test_the_matcher_template_is_the_manifests(engine, edited, portraits, monkey
         return outputs
 
     shifted = (engine.framing.matcher_xy + np.array([8, 0])).tolist()
-    with Engine(edited(matcher_template_xy=shifted), "cpu") as other:
+    with Engine(edited(matcher_template_xy=shifted), "cpu", lazy=True) as other:
         for one in (engine, other):
             intercept(monkeypatch, one, watch)
             protect(one, portraits[0], aligned=True)
@@ -52,7 +52,7 @@ def test_the_matcher_template_is_the_manifests(engine, edited, portraits, monkey
 def test_a_bundle_of_larger_crops_draws_the_same_picture(engine, edited, portraits, monkeypatch):
     """The shipped graphs stand in for larger ones, with every crop doubled on the way."""
     picture = scene((portraits[0], 100, 30, 256))
-    with Engine(edited(512, crop_size=512), "cpu") as large:
+    with Engine(edited(512, crop_size=512), "cpu", lazy=True) as large:
         run = large.backend.run
 
         def doubled(graph, inputs):

@@ -128,7 +128,7 @@ def test_a_neighbours_crop_does_not_bring_back_a_real_face(engine, neighbours, m
 
 def test_a_masked_neighbour_is_masked_in_a_crop_too(neighbours):
     picture, landmarks = neighbours
-    with Engine(backend="cpu", max_faces=1) as capped:
+    with Engine(backend="cpu", max_faces=1, lazy=True) as capped:
         first, second = protect(capped, picture, None, landmarks, mode="gender").faces[:2]
     assert second.reason is Reason.OVER_CAP
     assert is_masked(first.crop, (220, 120, 30, 60))
@@ -224,7 +224,7 @@ def test_a_bundle_without_a_san_offers_the_other_modes(portraits, tmp_path):
     for name in ("labels", "neutral", *(f"san{member}" for member in range(5))):
         del manifest["graphs"][name]
     (folder / "manifest.json").write_text(json.dumps(manifest))
-    with Engine(folder, "cpu") as engine:
+    with Engine(folder, "cpu", lazy=True) as engine:
         engine.warm_up()
         assert (engine.info.modes, engine.info.members) == (("identity", "pseudonym"), 0)
         assert isinstance(protect(engine, portraits[0], mode="gender"), UnsupportedError)

@@ -10,7 +10,10 @@ from tests.pipeline.scenes import inside, intercept, is_masked, protect, scene
 @pytest.fixture(scope="module")
 def masking():
     """An engine that masks each face that it is given, and finds no other."""
-    with Engine(backend="cpu", max_faces=0) as engine, pytest.MonkeyPatch.context() as patch:
+    with (
+        Engine(backend="cpu", max_faces=0, lazy=True) as engine,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         intercept(patch, engine, lambda _, __, maps: {k: v * 0 - 9 for k, v in maps.items()})
         yield engine
 

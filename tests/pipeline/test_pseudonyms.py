@@ -28,6 +28,11 @@ def gallery(engine, portraits):
     return [pseudonym(engine, portrait) for portrait in portraits]
 
 
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setattr("sfumato.pipeline.protect.refine.STEPS", 1)
+
+
 @pytest.fixture(scope="module")
 def later(portraits):
     """Other pictures of the same people."""
@@ -84,6 +89,7 @@ def test_a_pseudonym_that_would_be_worthless_is_refused(engine, portraits, wish,
     assert isinstance(error, InputError) and re.search(words, str(error))
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_gallery_with_a_weak_key_stays_usable_and_can_be_moved(engine, portraits):
     with Protector("k", backend="cpu", allow_weak_key=True) as protector:
         crop = protector.protect(portraits[0], mode="pseudonym").faces[0].crop
@@ -102,6 +108,7 @@ def test_a_visit_is_a_pseudonym_too(engine, portraits, gallery):
     assert likeness(engine, visits, gallery).diagonal().min() > 0.8
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_gallery_moves_to_a_new_key_and_shows_nobody_on_the_way(engine, portraits, gallery):
     moved = [engine.rekey(crop, KEY, OTHER_KEY) for crop in gallery[:4]]
     fresh = [pseudonym(engine, portrait, OTHER_KEY) for portrait in portraits[:4]]

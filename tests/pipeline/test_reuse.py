@@ -36,10 +36,15 @@ def test_a_face_that_only_shifts_is_drawn_once(engine, portraits, monkeypatch, m
 def test_another_person_on_the_same_track_and_look_gets_their_own_crop(
     engine, portraits, monkeypatch
 ):
-    monkeypatch.setattr("sfumato.pipeline.track.matching._OTHER_PERSON", -1)
-    monkeypatch.setattr("sfumato.pipeline.protect.virtual._REDRAW_SHARE", 1)
+    monkeypatch.setattr(
+        "sfumato.pipeline.track.stream.match", lambda _, old, __: {0: 0} if old else {}
+    )
     stream, people = Stream(), (portraits[0], portraits[3])
-    faces = [protect(engine, scene((one, 100, 40, 200)), stream).faces[0] for one in people]
+    points = FFHQ_XY[None] + (100, 40)
+    faces = [
+        protect(engine, scene((p, 100, 40, 256), size=(800, 600)), stream, points).faces[0]
+        for p in people
+    ]
     assert [face.track for face in faces] == [1, 1]
     alike = [[embedding(engine, f.crop) @ embedding(engine, p) for p in people] for f in faces]
     assert alike[0][0] > alike[0][1] + 0.2 and alike[1][1] > alike[1][0] + 0.2
@@ -293,8 +298,8 @@ def test_grain_never_stands_still(engine, portraits, monkeypatch):
 
 def test_lips_that_creep_are_followed_once_they_have_moved_visibly(engine, portraits, monkeypatch):
     gaps = (0.02 + step * 0.15 / 256 for step in range(20))
-    monkeypatch.setattr(appearance, "_expression", lambda *_: Expression(next(gaps), 0, 0))
-    assert _redraws(engine, monkeypatch, [portraits[0]] * 20) == 7
+    monkeypatch.setattr(Expression, "towards", lambda *_: Expression(next(gaps), 0, 0))
+    assert _redraws(engine, monkeypatch, [portraits[0]] * 21) == 1 + 7
 
 
 def test_a_small_turn_stays_aside_although_a_new_face_is_drawn_at_once(

@@ -39,7 +39,7 @@ def test_a_long_visit_is_reported_each_minute_and_when_the_stream_ends(engine, p
 
 
 def test_a_face_that_was_never_protected_has_a_visit_without_a_crop(portraits):
-    with Engine(backend="cpu", max_faces=0) as capped:
+    with Engine(backend="cpu", max_faces=0, lazy=True) as capped:
         stream = Stream()
         play(capped, stream, [(None, portraits[0])] * 2)
         (visit,) = capped.finish(stream)

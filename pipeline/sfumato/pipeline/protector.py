@@ -30,7 +30,7 @@ class Protector:
         allow_weak_key: bool = False,
     ) -> None:
         self._key, self._random_key = key, secrets.token_bytes(32)
-        self.engine = Engine(bundle, backend, allow_weak_key=allow_weak_key)
+        self.engine = Engine(bundle, backend, lazy=True, allow_weak_key=allow_weak_key)
 
     def __enter__(self) -> Self:
         return self
