@@ -26,7 +26,7 @@ demo: $(VENV)/.installed
 	$(SFUMATO) demo
 
 test: $(VENV)/.developing
-	$(BIN) pytest -m 'not slow'
+	$(BIN) OMP_NUM_THREADS=1 pytest -m 'not slow' --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 test-slow: $(VENV)/.developing
 	$(BIN) pytest -m slow

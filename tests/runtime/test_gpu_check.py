@@ -76,7 +76,7 @@ def test_steps_can_be_chosen_by_name(tmp_path, monkeypatch):
 
 def served(streams, faces_per_s, p99, dropped=0, output="crops"):
     counts = {"sent": 100, "protected_frames": 100 - dropped, "dropped": dropped, "failed": 0}
-    counts["output"] = output
+    counts |= {"output": output, "frames_per_s": faces_per_s}
     return {"streams": streams, "faces_per_s": faces_per_s, "latency_ms": {"p99": p99}, **counts}
 
 
