@@ -78,8 +78,10 @@ def matching(runs: Runs) -> Iterator[str]:
 
 
 def effort(runs: Runs) -> Iterator[str]:
-    high = _evaluate(runs, "lfw-dev", f"{_BOTH} --effort high")
-    yield _matching(("XDR", high, "xdr"), ("ADR", high, "adr"))
+    high = _evaluate(runs, "lfw-dev", f"{_BOTH} --effort high --limit 400")
+    yield _matching(
+        ("Unprotected", high, "unprotected"), ("XDR", high, "xdr"), ("ADR", high, "adr")
+    )
     yield _hiding(("Protected", high, "protected"))
 
 
@@ -111,7 +113,7 @@ def groups(runs: Runs) -> Iterator[str]:
 def frames(runs: Runs) -> Iterator[str]:
     flags = f"{_CASIA} --output frame"
     reports = {
-        "`lfw-dev`": _evaluate(runs, "lfw-dev", f"{flags} --expression"),
+        "400 of `lfw-dev`": _evaluate(runs, "lfw-dev", f"{flags} --expression --limit 400"),
         "`london`": _evaluate(runs, "london", f"{flags} --expression"),
         "`london`, dim and tinted": _evaluate(runs, "london", f"{flags} --lighting dim"),
     }
@@ -142,12 +144,12 @@ def visits(runs: Runs) -> Iterator[str]:
 
 def pseudonyms(runs: Runs) -> Iterator[str]:
     report = _evaluate(runs, "lfw-dev", f"{_BOTH} --mode pseudonym")
-    moved = _evaluate(runs, "lfw-dev", f"{_CASIA} --mode pseudonym --rekey --limit 150")
+    moved = _evaluate(runs, "lfw-dev", f"{_CASIA} --mode pseudonym --rekey --limit 100")
     yield _matching(
         ("Under one key", report, "adr"),
         ("With real photos", report, "xdr"),
         ("Across two keys", report, "across_keys"),
-        ("Moved from another key, with new pseudonyms (150 photos)", moved, "rekeyed"),
+        ("Moved from another key, with new pseudonyms (100 photos)", moved, "rekeyed"),
     )
     yield _hiding(("Pseudonym", report, "protected"))
 
