@@ -81,11 +81,14 @@ def train(network: str, settings: TrainSettings) -> Path:
         )
     torch.manual_seed(settings.seed)
     torch.set_flush_denormal(True)
-    with ranks.joined(settings.device) as device:
-        settings = replace(settings, device=device)
-        with ranks.first_rank_first():
-            trainer = make(settings)
-        return run(network, trainer, settings)
+    try:
+        with ranks.joined(settings.device) as device:
+            settings = replace(settings, device=device)
+            with ranks.first_rank_first():
+                trainer = make(settings)
+            return run(network, trainer, settings)
+    finally:
+        torch.set_flush_denormal(False)  # It changes all of this thread's arithmetic.
 
 
 def restore(source: str | None, settings: TrainSettings) -> None:
