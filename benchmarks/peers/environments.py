@@ -23,14 +23,16 @@ def prepare(peer: str, parent: Path) -> Path:
     pins = "".join(
         f"onnxruntime=={d.version}\n" for d in metadata.distributions(name="onnxruntime")
     )
-    wanted = (HERE / f"{peer}.txt").read_text() + pins
+    ours = peer in ("eager", "triton")  # These run this checkout's pipeline.
+    wanted = (HERE / f"{peer}.txt").read_text() + pins + f"# {ROOT}\n" * ours
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {peer} in {folder}", flush=True)
         venv.create(folder, with_pip=True, symlinks=True)
         pending = stamp.with_suffix(".pending")
         pending.write_text(wanted)
-        install = [str(folder / "bin/python"), "-m", "pip", "install", "-r", str(pending)]
-        subprocess.run(install, check=True, capture_output=True, text=True)
+        install = [str(folder / "bin/python"), "-m", "pip", "install"]
+        for what in (["-r", str(pending)], *[["--no-deps", "--editable", str(ROOT)]] * ours):
+            subprocess.run([*install, *what], check=True, capture_output=True, text=True)
         pending.replace(stamp)
     return folder / "bin"
 
@@ -42,8 +44,6 @@ def variables(peer: str) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    if peer in ("eager", "triton"):
-        extra["PYTHONPATH"] = os.pathsep.join(str(path.parent) for path in ROOT.glob("*/sfumato"))
     if peer == "triton":
         # Its Python back end loads the first libpython that it finds, which must be this one.
         paths = (sysconfig.get_config_var("LIBDIR"), os.environ.get("LD_LIBRARY_PATH"))

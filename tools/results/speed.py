@@ -50,16 +50,15 @@ def speed(runs: Runs) -> Iterator[str]:
     yield f"Ten faces in a frame take {ten / one:.1f} times the server's processor time for one."
 
 
-def peers(runs: Runs) -> Iterator[str]:
-    def race(clip: str, flags: str) -> dict[str, list[Any]]:
-        return _measure(runs, f"python benchmarks/peers/compare.py --input {clip} {flags}")[
-            "rounds"
-        ]
+def _race(runs: Runs, clip: str, flags: str) -> dict[str, list[Any]]:
+    return _measure(runs, f"python benchmarks/peers/compare.py --input {clip} {flags}")["rounds"]
 
+
+def peers(runs: Runs) -> Iterator[str]:
     runs.text(f"ffmpeg -stream_loop 4 -i {_BOOK} -an $OUT/book-5-times.mp4")
     clips = {
-        "`book.mkv`, five times": race("$OUT/book-5-times.mp4", "--peers deface --rounds 2"),
-        "`doorway.mp4`": race(_DOORWAY, "--peers deface --openvino --rounds 2"),
+        "`book.mkv`, five times": _race(runs, "$OUT/book-5-times.mp4", "--peers deface --rounds 2"),
+        "`doorway.mp4`": _race(runs, _DOORWAY, "--peers deface --openvino --rounds 2"),
     }
     rows = []
     for clip, rounds in clips.items():
@@ -68,7 +67,10 @@ def peers(runs: Runs) -> Iterator[str]:
             spread = f"{median(each):.1f} ({min(each):.1f} to {max(each):.1f})"
             rows.append([clip, name, spread, f"{median(each) / median(rates['deface']):.1f}"])
     yield table(["Clip", "Run", "Frames/s, and its range by round", "Times deface"], rows)
-    served = race(_BOOK, "--peers triton --rounds 2")
+
+
+def triton(runs: Runs) -> Iterator[str]:
+    served = _race(runs, _BOOK, "--peers triton --rounds 2")
     ours, theirs = (
         median(run["overhead_share"] * run["latency_ms"]["mean"] for run in served[name])
         for name in ("sfumato bench", "triton")
@@ -109,5 +111,6 @@ def host_time(runs: Runs) -> Iterator[str]:
 
 
 PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
-    part.__name__.replace("_", "-"): part for part in (speed, peers, overload, edge, host_time)
+    part.__name__.replace("_", "-"): part
+    for part in (speed, peers, triton, overload, edge, host_time)
 }
