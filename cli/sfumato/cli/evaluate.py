@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from sfumato.cli.errors import CommandError, require_extra
-from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
+from sfumato.pipeline.options import Background, Cover, Effort, Mode, Options, Output
 from sfumato.runtime.backends import BACKENDS
 
 
@@ -102,6 +102,7 @@ def evaluate(
         bool, Option("--visits", help="Compare a visit's crop with a single frame's.")
     ] = False,
     effort: Annotated[Effort, Option(help="high refines each face.")] = Effort.NORMAL,
+    cover: Annotated[Cover, Option(help="face keeps the real hair.")] = Cover.HEAD,
     rekey: Annotated[
         bool, Option("--rekey", help="Also judge pseudonyms that were moved from another key.")
     ] = False,
@@ -128,6 +129,7 @@ def evaluate(
         background=background,
         key=key,
         effort=effort,
+        cover=cover,
         all_members=members and mode is Mode.GENDER,
     )
     settings = Settings(

@@ -79,6 +79,10 @@ Mask = Annotated[
     choices.Mask,
     Option(help="How a face that cannot be protected is covered.", rich_help_panel=_LOOK),
 ]
+Cover = Annotated[
+    choices.Cover,
+    Option(help="face keeps the real hair. For pseudonym frames only.", rich_help_panel=_LOOK),
+]
 Rotation = Annotated[
     int,
     Option(
@@ -162,6 +166,7 @@ def chosen_options(
     mask: choices.Mask = choices.Mask.SOFT,
     effort: choices.Effort = choices.Effort.NORMAL,
     gallery_id: str = "",
+    cover: choices.Cover = choices.Cover.HEAD,
 ) -> choices.Options:
     return choices.Options(
         mode=mode,
@@ -174,6 +179,7 @@ def chosen_options(
         mask=mask,
         effort=effort,
         gallery_id=gallery_id.strip(),
+        cover=cover,
     )
 
 

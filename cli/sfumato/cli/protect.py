@@ -9,7 +9,7 @@ import typer
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.pipeline.options import Effort, Mask, Mode, Output
+from sfumato.pipeline.options import Cover, Effort, Mask, Mode, Output
 
 
 class Sound(StrEnum):
@@ -31,6 +31,7 @@ def protect(
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
+    cover: flags.Cover = Cover.HEAD,
     effort: flags.Effort = Effort.NORMAL,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
@@ -77,7 +78,17 @@ def protect(
     if smallest_face and server:
         raise CommandError("--smallest-face cannot be used with --server: give it to the server")
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask, effort, gallery_id
+        mode,
+        output,
+        key,
+        strength,
+        background,
+        rotation,
+        subject_id,
+        mask,
+        effort,
+        gallery_id,
+        cover,
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     with ExitStack() as stack:

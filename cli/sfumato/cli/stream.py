@@ -12,7 +12,7 @@ from sfumato.cli.errors import CommandError
 from sfumato.cli.terminal import plain_console, status_line
 from sfumato.clients.edge.passwords import with_secrets
 from sfumato.clients.text import printable
-from sfumato.pipeline.options import Effort, Mask, Mode, Output
+from sfumato.pipeline.options import Cover, Effort, Mask, Mode, Output
 
 
 def stream(
@@ -75,6 +75,7 @@ def stream(
     strength: flags.Strength = 1.0,
     background: flags.Background = None,
     mask: flags.Mask = Mask.SOFT,
+    cover: flags.Cover = Cover.HEAD,
     effort: flags.Effort = Effort.NORMAL,
     rotation: flags.Rotation = 0,
     subject_id: flags.SubjectId = "",
@@ -95,7 +96,17 @@ def stream(
     from sfumato.media.network import Trust
 
     options = flags.chosen_options(
-        mode, output, key, strength, background, rotation, subject_id, mask, effort, gallery_id
+        mode,
+        output,
+        key,
+        strength,
+        background,
+        rotation,
+        subject_id,
+        mask,
+        effort,
+        gallery_id,
+        cover,
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     flags.note_missing_key(options, allow_weak_key)

@@ -35,6 +35,7 @@ class Options:
         effort: "normal", or "high" to refine each face, or each visit where those are asked for.
         gallery_id: That of the gallery which the faces are to match. If theirs would differ, the
             picture is refused.
+        cover: "head", or for pseudonyms in their scene "face", which keeps the real hair.
     """
 
     mode: str = "identity"
@@ -51,6 +52,7 @@ class Options:
     mask: str = "soft"
     effort: str = "normal"
     gallery_id: str = ""
+    cover: str = "head"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,7 @@ def options_message(options: Options, visits: bool = False) -> pb.Options:
         visits=visits,
         effort=_enum(pb.Effort, options.effort),
         gallery_id=options.gallery_id,
+        cover=_enum(pb.Cover, options.cover),
     )
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sfumato.pipeline.errors import InputError, LimitError, UnsupportedError
-from sfumato.pipeline.options import Background, Effort, Mask, Mode, Options, Output
+from sfumato.pipeline.options import Background, Cover, Effort, Mask, Mode, Options, Output
 
 if TYPE_CHECKING:
     from sfumato.pipeline.engine import Engine
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Background",
+    "Cover",
     "Effort",
     "Engine",
     "Face",

@@ -13,7 +13,7 @@ from sfumato.pipeline.geometry import invert, move_points
 from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup
-from sfumato.pipeline.options import Background, Effort, Mode, Options, Output
+from sfumato.pipeline.options import Background, Cover, Effort, Mode, Options, Output
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.protect.modes import MODES
 
@@ -40,6 +40,13 @@ def check(options: Options, modes: Sequence[Mode], setup: Setup) -> None:
         raise InputError(f"high effort is only for the {able} modes")
     if options.effort is Effort.HIGH and not setup.refines:
         raise UnsupportedError("this bundle has no high effort")
+    if options.cover is Cover.FACE and not recipe.keyed:
+        raise InputError(
+            "cover face is only for the pseudonym mode: under the real hair, any other new face "
+            "looks like its owner"
+        )
+    if options.cover is Cover.FACE and not options.keeps_background:
+        raise InputError("cover face needs the real scene: ask for frames, or keep the background")
     if recipe.keyed and options.strength < 1:
         raise InputError("a pseudonym needs strength 1: the real face would show through less")
     if recipe.keyed:

@@ -39,7 +39,14 @@ class Mask(StrEnum):
     BOX = "box"
 
 
-_KINDS = {"mode": Mode, "output": Output, "background": Background, "mask": Mask, "effort": Effort}
+class Cover(StrEnum):
+    """What is replaced in a scene: the whole head, or the face under the real hair."""
+
+    HEAD = "head"
+    FACE = "face"
+
+
+_KINDS = {kind.__name__.lower(): kind for kind in (Mode, Output, Background, Mask, Effort, Cover)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +68,7 @@ class Options:
         effort: For the `identity` and `pseudonym` modes. With `visits`, it is spent on them alone.
         gallery_id: That of the gallery which the faces are to match. If theirs would differ, the
             picture is refused.
+        cover: `face` is for the `pseudonym` mode, where the background is kept.
     """
 
     mode: Mode = Mode.IDENTITY
@@ -76,6 +84,7 @@ class Options:
     visits: bool = False
     effort: Effort = Effort.NORMAL
     gallery_id: str = ""
+    cover: Cover = Cover.HEAD
 
     def __post_init__(self) -> None:
         for name, kind in _KINDS.items():

@@ -46,6 +46,30 @@ PIXEL_FORMAT_BGR: PixelFormat.ValueType  # 2
 """Blue, green, red, as OpenCV has it."""
 global___PixelFormat = PixelFormat
 
+class _Cover:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _CoverEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Cover.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    COVER_UNSPECIFIED: _Cover.ValueType  # 0
+    """Not set."""
+    COVER_HEAD: _Cover.ValueType  # 1
+    """The whole head, with its hair."""
+    COVER_FACE: _Cover.ValueType  # 2
+    """The face alone. The real hair and ears stay. For the pseudonym mode only."""
+
+class Cover(_Cover, metaclass=_CoverEnumTypeWrapper):
+    """What is replaced of a person in their scene."""
+
+COVER_UNSPECIFIED: Cover.ValueType  # 0
+"""Not set."""
+COVER_HEAD: Cover.ValueType  # 1
+"""The whole head, with its hair."""
+COVER_FACE: Cover.ValueType  # 2
+"""The face alone. The real hair and ears stay. For the pseudonym mode only."""
+global___Cover = Cover
+
 class _Effort:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -880,6 +904,7 @@ class Options(google.protobuf.message.Message):
     VISITS_FIELD_NUMBER: builtins.int
     EFFORT_FIELD_NUMBER: builtins.int
     GALLERY_ID_FIELD_NUMBER: builtins.int
+    COVER_FIELD_NUMBER: builtins.int
     mode: global___Mode.ValueType
     """What to hide. Not set: identity."""
     output: global___Output.ValueType
@@ -923,6 +948,8 @@ class Options(google.protobuf.message.Message):
     """The Result.gallery_id that the caller expects. If the options, the token or the server would
     give another, the picture is refused as INVALID_INPUT. Empty: any.
     """
+    cover: global___Cover.ValueType
+    """What is replaced where the scene is kept. Not set: the head."""
     def __init__(
         self,
         *,
@@ -941,9 +968,10 @@ class Options(google.protobuf.message.Message):
         visits: builtins.bool = ...,
         effort: global___Effort.ValueType = ...,
         gallery_id: builtins.str = ...,
+        cover: global___Cover.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "member", b"member", "strength", b"strength"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "effort", b"effort", "encoding", b"encoding", "gallery_id", b"gallery_id", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_member", b"_member", "_strength", b"_strength", "all_members", b"all_members", "background", b"background", "cover", b"cover", "effort", b"effort", "encoding", b"encoding", "gallery_id", b"gallery_id", "jpeg_quality", b"jpeg_quality", "key", b"key", "mask", b"mask", "member", b"member", "mode", b"mode", "output", b"output", "rotation", b"rotation", "strength", b"strength", "subject_id", b"subject_id", "visits", b"visits"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_member", b"_member"]) -> typing.Literal["member"] | None: ...
     @typing.overload

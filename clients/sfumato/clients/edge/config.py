@@ -105,6 +105,7 @@ class _Shared(_Table):
     effort: Annotated[str, _in_contract("effort")] = Options.effort
     output: Annotated[str, _in_contract("output")] | None = None
     mask: Annotated[str, _in_contract("mask")] = Options.mask
+    cover: Annotated[str, _in_contract("cover")] = Options.cover
     background: Annotated[str, _in_contract("background")] | None = None
     strength: Annotated[float, Field(ge=0, le=1)] = 1.0
     rotation: Literal[0, 90, 180, 270] = 0
@@ -275,6 +276,7 @@ def _plan(camera: _Camera, others: list[Plan]) -> Plan:
         output=camera.output or ("frame" if has_video else "crops"),
         key=camera.key or os.environ.get("SFUMATO_KEY", ""),
         subject_id=camera.subject_id,
+        cover=camera.cover,
     )
     only_watched = has_video and not (recording or visits or report)
     return Plan(

@@ -33,6 +33,7 @@ def read_options(message: pb.Options, rights: Rights, engine: Engine) -> Request
         mask=choice(pb.Mask, message.mask, "soft"),
         visits=message.visits,
         effort=choice(pb.Effort, message.effort, "normal"),
+        cover=choice(pb.Cover, message.cover, "head"),
     )
     rights.check(own)
     # Before the salt, which would make any key look strong. The gallery id is slow to check, and
