@@ -5,7 +5,11 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_SHARED = {"media/sfumato/media": "sfumato/media", "protos/sfumato/v1": "sfumato/v1"}
+_SHARED = {
+    "media/sfumato/media": "sfumato/media",
+    "protos/sfumato/v1": "sfumato/v1",
+    "web/sfumato/web": "sfumato/web",
+}
 
 
 class SharedSources(BuildHookInterface):

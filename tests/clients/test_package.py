@@ -85,7 +85,7 @@ def test_it_is_light_and_works_with_the_newest_libraries(pip):
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="grpcio 1.62 has no wheels for this Python")
 def test_the_agent_installs_from_git_beside_the_oldest_libraries(pip):
     ignored = shutil.ignore_patterns("node_modules", "__pycache__")
-    for folder in ("clients", "media", "protos"):
+    for folder in ("clients", "media", "protos", "web"):
         shutil.copytree(ROOT / folder, f"repository/{folder}", ignore=ignored)
     for name in ("LICENSE", "NOTICE"):
         shutil.copy(ROOT / name, "repository")

@@ -1,0 +1,79 @@
+"""Keeps other sites out. A browser lets any page that it shows send requests to a private port."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'self'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Server": "sfumato",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def guard(app: web.Application, listen_host: str, names: Iterable[str], setting: str) -> None:
+    """Makes `app` answer 403 to foreign Host names and other sites' pages, and adds the headers.
+
+    Args:
+        names: Host names besides IP addresses, localhost, and this machine's own.
+        setting: How a user adds to `names`, for the refusal's message.
+    """
+    own = {"localhost", listen_host, *names}
+    if not is_loopback(listen_host):
+        own |= {machine := socket.gethostname(), f"{machine}.local"}
+    own = {name.lower().rstrip(".") for name in own}
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Another site can point its name at this port, but can lay no claim to an IP address.
+        name = _name(request.headers.get("Host", "localhost"))
+        if not (name in own or _is_address(name) or name == _tls_name(request)):
+            raise web.HTTPForbidden(text=f"that Host name is not known here: add it to {setting}")
+        if _from_another_site(request):
+            raise web.HTTPForbidden(text="requests from other sites' pages are refused")
+        return await handler(request)
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    app.middlewares.append(check)
+    app.on_response_prepare.append(add_headers)
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback if _is_address(host) else host == "localhost"
+
+
+def _name(host: str) -> str:
+    name, _, port = host.rpartition(":")
+    return (name if name and port.isdecimal() else host).strip("[]").lower().rstrip(".")
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _tls_name(request: web.Request) -> str | None:
+    """The name for which the caller accepted our certificate, if an SNI callback has noted it."""
+    return getattr(request.get_extra_info("ssl_object"), "name_asked_for", None)
+
+
+def _from_another_site(request: web.Request) -> bool:
+    headers = request.headers
+    if "Origin" in headers:
+        return headers["Origin"].partition("://")[2].lower() != request.host.lower()
+    followed_a_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
+    return headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not followed_a_link
