@@ -51,7 +51,11 @@ def intercept(monkeypatch, engine, change):
 
 
 def is_masked(picture, box):
-    return not np.ptp(inside(picture, box), axis=(0, 1)).any()
+    """Whether the box, but for its rim, holds nothing finer than a veil's four colours."""
+    x, y, width, height = box
+    middle = inside(picture, (x + width // 10, y + height // 10, width * 4 // 5, height * 4 // 5))
+    cells = cv2.resize(middle, (16, 16), interpolation=cv2.INTER_AREA).astype(float)
+    return max(abs(np.diff(cells, 2, axis)).max() for axis in (0, 1)) < 6
 
 
 def count_runs(monkeypatch, engine):

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
 
+from sfumato.benchmarks.recall.cases import rolled
+from sfumato.evaluation.onnx_models import FaceModel
+from sfumato.evaluation.views import View, find_subject
+from sfumato.media.codec import decode_image
 from sfumato.pipeline import Engine, Job, Options, Reason, Stream
 from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
@@ -22,36 +26,118 @@ def noise(seed):
     return np.random.default_rng(seed).integers(0, 256, (240, 320, 3), np.uint8)
 
 
-@pytest.mark.parametrize("mask", ["soft", "box"])
-@pytest.mark.parametrize(
-    ("scale", "x", "y"), [(0.05, 50.3, 40.6), (0.2, 100, 80), (0.7, -80, -20), (2.5, -160, -260)]
-)
-def test_no_pixel_of_a_face_has_any_effect_on_its_mask(masking, mask, scale, x, y):
-    wish = {"landmarks_xy": FFHQ_XY[None] * scale + (x, y), "output": "frame", "mask": mask}
-    picture = noise(0)
-    result = protect(masking, picture, **wish)
+def masked(engine, picture, *landmarks_xy, stream=None, **options):
+    return protect(engine, picture, stream, np.array(landmarks_xy), output="frame", **options)
+
+
+PLACE = FFHQ_XY * 0.4 + (100, 60)  # Its box is 60 x 76 about (151, 117).
+SIZES = [(0.05, 50.3, 40.6), (0.2, 100, 80), (0.7, -80, -20), (2.5, -160, -260)]
+
+
+@pytest.mark.parametrize(("scale", "x", "y"), SIZES)
+def test_no_pixel_of_a_face_has_any_effect_on_a_grey_box(masking, scale, x, y):
+    picture, place = noise(0), FFHQ_XY * scale + (x, y)
+    result = masked(masking, picture, place, mask="box")
     box = result.faces[0].box
     inside(picture, box)[:] = inside(noise(1), box)
-    assert is_masked(result.frame, box)
-    np.testing.assert_array_equal(protect(masking, picture, **wish).frame, result.frame)
+    assert (inside(result.frame, box) == MASK_GREY).all()
+    np.testing.assert_array_equal(masked(masking, picture, place, mask="box").frame, result.frame)
 
 
-def test_a_soft_mask_is_an_oval_in_the_scenes_colour_and_a_box_is_grey(masking):
-    wall = np.full((240, 320, 3), (60, 200, 60), np.uint8)
-    wish = {"landmarks_xy": FFHQ_XY[None] * 0.4 + (100, 60), "output": "frame"}
-    soft, box = (protect(masking, wall, **wish, **kind).frame for kind in ({}, {"mask": "box"}))
-    changed = [(frame != wall).any(2).sum() for frame in (soft, box)]
-    assert 0.6 < changed[0] / changed[1] < 0.85
-    red, green, _ = soft[117, 151].astype(int)
-    assert green > red + 20 and (box[117, 151] == MASK_GREY).all()
-    assert len(np.unique(soft[117, :, 1])) > 5 and len(np.unique(box[117, :, 1])) == 2
+@pytest.mark.parametrize(("scale", "x", "y"), SIZES)
+def test_faces_of_equal_mean_colours_get_equal_veils(masking, scale, x, y):
+    picture, place = np.full((240, 320, 3), 100, np.uint8), FFHQ_XY * scale + (x, y)
+    result = masked(masking, picture, place)
+    box, ripple = result.faces[0].box, noise(0)[:, :160, None] // 16 * np.array([[1], [-1]])
+    inside(picture, box)[:] = inside(100 + ripple.reshape(240, 320, 3), box)
+    np.testing.assert_array_equal(masked(masking, picture, place).frame, result.frame)
 
 
-def test_a_soft_mask_does_not_flicker_with_its_surroundings(masking):
-    stream, wish = Stream(), {"landmarks_xy": FFHQ_XY[None] * 0.4 + (100, 60), "output": "frame"}
-    walls = [np.full((240, 320, 3), level, np.uint8) for level in (100, 130)]
-    first, second = (int(protect(masking, w, stream, **wish).frame[117, 151, 0]) for w in walls)
-    assert 0 < second - first <= 3
+def test_a_veil_is_a_tight_oval_of_the_four_colours_under_it(masking):
+    colours = np.array([[(200, 40, 40), (40, 200, 40)], [(40, 40, 200), (200, 200, 40)]], np.uint8)
+    picture = colours.repeat((117, 123), 0).repeat((151, 169), 1) + noise(0) // 32
+    frame = masked(masking, picture, PLACE).frame
+    assert abs(frame[np.ix_((80, 154), (122, 180))] - colours.astype(int)).max() < 32
+    assert is_masked(frame, (121, 79, 60, 76))
+    assert 1.5 < (frame != picture).any(2).sum() / (60 * 76) < 2.1
+
+
+def test_an_eye_that_moves_under_a_veil_cannot_be_scanned(masking):
+    stream, frames = Stream(), []
+    for x in range(122, 172, 4):
+        picture = np.full((240, 320, 3), 102, np.uint8)
+        picture[100:107, x : x + 9] = 0
+        frames.append(masked(masking, picture, PLACE, stream=stream).frame)
+    assert not np.ptp(frames, axis=0).any()
+
+
+def test_a_veil_follows_a_change_of_light_slowly_and_in_steps(masking):
+    stream, walls = Stream(), [np.full((240, 320, 3), n, np.uint8) for n in [100] + [150] * 15]
+    levels = [masked(masking, wall, PLACE, stream=stream).frame[117, 151, 0] for wall in walls]
+    assert levels[1] == 108 and set(levels) == set(range(100, 150, 8))
+
+
+def test_a_veil_does_not_flicker_between_two_steps(masking):
+    stream, walls = Stream(), [np.full((240, 320, 3), 101 + 5 * n, np.uint8) for n in (0, 1) * 8]
+    frames = [masked(masking, wall, PLACE, stream=stream).frame for wall in walls]
+    assert {frame[117, 151, 0] for frame in frames} == {100}
+
+
+def test_overlapping_veils_merge_with_no_edge_between_them(masking):
+    picture, places = np.full((240, 320, 3), 40, np.uint8), [PLACE, PLACE + np.array([60, 0])]
+    picture[:, 181:] = 200
+    one, other = (
+        masked(masking, picture, *both).frame.astype(int) for both in (places, places[::-1])
+    )
+    assert abs(one - other)[90:145, 125:235].max() <= 8
+    assert abs(np.diff(one[117, 125:235, 0])).max() <= 8
+
+
+@pytest.mark.parametrize("degrees", [0, 45, 90, 135])
+def test_a_doubtful_face_is_veiled_whole_at_any_roll(engine, portraits, monkeypatch, degrees):
+    monkeypatch.setattr(
+        "sfumato.pipeline.find.verify._scores", lambda _, f, __: 0.36 + 0 * f["first"]
+    )
+    portrait = rolled(portraits[0], np.array([127.5, 127.5]), degrees, 1, 256)
+    picture = scene((portrait, 112, 32, 256))
+    frame = protect(engine, picture, output="frame").frame
+    upright = rolled(frame, np.array([239.5, 159.5]), -degrees, 1, 256)
+    assert is_masked(upright, (64, 76, 128, 152))
+
+
+@pytest.mark.parametrize(("shift", "veiled"), [(4, False), (45, True)])
+def test_a_face_behind_a_new_head_gets_a_veil_only_if_it_shows(engine, portraits, shift, veiled):
+    picture = scene((portraits[1], 160 + shift, 80, 160), (portraits[0], 160, 80, 160))
+    front = FFHQ_XY * 160 / 256 + (160, 80)
+    swapped = (front + np.array([shift, 0]))[[1, 0, 2, 4, 3]]  # It cannot be aligned.
+    alone, both = (
+        masked(engine, picture, *own, subject_id="a") for own in ([front], [front, swapped])
+    )
+    assert [face.status for face in both.faces] == ["protected", "masked"]
+    assert (alone.frame != both.frame).any() == veiled
+
+
+@pytest.mark.slow
+def test_a_matcher_names_veiled_faces_no_better_than_chance(engine, masking, shared):
+    matcher = FaceModel(str(shared / "models/mobilefacenet-casia.onnx"), 1)
+    people = [sorted(one.glob("*.jpg")) for one in sorted((shared / "data/lfw-dev").glob("*/"))]
+    enrolled, clear, veiled = [], [], []
+    for paths in [own for own in people if len(own) > 1][:100]:
+        first, second = (
+            find_subject(engine.detect, decode_image(p.read_bytes())) for p in paths[:2]
+        )
+        frame = masked(masking, second.image, second.face.landmarks_xy).frame
+        enrolled.append(unit(matcher(first)))
+        clear.append(unit(matcher(second)))
+        veiled.append(unit(matcher(View(frame, second.face))))
+    named = [
+        (np.inner(probes, enrolled).argmax(1) == range(100)).sum() for probes in (clear, veiled)
+    ]
+    assert named[0] > 90 and named[1] <= 4  # Chance names one, and over four once in 300 runs.
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
 
 
 def test_a_face_that_runs_out_of_the_picture_leaves_no_mask_across_it(engine, portraits):

@@ -6,7 +6,7 @@ import pytest
 from sfumato.media.codec import encode_image
 from sfumato.pipeline import Engine, Job, Options, Protector, Reason, Stream
 from sfumato.pipeline.geometry import FFHQ_XY
-from tests.pipeline.scenes import difference, embedding, scene
+from tests.pipeline.scenes import difference, embedding, is_masked, scene
 
 WIDTH, SIDE = 800, 128
 
@@ -40,7 +40,7 @@ def test_one_mask_covers_both_sides(portraits, mask):
     with Engine(backend="cpu", max_faces=0, lazy=True) as capped:
         result = wrapped(capped, panorama(portraits[0], 20), mask=mask)
     assert [face.reason for face in result.faces] == [Reason.OVER_CAP]
-    assert not np.ptp(np.roll(result.frame, 400, 1)[70:145, 390:450], axis=(0, 1)).any()
+    assert is_masked(np.roll(result.frame, 400, 1), (390, 70, 60, 75))
 
 
 def test_a_protector_reads_the_tag_of_a_file(portraits):

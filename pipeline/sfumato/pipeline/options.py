@@ -33,7 +33,7 @@ class Background(StrEnum):
 
 
 class Mask(StrEnum):
-    """What covers a face that cannot be protected: an oval in the scene's colour, or a grey box."""
+    """What covers a face that cannot be protected: an oval veil, or a grey box."""
 
     SOFT = "soft"
     BOX = "box"

@@ -58,9 +58,8 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     new.sort(key=lambda head: head.face.detection.box[2:].prod())
     for head in new:
         head.backdrop.paint_in(kit, picture, canvas)
-    for face in faces:
-        if not isinstance(face, heads.Fitted):
-            mask(kit, canvas, picture.size, np.eye(2, 3), face.face)
+    masked = [face.face for face in faces if not isinstance(face, heads.Fitted)]
+    mask(kit, canvas, picture.size, np.eye(2, 3), masked, [head.face for head in new])
     for head in new:
         head.head.paint_in(kit, picture, canvas)
     return canvas

@@ -40,12 +40,9 @@ def _cover(
     kit: Kit, canvas: Buffer, size: tuple[int, int], to_canvas: np.ndarray, faces: Sequence[Outcome]
 ) -> None:
     """Mask the faces that are not retouched, and draw the others' cores, nearest last."""
-    for face in sorted(
-        faces, key=lambda f: (isinstance(f, Retouched), f.face.detection.box[2:].prod())
-    ):
-        if not isinstance(face, Retouched):
-            mask(kit, canvas, size, to_canvas, face.face)
-            continue
+    mask(kit, canvas, size, to_canvas, [f.face for f in faces if not isinstance(f, Retouched)])
+    retouched = [face for face in faces if isinstance(face, Retouched)]
+    for face in sorted(retouched, key=lambda f: f.face.detection.box[2:].prod()):
         for to_place in (chain(copy, to_canvas) for copy in face.face.picture.copies):
             if (
                 min(clip_box(move_box(face.face.detection.box, to_place), size, MASK_GROWTH)[2:])
