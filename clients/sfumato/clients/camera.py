@@ -40,11 +40,16 @@ class CameraError(OSError):
 
 @dataclass(frozen=True, eq=False)
 class CameraFrame:
-    """`recorded` says that the source is a finished recording, which can be made to wait."""
+    """
+    Attributes:
+        recorded: The source is a finished recording, which can be made to wait.
+        refreshed: This is a keyframe, or one was left out since the frame before.
+    """
 
     image: np.ndarray
     shown: Presentation
     recorded: bool
+    refreshed: bool = True
 
 
 class Thinner:
@@ -214,15 +219,18 @@ def _frames(
     converter, recorded_frames = Converter(stream), _recorded_frames(container, stream)
     timed = not (kind in _UNTIMED or kind.endswith("_pipe"))
     tick_s, rate = stream.time_base or TICK_S, stream.guessed_rate or Fraction(30)
+    refreshed = False
     for index, frame in enumerate(frames):
-        recorded = index < recorded_frames
+        recorded, refreshed = index < recorded_frames, refreshed or frame.key_frame
         camera_s = (
             float(frame.pts * tick_s) if timed and frame.pts is not None else time.monotonic()
         )
         start = clock.place(camera_s, recorded and not kind.startswith("mpeg"))
         if thinner.keeps(float(start * TICK_S)):
             duration = max(1, round(1 / (rate * TICK_S)))
-            yield CameraFrame(*converter.convert(frame, start, duration, TICK_S, rate), recorded)
+            image, shown = converter.convert(frame, start, duration, TICK_S, rate)
+            yield CameraFrame(image, shown, recorded, refreshed)
+            refreshed = False
     return recorded
 
 

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -28,3 +29,19 @@ def start_media_server(tmp_path):
 def server():
     with local_server(ToyEngine()) as opened:
         yield opened.address
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Self-signed certificates with their keys: for this host, and for another."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl makes the test's certificates")
+    folder = tmp_path_factory.mktemp("pems")
+    hosts = {"right": "IP:127.0.0.1", "misnamed": "DNS:other.example"}
+    for name, host in hosts.items():
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
+            f"-subj /CN={name} -addext subjectAltName={host} -keyout {name}.key -out {name}.pem"
+        )
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return {name: (folder / f"{name}.pem", folder / f"{name}.key") for name in hosts}

@@ -7,6 +7,7 @@ from sfumato.media import srt
 from sfumato.media.errors import InputError
 from sfumato.v1 import sfumato_pb2 as pb
 from tests.cli.command import sfumato
+from tests.clients.edge.sites import SECRET
 
 EXAMPLE = Path(__file__).parents[3] / "examples/edge/site.toml"
 CAMERA = '[[camera]]\nname = "lobby"\nsource = "rtsp://me:hunter2@camera.example/live"\n'
@@ -76,6 +77,18 @@ def test_secrets_come_from_the_environment_or_a_file(monkeypatch):
         (CAMERA + 'out = "ftp://me:hunter2@host/a"', "out: cannot publish to ftp://host"),
         (CAMERA + 'out = ["a.m3u8", "a.m3u8"]', "out: the same place"),
         (CAMERA.replace("lobby", "Zoë") + CAMERA.replace("lobby", "Zoe\u0308"), "name: another"),
+        (CAMERA + "[agent]\nhttp = 'http://127.0.0.1:80'", "agent.http: must be HOST:PORT"),
+        (CAMERA + "[agent]\nhttp = '0.0.0.0:80'\nhttp_insecure = true", "needs a token"),
+        (CAMERA + f"[agent]\nhttp = '[::]:80'\nhttp_token = '{SECRET}'", "give http_cert and"),
+        (CAMERA + "[agent]\nhttp_token = 'hunter2'", "agent.http_token: must be 16 or more"),
+        (CAMERA + "[agent]\nhttp_hosts = 'wall.example:80'", "http_hosts: must be host names"),
+        (CAMERA + "[agent]\nhttp = '[::1]:80'\nhttp_key = 'site.toml'", "give both or neither"),
+        (CAMERA + "webhook = 'https://a.example/hunter2'", "webhook_secret: a webhook needs one"),
+        (CAMERA + "webhook_secret = 'whsec_hunter2'", "webhook_secret: must be whsec_"),
+        (CAMERA + "webhook = 'http://a.example/hunter2'", "webhook_insecure = true"),
+        (CAMERA + "webhook = 'http://127.0.0.1@a.example/'", "webhook_insecure = true"),
+        (CAMERA + "webhook = 'https://me:hunter2/@a.example'", "webhook: must be a URL"),
+        (CAMERA + "webhook = 'a.example/hunter2'", "webhook: must be a URL"),
         (CAMERA + CAMERA, "camera 'lobby': name: another"),
         (CAMERA.replace("lobby", "../up"), "name: must suit a file"),
         (CAMERA.replace("rtsp://", ""), "camera 'lobby': source: not a URL"),
@@ -105,6 +118,30 @@ def test_srt_is_refused_without_its_library(text, monkeypatch):
     monkeypatch.setattr(srt, "_library", srt._library.__wrapped__)
     with pytest.raises(InputError, match="SRT needs the libsrt library"):
         read(text)
+
+
+def test_the_wall_and_a_webhook_go_in_clear_beyond_loopback_only_with_permission():
+    site = read(f"""{CAMERA}
+        webhook = "http://me:hunter2@backend.example/"
+        webhook_secret = "{SECRET}"
+        webhook_insecure = true
+        [agent]
+        http = "0.0.0.0:8081"
+        http_token = "hunter2-hunter2-hunter2"
+        http_insecure = true
+    """)
+    assert site.wall.port == 8081 and site.plans[0].webhook.spool == Path("spool/lobby")
+    assert "hunter2" not in repr(site) and SECRET not in repr(site)
+
+
+def test_a_wall_changes_only_a_camera_that_has_no_other_use():
+    def delivery(more):
+        (plan,) = read(f"agent.http = 'localhost:0'\n{CAMERA}{more}").plans
+        return plan.options.output, plan.live, plan.wants_visits
+
+    assert delivery("") == ("frame", True, True)
+    assert delivery("visits = 'v.jsonl'") == delivery("out = 'crops'") == ("crops", False, True)
+    assert delivery("record = 'video'\neffort = 'high'") == ("frame", False, False)
 
 
 def test_every_mode_of_the_contract_can_be_chosen():

@@ -1,7 +1,5 @@
 """Certificates and proxies, on the links to cameras and to media servers."""
 
-import shutil
-import subprocess
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -17,22 +15,6 @@ from tests.clients.proxy import Proxy
 from tests.clients.toy_camera import network_camera
 from tests.media.clips import encode
 from tests.server.toys import eventually, picture
-
-
-@pytest.fixture(scope="module")
-def pairs(tmp_path_factory):
-    """Self-signed certificates with their keys: for this host, and for another."""
-    if not shutil.which("openssl"):
-        pytest.skip("openssl makes the test's certificates")
-    folder = tmp_path_factory.mktemp("pems")
-    hosts = {"right": "IP:127.0.0.1", "misnamed": "DNS:other.example"}
-    for name, host in hosts.items():
-        command = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
-            f"-subj /CN={name} -addext subjectAltName={host} -keyout {name}.key -out {name}.pem"
-        )
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return {name: (folder / f"{name}.pem", folder / f"{name}.key") for name in hosts}
 
 
 @pytest.fixture

@@ -113,7 +113,7 @@ def test_a_server_that_never_answers_a_publisher_holds_up_nothing(server):
         silent.accept()[0],
     ):
         eventually(lambda: frames_of(sessions["lobby"]) > 25)
-        assert sessions["lobby"].recorder.up  # so it was still waiting
+        assert not sessions["lobby"].recorder.faults  # so it was still waiting
 
 
 @pytest.mark.slow

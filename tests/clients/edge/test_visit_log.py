@@ -7,7 +7,7 @@ import pytest
 
 from sfumato.clients import Image, Visit
 from sfumato.clients.edge.source import WallClock
-from sfumato.clients.edge.visit_log import VisitLog
+from sfumato.clients.edge.visit_log import TimedVisit, VisitLog
 from sfumato.media.codec import decode_image
 from sfumato.pipeline.results import Visit as EngineVisit
 from sfumato.server import local_server
@@ -32,15 +32,19 @@ VISIT = Visit(
 OPEN = EngineVisit(
     track=1, first_seen_s=0, last_seen_s=1, frames=1, quality=0.5, final=False, crop=None
 )
-TIMES = ORIGIN + 1.2, ORIGIN + 6.9
+
+
+def timed(**changes):
+    visit = replace(VISIT, **changes)
+    return TimedVisit(visit, f"visit_{visit.track}", "lobby", ORIGIN + 1.2, ORIGIN + 6.9)
 
 
 def test_lines_have_the_fixed_form_and_a_track_keeps_one_crop():
     for _ in ("a run", "a restart"):
-        with closing(VisitLog(Path("visits.jsonl"), "lobby")) as log:
-            log.write(replace(VISIT, crop=Image(data=b"fair")), *TIMES)
-            log.write(replace(VISIT, crop=Image(data=b"best"), final=True), *TIMES)
-            log.write(replace(VISIT, track=4, final=True), *TIMES)
+        with closing(VisitLog(Path("visits.jsonl"))) as log:
+            log.write(timed(crop=Image(data=b"fair")))
+            log.write(timed(crop=Image(data=b"best"), final=True))
+            log.write(timed(track=4, final=True))
     interim, final, masked, _, again, _ = report_lines("visits.jsonl")
     assert final == {
         "camera": "lobby",

@@ -8,18 +8,19 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import start_http_server
 
 from sfumato.clients.edge.config import Site
-from sfumato.clients.edge.metrics import SessionMetrics
+from sfumato.clients.edge.metrics import registry_of
 from sfumato.clients.edge.segments import remove_old
-from sfumato.clients.edge.session import Session
+from sfumato.clients.edge.session import Session, Trouble
 from sfumato.clients.edge.status import Status
+from sfumato.clients.edge.wall.app import serve_wall
 from sfumato.clients.text import printable
 
 LOG = logging.getLogger("sfumato.edge")
 _TICK_S = 0.1
-_DRAIN_S, _EXIT_S = 10.0, 5.0
+_DRAIN_S, _EXIT_S, _DELIVERY_S = 10.0, 5.0, 5.0
 _LONGEST_TIDY_S = 60.0
 
 
@@ -27,10 +28,10 @@ class Agent:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._stop = threading.Event()
-        self._failed = False
         self.sessions = [
             Session(plan, site.connection, partial(_note, plan.name)) for plan in site.plans
         ]
+        self._statuses = list(map(Status, self.sessions))
 
     def stop(self) -> None:
         self._stop.set()
@@ -38,10 +39,11 @@ class Agent:
     def run(self) -> bool:
         """Runs until it is stopped or every source has ended. Says whether all went well."""
         threads = [
-            threading.Thread(target=self._run, args=(s,), daemon=True) for s in self.sessions
+            threading.Thread(target=self._run, args=(s,), daemon=True) for s in self._statuses
         ]
         with ExitStack() as stack:
-            self._serve_metrics(stack)
+            self._listen(stack)
+            deliveries = [stack.enter_context(s.delivery) for s in self.sessions if s.delivery]
             LOG.info("starting %s", ", ".join(plan.name for plan in self._site.plans))
             for thread in threads:
                 thread.start()
@@ -56,30 +58,35 @@ class Agent:
                 for session in self.sessions:
                     session.abandon()
                 _join(threads, _EXIT_S)
+            deadline = time.monotonic() + _DELIVERY_S
+            for delivery in deliveries:
+                delivery.wait(deadline)
         for session in self.sessions:
             _note(session.plan.name, f"stopped; {session.meter.overall()}")
-        return not self._failed
+        return not any(status.ended and status.ended.is_fault for status in self._statuses)
 
-    def _run(self, session: Session) -> None:
+    def _run(self, status: Status) -> None:
         try:
-            session.run()
+            status.session.run()
+            status.ended = Trouble("ended", "there are no more frames", is_fault=False)
         except Exception as error:
             # Only our own errors are sure to hold no URL.
             known = type(error).__module__.startswith("sfumato") or isinstance(
                 error, FileNotFoundError
             )
-            _note(session.plan.name, f"ended: {error if known else type(error).__name__}")
-            self._failed = True
+            status.ended = Trouble("ended", str(error) if known else type(error).__name__)
+            _note(status.session.plan.name, f"ended: {status.ended.cause}")
 
     def _watch(self, threads: list[threading.Thread]) -> None:
         status_at = time.monotonic() + self._site.status_every_s
-        statuses = list(map(Status, self.sessions))
         while not self._stop.is_set() and any(thread.is_alive() for thread in threads):
             time.sleep(_TICK_S)
+            for status in self._statuses:
+                status.sample()
             if time.monotonic() >= status_at:
                 status_at += self._site.status_every_s
-                for session, status, thread in zip(self.sessions, statuses, threads, strict=True):
-                    _note(session.plan.name, status.line(thread.is_alive()))
+                for status in self._statuses:
+                    _note(status.session.plan.name, status.line())
 
     def _tidy(self) -> None:
         """Runs apart from the sessions, so that old segments go even while a camera is down."""
@@ -95,21 +102,25 @@ class Agent:
             if self._stop.wait(every_s):
                 return
 
-    def _serve_metrics(self, stack: ExitStack) -> None:
-        if self._site.metrics is None:
-            return
-        host, port = self._site.metrics
-        shown = f"[{host}]" if ":" in host else host
-        registry = CollectorRegistry()
-        registry.register(SessionMetrics(self.sessions))
-        ProcessCollector(registry=registry)
-        try:
-            server, _ = start_http_server(port, host, registry)
-        except OSError as error:
-            raise OSError(f"metrics: cannot listen on {shown}:{port}: {error.strerror}") from error
-        stack.callback(server.server_close)
-        stack.callback(server.shutdown)
-        LOG.info("metrics at http://%s:%d/metrics", shown, server.server_port)
+    def _listen(self, stack: ExitStack) -> None:
+        registry = registry_of(self._statuses)
+        if wall := self._site.wall:
+            port = stack.enter_context(serve_wall(wall, self._statuses, registry))
+            LOG.info("wall at %s://%s/", "https" if wall.tls else "http", _place(wall.host, port))
+        if self._site.metrics:
+            host, port = self._site.metrics
+            try:
+                server, _ = start_http_server(port, host, registry)
+            except OSError as error:
+                fault = f"metrics: cannot listen on {_place(host, port)}: {error.strerror}"
+                raise OSError(fault) from error
+            stack.callback(server.server_close)
+            stack.callback(server.shutdown)
+            LOG.info("metrics at http://%s/metrics", _place(host, server.server_port))
+
+
+def _place(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _note(camera: str, text: str) -> None:

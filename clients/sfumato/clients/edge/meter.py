@@ -9,7 +9,7 @@ from sfumato.clients import Answer
 from sfumato.clients.edge.backlog import Backlog
 from sfumato.clients.text import counted
 
-_RECENT_S = 2.0
+_RECENT_S, _RATE_S = 2.0, 5.0
 _KEPT_LATENCIES = 10_000
 
 
@@ -17,6 +17,7 @@ class Meter:
     def __init__(self, backlog: Backlog) -> None:
         self._backlog = backlog
         self.counts: Counter[str] = Counter()
+        self.delay_s = 0.0  # from the capture of the latest frame until its answer
         self._started = time.monotonic()
         self._done: deque[tuple[float, float]] = deque(maxlen=_KEPT_LATENCIES)
 
@@ -29,12 +30,27 @@ class Meter:
     def latency_s(self) -> float:
         return self._done[-1][1] / 1000 if self._done else 0.0
 
-    def add(self, answer: Answer) -> None:
+    @property
+    def rate(self) -> float:
+        """Frames a second, over the last few seconds and at least three frames."""
+        now, times = time.monotonic(), []
+        for at, _ in reversed(self._done.copy()):
+            times.append(at)
+            if at < now - _RATE_S and len(times) > 2:
+                break
+        if len(times) < 2 or times[0] == times[-1]:
+            return 0.0
+        step_s = (times[0] - times[-1]) / (len(times) - 1)
+        return 1 / step_s if now - times[0] < max(_RECENT_S, 2 * step_s) else 0.0
+
+    def add(self, answer: Answer, captured_at: float) -> None:
         if answer.result is None:
             self.counts["dropped" if answer.status in ("dropped", "expired") else "failed"] += 1
             return
         self.counts.update((face.status for face in answer.result.faces), frames=1)
         self._done.append((time.monotonic(), answer.latency_ms))
+        # A recording is read ahead of its time.
+        self.delay_s = max(time.time() - captured_at, self.latency_s)
 
     def close(self, captured: int) -> None:
         """Counts as dropped the frames that were still on their way."""

@@ -35,6 +35,9 @@ class Outlet(Generic[T]):
     Args:
         name: For messages, so with no password.
         strict_s: For this long from its first use, a fault raises OSError instead of being logged.
+
+    Attributes:
+        fault: Why it is down, if it is.
     """
 
     def __init__(self, name: str, opener: Callable[[], T], note: Note, strict_s: float) -> None:
@@ -43,10 +46,7 @@ class Outlet(Generic[T]):
         self._first_used_at, self._opened_at, self._retry_at = math.inf, 0.0, 0.0
         self._gap_start: float | None = None
         self._gap_end = 0.0
-
-    @property
-    def up(self) -> bool:
-        return self._gap_start is None
+        self.fault: str | None = None
 
     def use(self, captured_at: float, action: Callable[[T], R]) -> R | None:
         """Gives `None` if the output is down."""
@@ -86,6 +86,7 @@ class Outlet(Generic[T]):
             fault += f"; {_TRUST_HINT}"
         if time.monotonic() < self._first_used_at + self._strict_s:
             raise OSError(fault) from None
+        self.fault = fault
         if self._gap_start is None:
             self._gap_start = captured_at
             self._note(f"{fault}; retrying")
@@ -95,4 +96,4 @@ class Outlet(Generic[T]):
         if self._gap_start is not None:
             times = f"from {timestamp(self._gap_start)} to {timestamp(self._gap_end)}"
             self._note(f"gap in {self._name} {times}: it could not be written")
-        self._gap_start = None
+        self._gap_start = self.fault = None

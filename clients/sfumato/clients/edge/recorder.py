@@ -19,10 +19,10 @@ from sfumato.clients.edge.outlet import PROOF_S, Outlet
 from sfumato.clients.edge.plan import Note, Plan
 from sfumato.clients.edge.segments import Segments
 from sfumato.clients.edge.storage import write_whole
-from sfumato.clients.edge.visit_log import VisitLog
+from sfumato.clients.edge.visit_log import TimedVisit, VisitLog
 from sfumato.clients.files.sources import MEDIA_SUFFIXES
 from sfumato.clients.report import JsonLines, check_lines_path, face_entry, frame_line
-from sfumato.clients.results import Answer, Image, Visit
+from sfumato.clients.results import Answer, Image
 from sfumato.clients.text import file_stamp, timestamp
 from sfumato.media.errors import InputError
 from sfumato.media.live import STANDARD_OUTPUT, LiveWriter
@@ -65,14 +65,14 @@ class Recorder:
         for out in plan.outs:
             self._add_out(out, out_kind(out))
         if plan.visits:
-            self._visits = self._outlet(plan.visits, partial(VisitLog, plan.visits, plan.name))
+            self._visits = self._outlet(plan.visits, partial(VisitLog, plan.visits))
         if plan.report:
             lines = partial(JsonLines, plan.report, append=plan.unattended)
             self._report = self._outlet(plan.report, lines)
 
     @property
-    def up(self) -> bool:
-        return all(outlet.up for outlet in self._outlets)
+    def faults(self) -> list[str]:
+        return list(filter(None, (outlet.fault for outlet in self._outlets)))
 
     def __enter__(self) -> Self:
         for outlet in self._outlets:
@@ -107,9 +107,9 @@ class Recorder:
             times = {"time": timestamp(at), "time_s": round(shot.shown.time_s, 6)}
             self._report.use(at, lambda report: report.write(source | times | line))
 
-    def keep_visit(self, visit: Visit, first_at: float, last_at: float) -> None:
+    def keep_visit(self, timed: TimedVisit) -> None:
         if self._visits:
-            self._visits.use(last_at, lambda log: log.write(visit, first_at, last_at))
+            self._visits.use(timed.last_at, lambda log: log.write(timed))
 
     def _add_out(self, out: str, kind: OutKind) -> None:
         plan, endless = self._plan, is_camera(self._plan.source)

@@ -21,6 +21,7 @@ from sfumato.clients.camera import (
     read_camera,
 )
 from sfumato.clients.edge.backlog import Shot
+from sfumato.clients.edge.picture_watch import PictureWatch
 from sfumato.clients.edge.plan import Note, Plan
 from sfumato.clients.text import printable
 from sfumato.media.codec import encode_image
@@ -38,6 +39,8 @@ class Source:
     """
     Attributes:
         up: Whether frames are coming.
+        fault: Why they are not, if that is known.
+        picture: Knows whether they are black or frozen.
         recorded: Whether they come from a finished recording, which can be made to wait.
         clock: Gives the time of day of a time on the frames' timeline.
     """
@@ -46,7 +49,8 @@ class Source:
         self._plan, self._stop, self._note = plan, stop, note
         if is_camera(plan.source):
             check_camera(plan.source, plan.source_trust)
-        self._fault: str | None = None
+        self.fault: str | None = None
+        self.picture = PictureWatch()
         self.up = self.recorded = False
         self.clock = WallClock()
 
@@ -69,12 +73,19 @@ class Source:
                 self._stop.wait(started_at + played_s - time.monotonic())
             if self._stop.is_set():
                 return
-            if self._fault:
+            if self.fault:
                 self._note("the camera is back")
-            self.up, self.recorded, self._fault = True, frame.recorded, None
+            self.up, self.recorded, self.fault = True, frame.recorded, None
+            self._watch(frame)
             captured_at = self.clock.at(frame.shown.time_s, frame.recorded)
             jpeg = encode_image(frame.image, "jpeg", wraps=frame.shown.wraps)
             yield Shot(number, frame.shown, captured_at), jpeg
+
+    def _watch(self, frame: CameraFrame) -> None:
+        before = self.picture.fault
+        self.picture.see(frame.image, frame.shown.time_s, frame.refreshed)
+        if (fault := self.picture.fault) != before:
+            self._note(f"the picture is {fault or 'back'}")
 
     def _warn(self, text: str) -> None:
         self._note(f"warning: {text}")
@@ -93,9 +104,10 @@ class Source:
             yield frame
 
     def _on_lost(self, error: CameraError) -> None:
-        if self._fault != str(error):
+        before, self.fault = self.fault, str(error)
+        self.up, self.picture = False, PictureWatch()
+        if self.fault != before:
             self._note(f"{error}; retrying")
-        self.up, self._fault = False, str(error)
 
     def _file_frames(self) -> Iterator[CameraFrame]:
         path, fps = Path(self._plan.source), self._plan.fps

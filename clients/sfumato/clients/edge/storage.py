@@ -1,6 +1,7 @@
 """Files that appear whole, under names that are free."""
 
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +14,7 @@ def free_name(folder: Path, stem: str, suffix: str) -> Path:
 
 
 def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """A `durable` file is on the disk before it has its name."""
+    """A `durable` file is on the disk before it has its name, and then so is the name."""
     unfinished = path.with_name(f".{path.name}")
     try:
         with unfinished.open("wb") as file:
@@ -24,3 +25,14 @@ def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
+    if durable:
+        with suppress(OSError):  # Windows and some file systems cannot
+            _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The agent's HTTP port: the camera wall, /healthz and /metrics."""
