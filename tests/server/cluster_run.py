@@ -21,6 +21,7 @@ from tests.server.toys import eventually, frame
 
 ADDRESS = "127.0.0.1:50051"
 PATIENCE_S = 300
+POLICY = "gallery: g\npolicy gallery modes=pseudonym streams=0"
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
@@ -77,12 +78,13 @@ def isolate():
 def replicas(folder):
     portrait, options = np.load(folder / "portrait.npy"), Options(subject_id="s", encoding="raw")
     flags = f"--listen={ADDRESS}", "--replicas=2", "--allow-insecure", "--backend=cpu"
-    secrets = {"SFUMATO_SECRET": "s", "SFUMATO_TOKENS": "t"}
+    secrets = {"SFUMATO_SECRET": "s", "SFUMATO_TOKENS": "t\n" + POLICY}
     patient = {"timeout_s": PATIENCE_S, "retry": Retry(give_up_s=PATIENCE_S)}
     with (
         serving(folder, *flags, command=REAL, **secrets) as server,
         Client(ADDRESS, token="t", **patient) as client,
         Client(ADDRESS, token="wrong") as stranger,
+        Client(ADDRESS, token="g") as gallery,
     ):
         server.ready(PATIENCE_S)
         assert b"--fallback_directory=/dev/shm/" in (raylet() / "cmdline").read_bytes()
@@ -95,6 +97,10 @@ def replicas(folder):
                 stranger.protect(portrait)
             with pytest.raises(AccessError):
                 list(stranger.stream([portrait]))
+            with pytest.raises(AccessError, match="only pseudonym"):
+                gallery.protect(portrait)
+            with pytest.raises(AccessError, match="limit of 0 streams"):
+                list(gallery.stream([portrait]))
             with pytest.raises(RequestError, match="not an image"):
                 client.protect(b"text")
             crops = {client.protect(portrait, options).faces[0].crop.data for _ in range(6)}

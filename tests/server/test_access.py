@@ -1,6 +1,8 @@
 import hmac
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
 
 import grpc
@@ -13,6 +15,7 @@ from sfumato.v1.sfumato_pb2_grpc import SfumatoServiceStub
 from tests.server.process import serving
 from tests.server.rig import Call, health, refusal, rig
 from tests.server.toys import ToyEngine, eventually, frame, picture, tag_of
+from tests.server.web import ANY_PORT, post
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def pems(tmp_path_factory):
     for name in ("server", "camera", "stranger"):
         command = (
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
-            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 "
+            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1,DNS:faces.example "
             f"-keyout {name}.key -out {name}.pem"
         )
         subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
@@ -93,6 +96,36 @@ def test_mutual_tls(pems):
         for tls in (Tls(ca=pems / "server.pem"), holding("stranger")):
             with pytest.raises(UnavailableError):
                 protect(server, tls=tls)
+
+
+def test_http_has_the_same_certificates_and_a_reload_replaces_them(pems):
+    def files(own, trusted):
+        names = {"tls_cert": f"{own}.pem", "tls_key": f"{own}.key", "tls_client_ca": trusted}
+        return {setting: pems / name for setting, name in names.items()}
+
+    def holding(name, trusted):
+        context = ssl.create_default_context(cafile=pems / f"{trusted}.pem")
+        if name:
+            context.load_cert_chain(pems / f"{name}.pem", pems / f"{name}.key")
+        return context
+
+    def status_as(host):
+        plain = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+        with holding("camera", "server").wrap_socket(plain, server_hostname="faces.example") as tls:
+            tls.sendall(f"GET /healthz HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+            return int(tls.recv(100).split()[1])
+
+    with local_server(ToyEngine(), **files("server", "camera.pem"), **ANY_PORT) as server:
+        address = server.http_address
+        assert post(address, tls=holding("camera", "server")).status == 200
+        assert (status_as("faces.example"), status_as("other.example")) == (200, 403)
+        for tls in (None, holding(None, "server"), holding("stranger", "server")):
+            with pytest.raises(OSError):
+                post(address, tls=tls)
+        server.reload(Settings(**files("camera", "stranger.pem")))
+        assert post(address, tls=holding("stranger", "camera")).status == 200
+        with pytest.raises(OSError):
+            post(address, tls=holding("camera", "camera"))
 
 
 def test_a_key_that_does_not_match_is_named(pems):

@@ -125,8 +125,9 @@ def test_a_bad_setting_is_named(tmp_path, text, words):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.1", "camera.example"])
-def test_leaving_loopback_needs_tls_and_credentials_or_the_flag(host):
-    listen = {"listen": f"{host}:50051"}
+@pytest.mark.parametrize("name", ["listen", "http_listen"])
+def test_leaving_loopback_needs_tls_and_credentials_or_the_flag(host, name):
+    listen = {name: f"{host}:50051"}
     for flags, environ in (({}, {}), (TLS, {}), ({}, TOKEN), (TLS, {"SFUMATO_MEMBER_TOKENS": "m"})):
         with pytest.raises(InputError, match="--allow-insecure"):
             load_settings(listen | flags, None, environ)
@@ -135,7 +136,7 @@ def test_leaving_loopback_needs_tls_and_credentials_or_the_flag(host):
         (TLS | {"tls_client_ca": "ca.pem"}, {}),
         ({"allow_insecure": True}, {}),
     ):
-        assert load_settings(listen | flags, None, environ).listen == listen["listen"]
+        assert getattr(load_settings(listen | flags, None, environ), name) == listen[name]
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:0", "localhost:1", "[::1]:50051"])
@@ -151,6 +152,8 @@ def test_a_cluster_needs_the_flag_and_a_secret():
         load_settings(flags, None, {})
     with pytest.raises(InputError, match="no TLS"):
         load_settings(flags | TLS, None, secret)
+    with pytest.raises(InputError, match="gRPC alone"):
+        load_settings(flags | {"http_listen": "127.0.0.1:1"}, None, secret)
     assert load_settings(flags, None, secret).replicas == 2
 
 

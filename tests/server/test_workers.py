@@ -12,6 +12,7 @@ from sfumato.v1 import sfumato_pb2 as pb
 from tests.server.process import REAL, serving
 from tests.server.rig import Rig, health, refusal, statuses
 from tests.server.toys import PATIENCE_S, eventually, frame, picture, raw, tag_of
+from tests.server.web import fetch, post
 
 
 class Front(Rig):
@@ -40,8 +41,18 @@ def front(folder, *flags, **environment):
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
-    with front(folder, "--devices=0,2", CUDA_VISIBLE_DEVICES="4,5,6") as running:
+    with front(
+        folder, "--devices=0,2", "--http-listen=127.0.0.1:0", CUDA_VISIBLE_DEVICES="4,5,6"
+    ) as running:
         yield running
+
+
+def test_http_reaches_the_workers(two):
+    address = two.process.ready()["http"]
+    assert len({post(address).json["timings"][2]["stage"] for _ in range(4)}) == 2
+    for query, body in (("mode=x", None), ("", b"?")):
+        assert post(address, query, body).refusal == (400, "invalid_input")
+    assert fetch(address, "/v1/info").json["backend"] == "toy"
 
 
 def who(response):

@@ -15,7 +15,10 @@ def _flag(panel: str, text: str, default: str | bool = False) -> Any:
 
 
 def serve(
-    listen: Annotated[str | None, _flag("Basics", "HOST:PORT.", "127.0.0.1:50051")] = None,
+    listen: Annotated[str | None, _flag("Basics", "HOST:PORT for gRPC.", "127.0.0.1:50051")] = None,
+    http_listen: Annotated[
+        str | None, _flag("Basics", "Also serve HTTP, and a page to try it, on HOST:PORT.")
+    ] = None,
     backend: Annotated[
         str | None, _flag("Basics", f"One of {', '.join(BACKENDS)}.", "auto")
     ] = None,
@@ -29,7 +32,7 @@ def serve(
         Path | None, _flag("Access", "Holds the secret from which looks and pseudonyms are drawn.")
     ] = None,
     token_file: Annotated[
-        Path | None, _flag("Access", "One TOKEN or `TENANT: TOKEN` a line. Calls then need one.")
+        Path | None, _flag("Access", "Tokens, tenants and their policies. Calls then need a token.")
     ] = None,
     member_token_file: Annotated[
         Path | None, _flag("Access", "Tokens that may also choose SAN members.")
@@ -38,6 +41,9 @@ def serve(
     tls_key: Annotated[Path | None, _flag("Access", "Its PEM private key.")] = None,
     tls_client_ca: Annotated[
         Path | None, _flag("Access", "Require client certificates signed by these PEM roots.")
+    ] = None,
+    http_hosts: Annotated[
+        str | None, _flag("Access", "Further Host names for HTTP, such as a proxy's: a,b.")
     ] = None,
     allow_insecure: Annotated[
         bool | None, _flag("Access", "Listen beyond loopback without TLS and credentials.")
@@ -95,7 +101,7 @@ def serve(
         float | None, _flag("Scale", "The part of a GPU that each replica reserves.")
     ] = None,
 ) -> None:
-    """Run the gRPC server.
+    """Run the server.
 
     A setting can also come from the environment (--max-streams is SFUMATO_MAX_STREAMS) or from
     --config. Flags win over the environment, which wins over the file.

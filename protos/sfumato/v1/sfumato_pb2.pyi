@@ -319,7 +319,7 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_UNSUPPORTED: _ErrorReason.ValueType  # 3
     """FAILED_PRECONDITION: the bundle or the server does not offer what was asked for."""
     ERROR_REASON_NOT_ALLOWED: _ErrorReason.ValueType  # 4
-    """PERMISSION_DENIED: the strength, the effort or choosing SAN members is not allowed."""
+    """PERMISSION_DENIED: the mode, strength, effort, choice of SAN members or stream is not allowed."""
     ERROR_REASON_UNAUTHENTICATED: _ErrorReason.ValueType  # 5
     """UNAUTHENTICATED: the token is missing or wrong."""
     ERROR_REASON_BUSY: _ErrorReason.ValueType  # 6
@@ -347,7 +347,7 @@ ERROR_REASON_OVER_LIMIT: ErrorReason.ValueType  # 2
 ERROR_REASON_UNSUPPORTED: ErrorReason.ValueType  # 3
 """FAILED_PRECONDITION: the bundle or the server does not offer what was asked for."""
 ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 4
-"""PERMISSION_DENIED: the strength, the effort or choosing SAN members is not allowed."""
+"""PERMISSION_DENIED: the mode, strength, effort, choice of SAN members or stream is not allowed."""
 ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 5
 """UNAUTHENTICATED: the token is missing or wrong."""
 ERROR_REASON_BUSY: ErrorReason.ValueType  # 6
@@ -659,7 +659,7 @@ class GetServerInfoResponse(google.protobuf.message.Message):
     """The Result.gallery_id that this caller gets with the request's options. Empty without options."""
     @property
     def modes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[global___Mode.ValueType]:
-        """The modes that the bundle offers. MODE_PSEUDONYM also needs a server with a lasting secret."""
+        """The bundle's modes that this caller may use. MODE_PSEUDONYM needs a server with a lasting secret."""
 
     @property
     def limits(self) -> global___Limits:
@@ -709,7 +709,7 @@ class Limits(google.protobuf.message.Message):
     landmarks than this are refused.
     """
     max_streams: builtins.int
-    """The most streams open at once, over all callers."""
+    """The most streams open at once: the share of this caller's tenant, or else over all callers."""
     min_strength: builtins.float
     """The lowest Options.strength, from 0 to 1."""
     def __init__(

@@ -1,4 +1,4 @@
-"""The gRPC server. `sfumato serve` runs it as a process, and `local_server` inside yours."""
+"""The server. `sfumato serve` runs it as a process, and `local_server` inside yours."""
 
 from sfumato.server.local import local_server
 from sfumato.server.server import Server

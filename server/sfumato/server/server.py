@@ -5,9 +5,9 @@ import contextlib
 import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import prometheus_client
 
@@ -16,8 +16,12 @@ from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError
 from sfumato.server.service import Service
 from sfumato.server.settings import Settings, split_address
+from sfumato.server.telemetry.traces import export_traces
 from sfumato.server.transport.grpc import GrpcTransport
 from sfumato.server.transport.tls import Certificates
+
+if TYPE_CHECKING:
+    from aiohttp.web import RouteDef
 
 _log = logging.getLogger(__name__)
 
@@ -28,18 +32,28 @@ class Server:
     Args:
         engine: Served in place of one opened from the settings, and left open. Do not use it
             meanwhile.
+        demo: Further HTTP routes, which give the page its samples.
 
     Attributes:
         address: HOST:PORT, with the port that was really bound.
-        metrics_address: The same for metrics, if the settings ask for them.
+        http_address: The same for HTTP, if the settings ask for it.
+        metrics_address: The same for metrics.
         metrics: Their Prometheus registry, once it has been entered.
     """
 
-    def __init__(self, settings: Settings | None = None, engine: Engine | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        engine: Engine | None = None,
+        *,
+        demo: "Sequence[RouteDef]" = (),
+    ) -> None:
         self.address = ""
+        self.http_address: str | None = None
         self.metrics_address: str | None = None
         self._settings = settings or Settings()
         self._engine = engine
+        self._demo = demo
         self._cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -50,6 +64,7 @@ class Server:
             self.metrics = self._service.metrics.registry
             stack.push_async_callback(self._service.close)
             self._serve_metrics(stack)
+            await self._serve_http(stack)
             grpc = GrpcTransport(self._service, self._settings, self._certificates)
             self.address = _with_port(self._settings.listen, await grpc.start())
             stack.push_async_callback(grpc.stop)
@@ -58,7 +73,7 @@ class Server:
             await self._service.start()
             await grpc.set_ready(True)
             self._cleanup = stack.pop_all()
-        facts = {"listen": self.address, "metrics": self.metrics_address}
+        facts = {"listen": self.address, "http": self.http_address, "metrics": self.metrics_address}
         facts |= asdict(self._service.engine_info)
         seconds = round(time.monotonic() - started_at, 3)
         _log.info("ready", extra={"facts": {**facts, "seconds": seconds}})
@@ -81,6 +96,19 @@ class Server:
         if self._certificates is not None:
             self._certificates.load(settings)
         self._service.tokens.load(settings)
+
+    async def _serve_http(self, stack: contextlib.AsyncExitStack) -> None:
+        if (address := self._settings.http_listen) is None:
+            return
+        # Not at the top: aiohttp would slow the start of every other server, and of each worker.
+        from sfumato.server.transport.http.routes import application
+        from sfumato.web.site import serving
+
+        host, port = split_address(address)
+        app = application(self._service, self._settings, host, self._demo)
+        tls = self._certificates.context if self._certificates else None
+        port = await stack.enter_async_context(serving(app, host, port, tls))
+        self.http_address = _with_port(address, port)
 
     def _serve_metrics(self, stack: contextlib.AsyncExitStack) -> None:
         if (address := self._settings.metrics_listen) is None:
@@ -109,6 +137,7 @@ async def serve(settings: Settings, load: Callable[[], Settings]) -> None:
     `load` reads the settings again, on SIGHUP.
     """
     forbid_core_dumps()
+    export_traces()
     if not settings.secret:
         hint = "looks will change at each restart; set --secret-file or SFUMATO_SECRET"
         _log.warning("random_secret", extra={"facts": {"message": hint}})

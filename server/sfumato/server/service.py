@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from sfumato.pipeline.engine import Engine, EngineInfo
 from sfumato.pipeline.errors import InputError
@@ -18,6 +19,7 @@ from sfumato.server.messages.refusals import Cause, Refusal, refusal_for, stoppi
 from sfumato.server.messages.replies import VERSION
 from sfumato.server.settings import Settings
 from sfumato.server.telemetry.metrics import Metrics
+from sfumato.server.telemetry.traces import CallTrace
 from sfumato.server.workers.pool import Pool
 from sfumato.server.workers.worker import Worker
 
@@ -28,6 +30,7 @@ _log = logging.getLogger(__name__)
 class Call:
     method: Method
     rights: Rights
+    trace: CallTrace
     authorization: str = field(repr=False)
 
 
@@ -36,14 +39,14 @@ class Service:
 
     A transport does this for each call, and turns a `Refusal` into its own kind of status:
 
-        with service.call(method, peer, authorization) as call:
+        with service.call(method, peer, headers) as call:
             async with aclosing(service.responses(call, read)) as responses:
                 async for response in responses:
                     await write(response)
 
     Attributes:
         fault: What made the back end unusable. `failed` is set with it.
-        on_ready: Told whether new work is taken, whenever that may have changed.
+        ready: Whether new work is taken. `on_ready` is told whenever that may have changed.
     """
 
     def __init__(self, settings: Settings, engine: Engine | None = None) -> None:
@@ -52,6 +55,7 @@ class Service:
         self.engine_info: EngineInfo
         self.fault: BackendError | None = None
         self.failed = asyncio.Event()
+        self.ready = False
         self.on_ready: Callable[[bool], object] = lambda _: None
         settings = settings.model_copy(update={"secret": self.tokens.secret})
         self._admission = Admission(settings, self.metrics)
@@ -86,16 +90,18 @@ class Service:
         await self._worker.close()
 
     @contextmanager
-    def call(self, method: Method, peer: str, authorization: str) -> Iterator[Call]:
-        """Checks the token, and logs and counts the call. Any fault in it leaves as a `Refusal`.
+    def call(self, method: Method, peer: str, headers: Mapping[str, Any]) -> Iterator[Call]:
+        """Checks the token, and logs, counts and traces the call. Any fault leaves as a `Refusal`.
 
         Raise ConnectionError in it to say that the caller has left.
         """
         started_at, outcome, tenant = time.monotonic(), "cancelled", ""
+        authorization = str(headers.get("authorization", ""))
+        trace = CallTrace(method, str(headers.get("traceparent", "")))
         try:
             rights = self.tokens.rights(authorization)
             tenant = rights.tenant
-            yield Call(method, rights, authorization)
+            yield Call(method, rights, trace, authorization)
             outcome = "ok"
         except ConnectionError:
             pass
@@ -103,6 +109,7 @@ class Service:
             outcome = (refusal := refusal_for(error)).cause.name.lower()
             raise refusal_for(refusal) from None
         finally:
+            trace.end(outcome, tenant)
             self.metrics.calls.labels(method, outcome, tenant).inc()
             routine = outcome == "ok" and method is not Method.STREAM
             facts: dict[str, object] = {"method": method, "outcome": outcome, "peer": peer}
@@ -121,19 +128,21 @@ class Service:
                 raise Refusal(Cause.UNAVAILABLE, "this token's rights have changed")
             return data
 
-        with self._admission.admitted(call.method):
+        with self._admission.admitted(call.method, call.rights):
             await self._started.wait()
             if self._stopping:
                 raise stopping()
             responses = self._worker.responses(call.method, call.rights, guarded_read)
             async with aclosing(responses):
                 async for response in responses:
+                    call.trace.add_picture(response)
                     yield response
                     del response  # or an idle stream would keep its last reply
 
     def _set_ready(self, ready: bool) -> None:
-        self.metrics.ready.set(ready and not self._stopping)
-        self.on_ready(ready and not self._stopping)
+        self.ready = ready and not self._stopping
+        self.metrics.ready.set(self.ready)
+        self.on_ready(self.ready)
 
     def _fail(self, fault: BackendError) -> None:
         self.fault = fault

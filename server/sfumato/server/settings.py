@@ -1,9 +1,7 @@
 """A server's settings: flags win over the environment, which wins over a TOML file."""
 
 import codecs
-import ipaddress
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +21,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from sfumato.media.codec import MAX_PIXELS
 from sfumato.pipeline.errors import InputError
 from sfumato.runtime.backends import ON_HOST
+from sfumato.server.access.token_file import check_entries, split_lines
+from sfumato.web.hosts import is_loopback
 
 # Each secret, and the setting that names a file holding it.
 _SECRET_FILES = {
@@ -31,17 +31,18 @@ _SECRET_FILES = {
     "member_tokens": "member_token_file",
 }
 _PATHS = ("tls_cert", "tls_key", "tls_client_ca", *_SECRET_FILES.values())
-_TOKEN_LINE = re.compile(r"(?:(?P<tenant>\w[\w.-]{0,62})\s*:\s+)?(?P<token>[!-~]+)", re.ASCII)
 
 
 class Settings(BaseModel):
-    """`sfumato serve --help` describes each. `secret` and the tokens are the values themselves."""
+    """`sfumato serve --help` describes each. `secret` is the value, and tokens are lines."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
     )
 
     listen: str = "127.0.0.1:50051"
+    http_listen: str | None = None
+    http_hosts: tuple[str, ...] = ()
     backend: str = "auto"
     bundle: str | Path | None = None
     threads: int | None = Field(default=None, ge=1)
@@ -91,12 +92,12 @@ class Settings(BaseModel):
         count = self.workers or len(self.devices)
         return count if count > 1 or self.devices else 0
 
-    @field_validator("devices", mode="before")
+    @field_validator("devices", "http_hosts", mode="before")
     @classmethod
-    def _split_devices(cls, devices: object) -> object:
-        return str(devices).split(",") if isinstance(devices, str | int) else devices
+    def _split_list(cls, items: object) -> object:
+        return str(items).replace(" ", "").split(",") if isinstance(items, str | int) else items
 
-    @field_validator("listen", "metrics_listen")
+    @field_validator("listen", "http_listen", "metrics_listen")
     @classmethod
     def _check_address(cls, address: str | None) -> str | None:
         if address is not None:
@@ -117,11 +118,7 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_tenants(self) -> Self:
-        tenants: dict[str, str] = {}
-        for tenant, token in map(split_token, self.tokens + self.member_tokens):
-            if (other := tenants.setdefault(token, tenant)) != tenant:
-                names = " and ".join(name or "no tenant" for name in (other, tenant))
-                raise ValueError(f"one token is listed for {names}")
+        check_entries(self.tokens + self.member_tokens)
         return self
 
     @model_validator(mode="after")
@@ -135,17 +132,20 @@ class Settings(BaseModel):
         elif self.ray_address or self.gpu_share:
             raise ValueError("--ray-address and --gpu-share need --replicas")
         guarded = self.tls_cert and (self.tokens or self.tls_client_ca)
-        if not (guarded or self.allow_insecure or _is_loopback(split_address(self.listen)[0])):
-            raise ValueError(
-                f"{self.listen} is not a loopback address, and requests carry real faces: give "
-                "--tls-cert and --tls-key with --token-file or --tls-client-ca, or pass "
-                "--allow-insecure"
-            )
+        for address in filter(None, (self.listen, self.http_listen)):
+            if not (guarded or self.allow_insecure or is_loopback(split_address(address)[0])):
+                raise ValueError(
+                    f"{address} is not a loopback address, and requests carry real faces: give "
+                    "--tls-cert and --tls-key with --token-file or --tls-client-ca, or pass "
+                    "--allow-insecure"
+                )
         return self
 
     def _check_cluster(self) -> None:
         if self.tls_cert:
             raise ValueError("Ray's proxy has no TLS: end TLS at an ingress in front of it")
+        if self.http_listen:
+            raise ValueError("replicas serve gRPC alone: leave out --http-listen")
         if self.metrics_listen:
             raise ValueError("replicas have no --metrics-listen: use Ray's own metrics")
         if not self.allow_insecure:
@@ -164,12 +164,6 @@ def split_address(address: str) -> tuple[str, int]:
     if not (host and port.isdecimal() and int(port) < 65536):
         raise ValueError(f"an address must be HOST:PORT, not {address!r}")
     return host.strip("[]"), int(port)
-
-
-def split_token(line: str) -> tuple[str, str]:
-    """The tenant, or "", and the token of `TOKEN` or `TENANT: TOKEN`."""
-    match = _TOKEN_LINE.fullmatch(line)
-    return (match["tenant"] or "", match["token"]) if match else ("", line)
 
 
 def check_settings(values: Mapping[str, Any]) -> Settings:
@@ -231,31 +225,11 @@ def read_secrets(given: Mapping[str, Any]) -> dict[str, Any]:
             data = os.fsencode(given[name]).strip()
         else:
             continue
-        found[name] = data if name == "secret" else _split_tokens(data, origin)
+        found[name] = data if name == "secret" else split_lines(data, origin)
         # An empty file must not quietly turn authentication off.
         if not found[name]:
             raise InputError(f"{origin} holds no {name.replace('_', ' ')}")
     return found
-
-
-def _split_tokens(data: bytes, origin: str) -> tuple[str, ...]:
-    lines = [line.strip() for line in data.decode("latin-1").splitlines()]
-    tokens = tuple(line for line in lines if line and not line.startswith("#"))
-    for line in tokens:
-        # A tenant whose token was forgotten must not become a token that anyone can guess.
-        if not _TOKEN_LINE.fullmatch(line) or split_token(f"{line} x")[0]:
-            raise InputError(
-                f"{origin}: each line must be `TOKEN` or `TENANT: TOKEN`, in ASCII with no other "
-                f"spaces, and entry {tokens.index(line) + 1} is not"
-            )
-    return tokens
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -1,11 +1,12 @@
 """Keeps other sites out. A browser lets any page that it shows send requests to a private port."""
 
-import ipaddress
 import socket
 from collections.abc import Iterable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from sfumato.web.hosts import is_address, is_loopback, plain_name, tls_name
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -30,13 +31,15 @@ def guard(app: web.Application, listen_host: str, names: Iterable[str], setting:
     own = {"localhost", listen_host, *names}
     if not is_loopback(listen_host):
         own |= {machine := socket.gethostname(), f"{machine}.local"}
-    own = {name.lower().rstrip(".") for name in own}
+    own = set(map(plain_name, own))
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        # Another site can point its name at this port, but can lay no claim to an IP address.
-        name = _name(request.headers.get("Host", "localhost"))
-        if not (name in own or _is_address(name) or name == _tls_name(request)):
+        # Another site can point its name at this port, but can lay no claim to an IP address,
+        # and our certificate does not hold its name.
+        name = plain_name(request.headers.get("Host", "localhost"))
+        certified = name == tls_name(request.get_extra_info("ssl_object"))
+        if not (name in own or is_address(name) or certified):
             raise web.HTTPForbidden(text=f"that Host name is not known here: add it to {setting}")
         if _from_another_site(request):
             raise web.HTTPForbidden(text="requests from other sites' pages are refused")
@@ -47,28 +50,6 @@ def guard(app: web.Application, listen_host: str, names: Iterable[str], setting:
 
     app.middlewares.append(check)
     app.on_response_prepare.append(add_headers)
-
-
-def is_loopback(host: str) -> bool:
-    return ipaddress.ip_address(host).is_loopback if _is_address(host) else host == "localhost"
-
-
-def _name(host: str) -> str:
-    name, _, port = host.rpartition(":")
-    return (name if name and port.isdecimal() else host).strip("[]").lower().rstrip(".")
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
-
-
-def _tls_name(request: web.Request) -> str | None:
-    """The name for which the caller accepted our certificate, if an SNI callback has noted it."""
-    return getattr(request.get_extra_info("ssl_object"), "name_asked_for", None)
 
 
 def _from_another_site(request: web.Request) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sfumato.server.access.rights import Rights
 from sfumato.server.calls import Method, Read
 from sfumato.server.messages.refusals import Cause, Refusal
 from sfumato.server.settings import Settings
@@ -23,22 +24,30 @@ class Admission:
         self._settings = settings
         self._metrics = metrics
         self._open: Counter[Method] = Counter()
+        self._streams: Counter[str] = Counter()  # by tenant
         # The streams that have sent nothing yet, oldest first, and since when.
         self._silent: dict[asyncio.Timeout, float] = {}
 
     @contextmanager
-    def admitted(self, method: Method) -> Iterator[None]:
+    def admitted(self, method: Method, rights: Rights) -> Iterator[None]:
         stream, kind = method is Method.STREAM, _KINDS[method]
         limit = self._settings.max_streams if stream else self._settings.max_stills
+        share = rights.policy.max_streams(limit)
+        if stream and share < limit and self._streams[rights.tenant] >= share:
+            # Clients wait and try again after BUSY, which would be in vain with no share at all.
+            cause = Cause.BUSY if share else Cause.NOT_ALLOWED
+            raise Refusal(cause, f"this tenant is at its limit of {share} streams at once")
         if self._open[method] >= limit and not (stream and self._evict_silent_stream()):
             raise Refusal(Cause.BUSY, f"the server is at its limit of {limit} {kind} at once")
         self._open[method] += 1
+        self._streams[rights.tenant] += stream
         self.idle.clear()
         try:
             with self._metrics.open_calls.labels(kind).track_inprogress():
                 yield
         finally:
             self._open[method] -= 1
+            self._streams[rights.tenant] -= stream
             if not self._open.total():
                 self.idle.set()
 

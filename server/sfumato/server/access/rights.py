@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from sfumato.pipeline.options import Effort, Mode, Options
+from sfumato.server.access.token_file import Policy
 from sfumato.server.messages.refusals import Cause, Refusal
 
 
@@ -14,10 +15,17 @@ class Rights:
     chooses_members: bool
     high_effort: bool = True
     pseudonyms: bool = True
+    policy: Policy = field(default_factory=Policy)
     tenant: str = ""
     salt: bytes = field(default=b"", repr=False)
 
+    def offers(self, mode: Mode) -> bool:
+        return mode in self.policy.modes and (self.pseudonyms or mode is not Mode.PSEUDONYM)
+
     def check(self, options: Options) -> None:
+        if options.mode not in self.policy.modes:
+            message = f"this tenant may not use the {options.mode} mode, only"
+            raise Refusal(Cause.NOT_ALLOWED, f"{message} {', '.join(sorted(self.policy.modes))}")
         if options.strength < self.min_strength:
             message = f"strength {options.strength} is below this server's --min-strength"
             raise Refusal(Cause.NOT_ALLOWED, f"{message} of {self.min_strength}")

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from sfumato.pipeline.engine import Engine
 from sfumato.server.access.rights import Rights
+from sfumato.server.access.token_file import Policy, read_entries
 from sfumato.server.messages.refusals import Cause, Refusal
-from sfumato.server.settings import Settings, split_token
+from sfumato.server.settings import Settings
 
 
 def tenant_salt(secret: bytes, tenant: str) -> bytes:
@@ -39,11 +40,12 @@ class Tokens:
 
     def load(self, settings: Settings) -> None:
         self._open = not settings.tokens
+        entries = read_entries(settings.tokens + settings.member_tokens)
+        members = read_entries(settings.member_tokens).tenants
         # Looking up digests, not tokens, keeps the timing from telling anything about a token.
         self._rights = {
-            _digest(token): self._of_tenant(tenant, chooses)
-            for lines, chooses in ((settings.tokens, False), (settings.member_tokens, True))
-            for tenant, token in map(split_token, lines)
+            _digest(token): self._of_tenant(tenant, entries.policies.get(tenant), token in members)
+            for token, tenant in entries.tenants.items()
         }
 
     def rights(self, authorization: str) -> Rights:
@@ -56,15 +58,16 @@ class Tokens:
         problem = "the bearer token is wrong" if scheme else "this server needs a bearer token"
         raise Refusal(Cause.UNAUTHENTICATED, problem)
 
-    def _of_tenant(self, tenant: str, chooses_members: bool) -> Rights:
+    def _of_tenant(self, tenant: str, policy: Policy | None, chooses_members: bool) -> Rights:
         return replace(
             self._ordinary,
             chooses_members=chooses_members or self._ordinary.chooses_members,
             pseudonyms=self._lasting if tenant else self._ordinary.pseudonyms,
+            policy=policy or Policy(),
             tenant=tenant,
             salt=tenant_salt(self.secret, tenant),
         )
 
 
 def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()

@@ -78,14 +78,13 @@ def write_closing(visits: Sequence[Visit], options: RequestOptions | None) -> by
 
 
 def write_info(info: EngineInfo, settings: Settings, rights: Rights, gallery_id: str) -> bytes:
-    modes = [mode for mode in info.modes if rights.pseudonyms or mode is not Mode.PSEUDONYM]
     return pb.GetServerInfoResponse(
         server_version=VERSION,
         bundle_name=info.bundle_name,
         bundle_version=info.bundle_version,
         profile=info.profile,
         backend=info.backend,
-        modes=[pb.Mode.Value(f"MODE_{mode.name}") for mode in modes],
+        modes=[pb.Mode.Value(f"MODE_{mode.name}") for mode in info.modes if rights.offers(mode)],
         pseudonym_space=info.pseudonym_space,
         high_effort=info.refines and rights.high_effort,
         members=info.members,
@@ -96,7 +95,7 @@ def write_info(info: EngineInfo, settings: Settings, rights: Rights, gallery_id:
             max_image_bytes=settings.max_image_bytes,
             max_pixels=settings.max_pixels,
             max_faces=info.max_faces,
-            max_streams=settings.max_streams,
+            max_streams=rights.policy.max_streams(settings.max_streams),
             min_strength=settings.min_strength,
         ),
     ).SerializeToString()

@@ -1,1 +1,1 @@
-"""Logs and metrics. Neither holds pixels, secrets or anything else that a caller chose."""
+"""Logs, metrics and traces. None holds pixels, secrets or anything else that a caller chose."""

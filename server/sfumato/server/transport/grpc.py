@@ -96,9 +96,9 @@ class GrpcTransport:
         await self._server.stop(_FLUSH_S)
 
     async def _handle(self, method: Method, _requests: object, context: ServicerContext) -> None:
-        authorization = str(dict(context.invocation_metadata() or ()).get("authorization", ""))
+        headers = dict(context.invocation_metadata() or ())
         try:
-            with self._service.call(method, peer := context.peer(), authorization) as call:
+            with self._service.call(method, peer := context.peer(), headers) as call:
                 if self._unread_bytes[peer] > self._settings.max_image_bytes:
                     raise Refusal(Cause.STALLED, "read or cancel this connection's earlier calls")
                 await self._relay(call, peer, context)

@@ -26,6 +26,7 @@ from sfumato.server.calls import Method, Read, Responses
 from sfumato.server.messages.refusals import Cause, Refusal
 from sfumato.server.service import Service
 from sfumato.server.settings import Settings, split_address
+from sfumato.server.telemetry.traces import export_traces
 from sfumato.server.transport import ray_store
 from sfumato.server.transport.grpc import KEEPALIVE
 from sfumato.server.transport.status import CODES, set_status
@@ -49,6 +50,7 @@ class Replica:
         forbid_core_dumps()
         if fault := ray_store.node_fault():  # Its node may have joined since the start.
             raise InputError(fault)
+        export_traces()
         self._service = Service(settings)
         await self._service.start()
 
@@ -106,8 +108,8 @@ class Replica:
     async def _responses(
         self, method: Method, read: Read, context: RayServegRPCContext
     ) -> Responses:
-        authorization = str(dict(context.invocation_metadata()).get("authorization", ""))
-        with self._service.call(method, context.peer(), authorization) as call:
+        headers = dict(context.invocation_metadata())
+        with self._service.call(method, context.peer(), headers) as call:
             async with aclosing(self._service.responses(call, read)) as responses:
                 async for response in responses:
                     yield response

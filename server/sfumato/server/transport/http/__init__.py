@@ -1,0 +1,1 @@
+"""The service over HTTP, and a page to try it."""
