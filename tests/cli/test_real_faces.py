@@ -1,6 +1,7 @@
 """The commands with the default bundle."""
 
 import json
+import re
 import shutil
 import socket
 from importlib import metadata
@@ -85,7 +86,10 @@ def test_the_demo_draws_changed_faces_under_the_originals(portraits, monkeypatch
         ended = sfumato("demo", "--out=demo.png", "--backend=cpu")
     assert ended.code == 0, ended.text
     assert str(Path("demo.png").absolute()) in ended.text
-    before, after = (row[-256:] for row in np.vsplit(np.asarray(Image.open("demo.png")), 2))
+    before, after = (row[-256:] for row in np.vsplit(np.asarray(Image.open("demo.png"))[:584], 2))
+    scores = np.array(re.findall(r"(\S+) with its original, (\S+) with a", ended.text), float)
+    assert len(scores) == 6 and (scores[:, 0] > scores[:, 1] + 0.1).all()
+    assert "the bundle's own encoder" in ended.text
     assert (before == np.hstack(portraits)).all()
     assert np.abs(after.astype(int) - before).mean() > 4
 
