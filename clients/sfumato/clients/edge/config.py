@@ -29,7 +29,7 @@ from sfumato.clients.route import route_options
 from sfumato.media import srt
 from sfumato.media.errors import InputError
 from sfumato.media.network import Trust
-from sfumato.web.guard import is_loopback
+from sfumato.web.hosts import is_loopback
 
 
 @dataclass(frozen=True, kw_only=True)
