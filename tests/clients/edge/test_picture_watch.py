@@ -46,9 +46,11 @@ def test_a_picture_is_frozen_under_a_running_clock_until_it_moves():
     [(0, 1, ["the picture is frozen"]), (1, 1, []), (1, 12, [])],
 )
 def test_through_h264_a_still_scene_is_not_frozen(noise, keyframe_every_s, expected):
-    """The encoder all but repeats the still scene between keyframes, and `fps` skips those."""
-    images = with_noise(scene(), 26 * 25, noise)
-    settings = {"crf": "35", "preset": "veryfast", "g": str(25 * keyframe_every_s)}
+    """As from a camera that saves bits, only keyframes have new noise. `fps` skips them."""
+    gop = 25 * keyframe_every_s
+    noisy = with_noise(scene(), 26, noise)
+    images = [noisy[number // gop] for number in range(26 * 25)]
+    settings = {"preset": "veryfast", "g": str(gop)}
     clip = encode(Path("a.mkv"), "libx264", images, settings=settings)
     notes = []
     with network_camera(clip.read_bytes()) as url:
