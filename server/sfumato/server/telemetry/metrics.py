@@ -6,7 +6,7 @@ import prometheus_client as prometheus
 from prometheus_client.registry import Collector
 
 from sfumato.pipeline.engine import EngineInfo
-from sfumato.pipeline.results import Result
+from sfumato.pipeline.results import Reason, Result, Status
 from sfumato.server.messages.refusals import Cause, Outcome, Refusal
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -45,6 +45,7 @@ class Metrics(Collector):
         # A series that first appears at 1 shows no increase, so an alert would miss it.
         for outcome in ("ok", *(cause.name.lower() for cause in Cause)):
             self._pictures.labels(outcome, "")
+        self._faces.labels(Status.MASKED, Reason.MODEL_FAULT)
         self.registry.register(self)
 
     def announce(self, version: str, info: EngineInfo) -> None:
