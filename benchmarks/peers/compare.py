@@ -11,15 +11,13 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from environments import HERE, ROOT, libraries_of, prepare, variables
+from environments import HERE, ROOT, prepare, variables
 
-from sfumato.benchmarks.child import ChildServer
 from sfumato.benchmarks.speed import machine
 from sfumato.benchmarks.speed.summary import Figures
 from sfumato.media.video import read_video
 from sfumato.pipeline import Engine
 from sfumato.pipeline.errors import InputError
-from sfumato.runtime.errors import BackendError
 
 # Each peer, and the run of ours that does the same job.
 RIVALS = {"eager": "sfumato bench", "triton": "sfumato bench", "deface": "sfumato protect"}
@@ -37,28 +35,14 @@ class Race:
         with TemporaryDirectory() as scratch:
             if name in ("deface", "sfumato protect", OPENVINO):
                 return self._file_to_file(name, Path(scratch))
-            return self._served(name, Path(scratch), f"--duration={self.given.duration}")
+            return self._served(name, Path(scratch))
 
-    def duel(self) -> dict[str, Figures]:
-        """Both servers stay up, and Triton's caller loads them in turns.
-
-        Ours takes the libraries that Triton is pinned to, so that only the serving differs.
-        """
-        given = self.given
-        with (
-            TemporaryDirectory() as scratch,
-            libraries_of(self.programs["triton"], Path(scratch)),
-            ChildServer("--backend=cpu", *self._bundle) as ours,
-        ):
-            load = [f"--duration={given.load_duration}", "--loads", *map(str, given.loads)]
-            return self._served("triton", Path(scratch), f"--against={ours.target}", *load)
-
-    def _served(self, name: str, scratch: Path, *flags: str) -> Figures:
+    def _served(self, name: str, scratch: Path) -> Figures:
         given, result = self.given, scratch / "result.json"
         program: list[object] = [SFUMATO, "bench", "--backend=cpu"]
         if name in RIVALS:
             program = [self.programs[name] / "python", HERE / f"{name}_peer.py"]
-        load = [*flags, f"--warm-up={given.warm_up}"]
+        load = [f"--duration={given.duration}", f"--warm-up={given.warm_up}"]
         _call(name, *program, f"--input={given.input}", f"--json={result}", *load, *self._bundle)
         return json.loads(result.read_text())
 
@@ -114,25 +98,6 @@ def table(rounds: dict[str, list[Figures]]) -> str:
     return "\n".join(lines)
 
 
-def tail_table(points: dict[str, Figures]) -> str:
-    """Markdown. Brackets hold 95% intervals."""
-    lines = [
-        "| Load | Our p99 ms | Triton's | Our lead | Our p50 ms | Triton's | Our work ms "
-        "| Triton's | Our frames/s | Triton's |",
-        "|---" * 10 + "|",
-    ]
-    for load, point in points.items():
-        sides = point["ours"], point["theirs"]
-        cells = [
-            "{:.1f} ({:.1f} to {:.1f})".format(side["p99"], *side["p99_interval"])
-            for side in (*sides, point["lead"])
-        ]
-        figures = "p50", "work_ms", "frames_per_s"
-        cells += [f"{side[figure]:.1f}" for figure in figures for side in sides]
-        lines.append(f"| {load} | {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", type=Path, required=True, help="a video with a face in it")
@@ -142,10 +107,6 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
     parser.add_argument("--duration", type=float, default=10, help="seconds of each served run")
     parser.add_argument("--warm-up", type=int, default=20, help="frames before each served run")
-    parser.add_argument(
-        "--loads", nargs="+", type=float, default=[], help="against Triton, in our capacities"
-    )
-    parser.add_argument("--load-duration", type=float, default=90, help="seconds of each load")
     parser.add_argument("--bundle", help="default: the one in the package")
     parser.add_argument("--venvs", type=Path, default=ROOT / "build/peers")
     return parser.parse_args()
@@ -184,16 +145,9 @@ def main() -> None:
                 failures[name] = _explain(name, error)
     rounds = {name: runs for name, runs in rounds.items() if runs}
     print(table(rounds))
-    loads = {}
-    if given.loads and "triton" in rounds:
-        try:
-            print("", tail_table(loads := race.duel()), sep="\n")
-        except (subprocess.CalledProcessError, BackendError) as error:
-            failures["loads"] = _explain("a run under load", error)
     if given.json:
         setting = {"hardware": machine.hardware(), "versions": machine.versions()}
-        record = {"input": given.input.name, **setting, "rounds": rounds, "loads": loads}
-        record["failures"] = failures
+        record = {"input": given.input.name, **setting, "rounds": rounds, "failures": failures}
         given.json.parent.mkdir(parents=True, exist_ok=True)
         given.json.write_text(json.dumps(record, indent=2) + "\n")
     if failures:

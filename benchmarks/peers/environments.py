@@ -1,16 +1,12 @@
 """A venv for each peer, since their pins exclude each other and ours."""
 
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from unittest.mock import patch
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -49,18 +45,6 @@ def variables(peer: str) -> dict[str, str]:
         paths = (sysconfig.get_config_var("LIBDIR"), os.environ.get("LD_LIBRARY_PATH"))
         extra["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
     return {**os.environ, **extra}
-
-
-@contextmanager
-def libraries_of(programs: Path, scratch: Path) -> Iterator[None]:
-    """Processes that start within this get a peer's NumPy and OpenCV, and all else of ours."""
-    (packages,) = programs.parent.glob("lib/python*/site-packages")
-    for name in ("numpy", "cv2", "opencv"):
-        for path in packages.glob(f"{name}*"):
-            shutil.copytree(path, scratch / path.name)
-    # OpenCV's loader puts its own folder second on the path, which must be before this one.
-    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(scratch / "bin"), str(scratch)])):
-        yield
 
 
 if __name__ == "__main__":

@@ -17,15 +17,13 @@ _OPTIONS = Options(output=Output.FRAME)
 
 
 def arguments() -> argparse.Namespace:
-    """All but the last two flags are those of `sfumato bench`."""
+    """The flags are those of `sfumato bench`."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--json", type=Path, required=True)
     parser.add_argument("--duration", type=float, required=True)
     parser.add_argument("--warm-up", type=int, required=True)
     parser.add_argument("--bundle")
-    parser.add_argument("--against", help="a Sfumato server to take turns with")
-    parser.add_argument("--loads", nargs="*", type=float, default=[])
     return parser.parse_args()
 
 

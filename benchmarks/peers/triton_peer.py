@@ -5,7 +5,6 @@ import asyncio
 import json
 import multiprocessing
 import socket
-from collections import deque
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from multiprocessing.connection import Connection
@@ -15,12 +14,7 @@ import numpy as np
 from harness import arguments, measure, protect_jpeg
 from tritonclient.grpc import aio as triton_grpc
 
-from sfumato import clients
-from sfumato.benchmarks.speed.duel import compare_turns, take_turns
-from sfumato.benchmarks.speed.link import open_link
-from sfumato.benchmarks.speed.load import Answer, Load
-from sfumato.benchmarks.speed.scene import jpeg_frames
-from sfumato.benchmarks.speed.summary import Figures
+from sfumato.benchmarks.speed.load import Answer
 from sfumato.pipeline import Engine, Stream
 
 _HOST, _MODEL = "127.0.0.1", "sfumato"
@@ -69,59 +63,24 @@ def _tensor(data: bytes) -> np.ndarray:
 
 
 class TritonLink:
-    """Live delivery, done by the caller: one frame is in flight, and only the newest waits.
-
-    Triton's own bounded queue served a sixth of its capacity when it was full.
-    """
+    """For closed loop with one frame in flight."""
 
     def __init__(self, client: triton_grpc.InferenceServerClient) -> None:
-        self._client, self._turn, self._sent = client, asyncio.Lock(), 0
-        self._calls: deque[asyncio.Task[Answer]] = deque()
+        self._client, self._jpeg = client, b""
 
     async def send(self, jpeg: bytes) -> None:
-        self._sent += 1
-        self._calls.append(asyncio.create_task(self._call(jpeg, self._sent)))
+        self._jpeg = jpeg
 
     async def receive(self) -> Answer:
-        return await self._calls.popleft()
-
-    async def _call(self, jpeg: bytes, number: int) -> Answer:
-        async with self._turn:
-            if number < self._sent:
-                return Answer(outcome="dropped")
-            request = triton_grpc.InferInput("jpeg", [len(jpeg)], "UINT8")
-            request.set_data_from_numpy(_tensor(jpeg))
-            reply = await self._client.infer(_MODEL, [request])
+        request = triton_grpc.InferInput("jpeg", [len(self._jpeg)], "UINT8")
+        request.set_data_from_numpy(_tensor(self._jpeg))
+        reply = await self._client.infer(_MODEL, [request])
         return Answer(**json.loads(reply.as_numpy("answer").tobytes()))
-
-
-async def duel(peer: TritonLink, given: argparse.Namespace) -> None:
-    """First in closed loop, and then at each of `--loads` times Sfumato's rate in that.
-
-    Both callers keep one frame in flight and drop the rest. In a last run at the highest load,
-    Sfumato's sends every frame, and leaves the dropping to the server.
-    """
-    frames, options = jpeg_frames(given.input), clients.Options(output="frame")
-
-    async def at(rate: float | None, window: int | None = 1) -> Figures:
-        load = Load(rate=rate, duration_s=given.duration, warm_up=given.warm_up)
-        async with open_link({"target": given.against}, options, True, "bench-0", window) as ours:
-            return compare_turns(*await take_turns(ours, peer, frames, load))
-
-    points = {"closed loop": await at(None)}
-    capacity, most = points["closed loop"]["ours"]["frames_per_s"], max(given.loads)
-    for share in given.loads:
-        points[f"{share:g}"] = await at(share * capacity)
-    points[f"{most:g}, every frame sent"] = await at(most * capacity, None)
-    given.json.write_text(json.dumps(points))
 
 
 async def call(port: int, given: argparse.Namespace) -> None:
     async with triton_grpc.InferenceServerClient(f"{_HOST}:{port}") as client:
-        if given.against:
-            await duel(TritonLink(client), given)
-        else:
-            await measure(TritonLink(client), given, "nvidia-pytriton", "tritonclient")
+        await measure(TritonLink(client), given, "nvidia-pytriton", "tritonclient")
 
 
 def main() -> None:

@@ -7,11 +7,12 @@ import pytest
 from PIL import Image
 
 from sfumato.benchmarks.speed.bench import Target
+from sfumato.benchmarks.speed.scene import frame_rate
 from sfumato.pipeline.results import Reason, Result
 from sfumato.server import local_server
 from tests.cli.command import sfumato
 from tests.cli.toy_files import clip
-from tests.server.toys import ToyEngine
+from tests.server.toys import ToyEngine, picture
 
 QUICK = ("--duration=0.1", "--warm-up=1")
 
@@ -48,6 +49,24 @@ def test_a_sweep_measures_every_combination_and_draws_it(served, toy):
 def test_pseudonyms_are_measured_without_the_users_key(toy):
     with local_server(ToyEngine(secret=bytes(32))) as server:
         assert bench(f"--server={server.address}", "--mode=pseudonym")[0]["protected_frames"]
+
+
+def test_stills_effort_and_visits_are_measured(served, toy):
+    run, _ = bench(served, "--unary", "--effort=high", "--window=2")
+    assert (toy.last_job.stream, toy.last_job.options.effort) == (None, "high")
+    assert run["unary"] and run["protected_frames"] == len(toy.tags) - 1
+    Image.fromarray(picture(9)).save("visit.png")
+    run, text = bench(served, "--visits", "--input=visit.png")
+    assert run["ended_visits"] == run["sent"] and re.search(r"\d visits? ended", text)
+    assert "leave out --unary" in sfumato("bench", "--input=in.mkv", "--unary", "--visits").text
+
+
+def test_a_slow_camera_sees_the_clip_at_its_real_speed(served, toy):
+    walk = clip("walk.mkv", range(10, 250, 20))
+    rate = frame_rate(walk) / 5
+    bench(served, f"--input={walk}", f"--rate={rate}", "--warm-up=3", "--duration=0.01")
+    assert toy.tags == pytest.approx([10, 110, 210, 110], abs=3)
+    assert toy.last_job.timestamp_s == pytest.approx(3 / rate)
 
 
 def test_overload_is_answered_as_drops(served, toy):

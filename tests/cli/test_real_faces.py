@@ -97,7 +97,7 @@ def test_the_demo_draws_changed_faces_under_the_originals(portraits, monkeypatch
 def test_the_doctor_passes_a_sound_install():
     ended = sfumato("doctor", "--backend=cpu")
     assert ended.code == 0, ended.text
-    assert "ok   self-test" in ended.text
+    assert "ok   self-test" in ended.text and "ok   serving" in ended.text
 
 
 def test_the_doctor_finds_a_damaged_bundle(engine):

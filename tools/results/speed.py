@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
+from sfumato.runtime.backends import has_bfloat16
 from tools.results.page import table
 from tools.results.runs import Runs
 
 _BOOK, _DOORWAY = "$DATA/scenes/book.mkv", "$DATA/walkers/doorway.mp4"
+_SHOP, _ROOM = "$DATA/walkers/shop-1080p.mp4", "$DATA/scenes/one-by-one-person-detection.mp4"
 
 
 def _measure(runs: Runs, command: str, judges: bool = False) -> Any:
@@ -50,15 +52,48 @@ def speed(runs: Runs) -> Iterator[str]:
     yield f"Ten faces in a frame take {ten / one:.1f} times the server's processor time for one."
 
 
+def cameras(runs: Runs) -> Iterator[str]:
+    def row(scene: str, clip: str, duration_s: int) -> list[object]:
+        search = f"--rate 5 --cameras-at-p99 400 --duration {duration_s} --warm-up 5"
+        run = _measure(runs, f"sfumato bench --input {clip} {search} --serve workers=1,2")
+        counts = [each["counts"][0] for each in run["cameras"]["tried"]]
+        p99 = f"{run['latency_ms']['p99']:.0f}"
+        return [scene, *counts, p99, run["sent"], f"{run['faces_per_frame']:.1f}"]
+
+    runs.text(f"ffmpeg -t 4 -i {_ROOM} -vf scale=1920:1080,noise=alls=3:allf=t $OUT/empty.mp4")
+    yield table(
+        [
+            "Scene",
+            "Cameras",
+            "With `--workers 2`",
+            "p99 of the better, ms",
+            "Frames",
+            "Faces in each",
+        ],
+        [row("Busy: `shop-1080p.mp4`", _SHOP, 20), row("An empty room", "$OUT/empty.mp4", 6)],
+    )
+
+
+def stills(runs: Runs) -> Iterator[str]:
+    rows = []
+    for effort, load in (("normal", "--duration 15"), ("high", "--duration 20 --warm-up 1")):
+        flags = f"--unary --output crops --effort {effort} {load}"
+        run = _measure(runs, f"sfumato bench --input {_BOOK} {flags}")
+        rows.append([effort, f"{run['frames_per_s']:.2f}", f"{run['latency_ms']['p50']:.0f}"])
+    yield table(["Effort", "Stills/s", "p50, ms"], rows)
+
+
 def _race(runs: Runs, clip: str, flags: str) -> dict[str, list[Any]]:
     return _measure(runs, f"python benchmarks/peers/compare.py --input {clip} {flags}")["rounds"]
 
 
 def peers(runs: Runs) -> Iterator[str]:
-    runs.text(f"ffmpeg -stream_loop 4 -i {_BOOK} -an $OUT/book-5-times.mp4")
+    runs.text(f"ffmpeg -stream_loop 2 -i {_BOOK} -an $OUT/book-3-times.mp4")
+    flags = "--peers deface" + " --openvino" * has_bfloat16()  # which is then the default
     clips = {
-        "`book.mkv`, five times": _race(runs, "$OUT/book-5-times.mp4", "--peers deface --rounds 2"),
-        "`doorway.mp4`": _race(runs, _DOORWAY, "--peers deface --openvino --rounds 2"),
+        "`book.mkv`, three times": _race(runs, "$OUT/book-3-times.mp4", f"{flags} --rounds 2"),
+        "`doorway.mp4`": _race(runs, _DOORWAY, f"{flags} --rounds 2"),
+        "`shop-1080p.mp4`": _race(runs, _SHOP, f"{flags} --rounds 1"),
     }
     rows = []
     for clip, rounds in clips.items():
@@ -112,5 +147,5 @@ def host_time(runs: Runs) -> Iterator[str]:
 
 PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     part.__name__.replace("_", "-"): part
-    for part in (speed, peers, triton, overload, edge, host_time)
+    for part in (speed, cameras, stills, peers, triton, overload, edge, host_time)
 }

@@ -11,7 +11,7 @@ from typer import Option
 
 from sfumato.cli import flags
 from sfumato.cli.errors import CommandError
-from sfumato.pipeline.options import Mode, Options, Output
+from sfumato.pipeline.options import Effort, Mode, Options, Output
 
 T = TypeVar("T")
 _LOAD = "Load (a LIST such as 1,2,4 sweeps)"
@@ -53,6 +53,13 @@ def bench(
     poisson: Annotated[
         bool, Option("--poisson", help="Random gaps, with --rate.", rich_help_panel=_LOAD)
     ] = False,
+    unary: Annotated[
+        bool,
+        Option("--unary", help="Send each frame as a still, to Protect.", rich_help_panel=_LOAD),
+    ] = False,
+    visits: Annotated[
+        bool, Option("--visits", help="Have streams ask for visits.", rich_help_panel=_LOAD)
+    ] = False,
     window: Annotated[int, _single("Frames in flight for each stream, in closed loop.", 1)] = 1,
     duration: Annotated[float, _single("Seconds for each point.")] = 10.0,
     warm_up: Annotated[int, _single("Uncounted frames for each stream, first.", 0)] = 20,
@@ -71,6 +78,7 @@ def bench(
     repeats: Annotated[int, _single("Rounds of everything, for 95% intervals.", 1)] = 1,
     mode: flags.Mode = Mode.IDENTITY,
     output: flags.Output = Output.FRAME,
+    effort: flags.Effort = Effort.NORMAL,
     bundle: flags.Bundle = None,
     backend: flags.Backend = "auto",
     server: flags.Server = None,
@@ -100,6 +108,8 @@ def bench(
     _check_outputs([json_file, plot, trace], [*saved, *([clip] if clip else [])], plot)
     if layers and server:
         raise CommandError("--layers profiles this machine's back end, so leave out --server")
+    if layers and (unary or visits):
+        raise CommandError("--layers profiles a plain stream, so leave out --unary and --visits")
     if layers and not find_spec("onnx"):
         raise CommandError("--layers needs onnx to name the layers: pip install onnx")
     runs = [(path.name, read_run(path)) for path in saved]
@@ -124,7 +134,7 @@ def bench(
         remote = flags.Remote(
             server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy
         )
-        options = Options(mode=mode, output=output, key=_KEY)
+        options = Options(mode=mode, output=output, effort=effort, key=_KEY)
 
         def on_server(info: Any, ready_s: float | None) -> None:
             flags.check_server(info, backend if server else "auto", server and bundle)
@@ -132,8 +142,10 @@ def bench(
 
         if serve and server:
             raise CommandError("--serve sets up a server of our own, so leave out --server")
-        wishes = flags.for_client(options)
-        plan = Plan(clip, wishes, sizes, crowds, loads, cameras_at_p99, _settings(serve), repeats)
+        asked, settings = flags.for_client(options), _settings(serve)
+        plan = Plan(
+            clip, asked, sizes, crowds, loads, cameras_at_p99, settings, repeats, unary, visits
+        )
         own = [f"--backend={backend}", *([f"--bundle={bundle}"] if bundle else [])]
         connection = remote.client_arguments() if server else None
         profiles = profile_layers(clip, options, bundle, backend) if layers else []

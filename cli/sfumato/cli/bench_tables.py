@@ -64,6 +64,8 @@ def show_point(point: Figures) -> None:
         "{sent} sent: {protected_frames} protected, {unprotected_frames} with no protected face, "
         "{dropped} dropped, {failed} failed; {faces_per_s:.1f} protected faces/s".format(**point)
     )
+    if point["ended_visits"]:
+        console.print(f"{counted(point['ended_visits'], 'visit')} ended")
     if point["frames_per_s"] and not point["protected_frames"]:
         console.print("No face was protected, and frames with one take longer.", style="yellow")
     marks = ("mean", *PERCENTILES)

@@ -21,6 +21,9 @@ _PACKAGES = {
     "protobuf": "google.protobuf",
 }
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+_ON_GPU = ("cuda", "tensorrt")
+_WORKER_GB = 1.5  # Its networks, its pictures, and as much again for the rest of the machine.
+_MOST_THREADS = 4
 
 
 class Finding(NamedTuple):
@@ -44,11 +47,36 @@ def findings(bundle: str | None, backend: str) -> Iterator[Finding]:
     yield (opened := _attempt("bundle", partial(_bundle, bundle)))
     if opened.verdict != "ok":
         return
+    on_gpu = False
     for name in (name for name in BACKENDS if name != "auto"):
         check = partial(_backend, name, bundle)
-        yield _attempt(f"back end {name}", check, needed=name in ("cpu", backend))
+        yield (found := _attempt(f"back end {name}", check, needed=name in ("cpu", backend)))
+        on_gpu |= found.verdict == "ok" and name in _ON_GPU and backend in ("auto", name)
     yield _attempt("video", _video)
     yield _attempt("self-test", partial(_self_test, bundle, backend))
+    yield _attempt("serving", partial(_serving, on_gpu), needed=False)
+
+
+def suggested_flags(cores: int, memory_gb: float | None, gpus: int) -> str:
+    """Much of a frame's time is Python's, which one process cannot spread over cores."""
+    if gpus:
+        return f"start from --devices {','.join(map(str, range(gpus)))}, a worker on each GPU"
+    spare = cores - 1 if cores > 4 else cores  # The front process needs one by then.
+    workers = min(spare, int(memory_gb // _WORKER_GB) if memory_gb else spare)
+    if workers < 2:
+        return "the defaults suit this machine"
+    threads = min(spare // workers, _MOST_THREADS)
+    return (
+        f"--workers {workers} --threads {threads} for the most cameras or stills on {cores} cores; "
+        "the defaults for the least delay with one camera"
+    )
+
+
+def _serving(on_gpu: bool) -> str:
+    from sfumato.benchmarks.speed.machine import hardware
+
+    found = hardware()
+    return suggested_flags(found["cores"], found["memory_gb"], len(found["gpus"]) * on_gpu)
 
 
 def _attempt(subject: str, check: Callable[[], str], *, needed: bool = True) -> Finding:

@@ -8,7 +8,7 @@ from sfumato.clients.text import counted, printable
 
 
 def doctor(bundle: flags.Bundle = None, backend: flags.Backend = "auto") -> None:
-    """Check this installation: versions, the bundle, the back ends, and a self-test."""
+    """Check versions, the bundle and the back ends, run a self-test, and suggest workers."""
     from sfumato.cli.checks import findings
 
     failures = 0

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sfumato import clients
 from sfumato.benchmarks.speed import machine, scene
-from sfumato.benchmarks.speed.link import open_link
-from sfumato.benchmarks.speed.load import Load, Sample, drive
+from sfumato.benchmarks.speed.link import open_link, open_stills_link
+from sfumato.benchmarks.speed.load import Link, Load, Sample, drive
 from sfumato.benchmarks.speed.summary import Figures, keeps_up, label, most_passing, summarise
 from sfumato.media.codec import open_image
 
@@ -27,11 +27,16 @@ class Target:
 
 @dataclass
 class Bench:
-    """`on_point` is given each point's figures as they are ready."""
+    """`on_point` is given each point's figures as they are ready.
+
+    With `unary`, each frame is a call of Protect. With `visits`, streams ask for those.
+    """
 
     clip: Path
     options: clients.Options
     on_point: Callable[[Figures], None] = lambda point: None
+    unary: bool = False
+    visits: bool = False
     points: list[Figures] = field(default_factory=list)
     runs: list[tuple[str, Sequence[Sample]]] = field(default_factory=list)
     _boxes: list[scene.Box | None] = field(default_factory=list)
@@ -47,6 +52,9 @@ class Bench:
     def measure(
         self, target: Target, frames: Sequence[bytes], faces: int | None, load: Load
     ) -> Figures:
+        if load.rate is not None:
+            # A camera at 5 frames/s sees people move six times as far in a frame as one at 30.
+            frames = frames[:: max(1, round(scene.frame_rate(self.clip) / load.rate))]
         samples, cpu_s = asyncio.run(self._drive(target, frames, load))
         figures = summarise(samples, load)
         done = figures["protected_frames"] + figures["unprotected_frames"]
@@ -91,9 +99,7 @@ class Bench:
         before: list[float | None] = []
         async with AsyncExitStack() as stack:
             links = [
-                await stack.enter_async_context(
-                    open_link(target.connection, self.options, load.rate is not None, f"bench-{n}")
-                )
+                await stack.enter_async_context(self._link(target, load, n))
                 for n in range(load.streams)
             ]
             samples = await drive(
@@ -101,6 +107,13 @@ class Bench:
             )
             after = machine.cpu_s(target.pid)
         return samples, None if after is None or before[0] is None else after - before[0]
+
+    def _link(self, target: Target, load: Load, number: int) -> AbstractAsyncContextManager[Link]:
+        if self.unary:
+            return open_stills_link(target.connection, self.options)
+        live, interval_s = load.rate is not None, load.rate and 1 / load.rate
+        name = f"bench-{number}"
+        return open_link(target.connection, self.options, live, name, interval_s, self.visits)
 
     def _find_heads(self, target: Target) -> list[scene.Box | None]:
         """The largest face of each frame, by the server's own detector."""

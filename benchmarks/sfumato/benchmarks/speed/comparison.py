@@ -10,7 +10,10 @@ from sfumato.pipeline.errors import InputError
 Change = tuple[str, float | None, float | None, bool | None]
 """A figure, its old and new values, and whether the difference is noise, if that can be told."""
 
-_SETTING = ("input", "mode", "output", "backend", "bundle", "hardware", "versions")
+_SETTING = (
+    *("input", "mode", "output", "effort", "unary", "visits"),
+    *("backend", "bundle", "hardware", "versions"),
+)
 
 
 def read_run(path: Path) -> Figures:

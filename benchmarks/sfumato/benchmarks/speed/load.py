@@ -41,11 +41,15 @@ class Load:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """`protected` and `masked` count faces. `stages_ms` lie, in order, within `server_ms`."""
+    """`protected` and `masked` count faces, and `visits` those that have ended.
+
+    `stages_ms` lie, in order, within `server_ms`.
+    """
 
     outcome: Outcome = "ok"
     protected: int = 0
     masked: int = 0
+    visits: int = 0
     stages_ms: dict[str, float] = field(default_factory=dict)
     server_ms: float = 0.0
     batch_size: int = 1
@@ -99,13 +103,9 @@ async def drive(
     frames: Sequence[bytes],
     load: Load,
     on_start: Callable[[], None] = lambda: None,
-    first: int = 0,
 ) -> list[Sample]:
-    """Offers the load, waits for every answer, and returns the frames after the warm-up.
-
-    `first` is how many frames of the clip have been played already.
-    """
-    starts = (first + n * len(frames) // len(links) for n in range(len(links)))
+    """Offers the load, waits for every answer, and returns the frames after the warm-up."""
+    starts = (n * len(frames) // len(links) for n in range(len(links)))
     clips = [to_and_fro(frames, start) for start in starts]
 
     async def warm_up(link: Link, clip: Iterator[bytes]) -> None:

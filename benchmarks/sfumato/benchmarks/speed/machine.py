@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -15,7 +16,7 @@ PACKAGES = (
 )
 
 
-def hardware() -> dict[str, object]:
+def hardware() -> dict[str, Any]:
     """What the system does not tell is `None`."""
     cards = Path("/proc/driver/nvidia/gpus").glob("*/information")
     memory_kb = _field(Path("/proc/meminfo"), "MemTotal")

@@ -41,11 +41,15 @@ class Plan:
     p99_ms: float | None
     serve: Mapping[str, Sequence[str]] = field(default_factory=dict)
     repeats: int = 1
+    unary: bool = False
+    visits: bool = False
 
     def __post_init__(self) -> None:
         first, *others = product(self.sizes, self.faces, self.loads)
         if self.p99_ms is not None and (others or first[2].rate is None or first[2].streams > 1):
             raise InputError("--cameras-at-p99 needs one --rate, and no --streams or sweep")
+        if self.unary and (self.visits or self.p99_ms is not None):
+            raise InputError("--visits and --cameras-at-p99 need streams, so leave out --unary")
         if first[2].poisson and first[2].rate is None:
             raise InputError("--poisson needs --rate")
         for settings in self._settings:
@@ -68,7 +72,7 @@ class Plan:
     ) -> Figures:
         """`remote` holds the arguments of a `Client`. Without it, servers start with `flags`."""
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        bench = Bench(self.clip, self.options, on_point)
+        bench = Bench(self.clip, self.options, on_point, self.unary, self.visits)
         searches: dict[int, list[tuple[int, Figures]]] = defaultdict(list)
         for _, (number, settings) in product(range(self.repeats), enumerate(self._settings)):
             with _serving(remote, flags, settings) as target:
@@ -91,6 +95,9 @@ class Plan:
             "bundle": {"name": info.bundle_name, "version": info.bundle_version},
             "mode": self.options.mode,
             "output": self.options.output,
+            "effort": self.options.effort,
+            "unary": self.unary,
+            "visits": self.visits,
             "input": self.clip.name,
             "server": remote and remote["target"],
             "server_version": info.server_version,
@@ -102,7 +109,7 @@ class Plan:
         }
 
     def _sweep(self, bench: Bench, target: Target, max_streams: int) -> None:
-        if (most := max(load.streams for load in self.loads)) > max_streams:
+        if (most := max(load.streams for load in self.loads)) > max_streams and not self.unary:
             raise InputError(f"the server takes {max_streams} streams, not {most}")
         for size, faces in product(self.sizes, self.faces):
             frames = bench.frames(target, size, faces)

@@ -38,6 +38,11 @@ def pictures(clip: Path) -> Iterator[Image.Image]:
         raise InputError(f"{clip}: {error}") from error
 
 
+def frame_rate(clip: Path) -> float:
+    """0 for a still."""
+    return float(next(read_video(clip)).shown.rate) if is_video(clip) else 0.0
+
+
 def jpeg_frames(clip: Path, size: Size | None = None) -> list[bytes]:
     """The clip, scaled to fit `size` with grey bars."""
     return [_jpeg(ImageOps.pad(p, size, color=_GREY) if size else p) for p in pictures(clip)]

@@ -40,6 +40,7 @@ def summarise(samples: Sequence[Sample], load: Load) -> Figures:
         "dropped": outcomes["dropped"],
         "failed": outcomes["failed"],
         "masked_faces": sum(sample.answer.masked for sample in done),
+        "ended_visits": sum(sample.answer.visits for sample in samples),
         "elapsed_s": elapsed_s,
         "mean_batch_size": float(np.mean([s.answer.batch_size for s in done])) if done else None,
         "overhead_share": overhead_ms / sum(latencies) if done else None,
