@@ -99,6 +99,7 @@ def test_the_agent_installs_from_git_beside_the_oldest_libraries(pip):
         assert run("env/bin/python", "-c", USE, toy.address) == "this server needs a bearer token\n"
         Path("site.toml").write_text(f"""
             server = {{address = "{toy.address}", token = "t"}}
+            agent.http = "127.0.0.1:0"
             camera = [{{name = "a", source = "{clip("a.mkv")}", record = "video"}}]
         """)
         assert "3 frames, 0 dropped" in run("env/bin/sfumato-edge", "site.toml")

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from sfumato.clients import AsyncClient, Client, Frame, Image, Options, Visit
 from sfumato.clients.visits import Visits
+from sfumato.pipeline.results import Reason
 from sfumato.server import local_server
 from tests.clients.relay import Relay
 from tests.server.toys import PATIENCE_S, ToyEngine, picture
@@ -62,3 +63,30 @@ def test_an_early_crop_is_held_for_a_break_and_only_each_minute_is_told():
     told = [(visit.last_seen_s, visit.final) for visit in visits.ready]
     assert told == [(61, False), (121, False), (121, True)]
     assert (visits.ready[-1].crop, visits.ready[-1].gallery_id) == (crop, "g")
+
+
+def masked(**reasons):
+    faces = [
+        SimpleNamespace(track=int(track[1:]), status="masked", reason=reason)
+        for track, reason in reasons.items()
+    ]
+    return SimpleNamespace(faces=faces, gallery_id="g")
+
+
+def test_a_break_ends_only_the_tracks_of_people_who_were_lately_there():
+    visits = Visits()
+    visits.see(masked(t1="too_small"), 0, 1)
+    visits.see(masked(t2="uncertain", t3="uncertain", t4="too_turned"), 40, 1)
+    visits.see(masked(t2="uncertain", t3="poor_view", t4="uncertain"), 41, 1)
+    visits.close()
+    assert [(visit.track, visit.frames) for visit in visits.ready] == [(3, 2), (4, 2)]
+
+
+def test_a_call_that_ends_well_has_no_visit_for_what_the_server_took_for_no_person():
+    visits = []
+    with (
+        local_server(ToyEngine(faults={8: Reason.TOO_SMALL})) as server,
+        Client(server.address) as client,
+    ):
+        list(client.stream(FRAMES[:1], on_visit=visits.append))
+    assert [visit.track for visit in visits] == [2]

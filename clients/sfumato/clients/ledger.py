@@ -178,6 +178,8 @@ class Ledger:
         self._heard_at = time.monotonic()
         if response.status == pb.FRAME_STATUS_CLOSING:
             self._note_visits(response)
+            if self._visits:
+                self._visits.close(broken=False)
             return False
         if self._in_flight and self._in_flight[0] is None:
             self._in_flight.popleft()
