@@ -93,6 +93,8 @@ def test_accept_chooses_between_json_and_the_frame(address, accept, kind, start)
         ("encoding=raw", {}, "one of jpeg, png"),
         ("rotation=-90", {}, "whole number"),
         ("strength=nan", {}, "from 0 to 1"),
+        ("subject_id=%E9", {}, "UTF-8"),
+        ("", {"body": b"--boundary\r\n"}, "is a form"),
         ("aligned=maybe", {}, "true or false"),
         ("output=crops", {"Accept": "image/jpeg"}, "asks for the frame"),
         ("encoding=png", {"Accept": "image/jpeg"}, "asks for the frame"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -71,7 +72,9 @@ class _Calls:
             message = _message(request)
             if kind != _JSON:
                 _ask_for_frame(message.options, kind)
-            message.image.encoded = await self._body(request)
+            message.image.encoded = body = await self._body(request)
+            if body.startswith(b"--"):
+                raise InputError("the body is a form: send the file itself, as --data-binary does")
             return message.SerializeToString()
 
         return await self._call(request, Method.STILL, read, partial(_result, kind), kind)
@@ -149,7 +152,9 @@ def _error(status: int, cause: Cause, message: str, headers: dict[str, str]) -> 
 
 def _message(request: web.Request) -> pb.ProtectRequest:
     key = request.headers.get(KEY_HEADER, "").encode(errors="surrogateescape")
-    return read_query(request.query.items(), key)
+    # aiohttp's own query would turn all that is not UTF-8 into one character, and so one subject.
+    query = request.rel_url.raw_query_string
+    return read_query(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"), key)
 
 
 def _preferred(accept: str) -> str:
