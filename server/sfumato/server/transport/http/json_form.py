@@ -50,7 +50,7 @@ def read_query(query: Iterable[tuple[str, str]], key: bytes) -> pb.ProtectReques
 
 def to_json(message: Message) -> dict[str, Any]:
     """Every field is there. One that is not set is null, if the contract tells that from zero."""
-    values = {}
+    values: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if field.is_repeated:

@@ -108,7 +108,7 @@ class _Calls:
         return answer
 
     async def _body(self, request: web.Request) -> bytes:
-        limit, size, parts = self._settings.max_image_bytes, 0, []
+        limit, size, parts = self._settings.max_image_bytes, 0, list[bytes]()
         try:
             while max(size, request.content_length or 0) <= limit:
                 if not (part := await request.content.readany()):
