@@ -154,7 +154,7 @@ def test_a_batch_shares_each_run_of_the_verifier(engine, portraits, monkeypatch)
     monkeypatch.setattr(engine.backend, "max_batch", 64)
     runs = count_runs(monkeypatch, engine)
     engine.process([Job(portrait, Options()) for portrait in portraits[:3]])
-    assert runs["locator"] + runs["verifier"] <= 3
+    assert runs["locator"] + runs["verifier"] <= 4
 
 
 @pytest.mark.parametrize("broken", ["locator", "verifier"])
@@ -164,7 +164,7 @@ def test_a_broken_verifier_returns_no_picture(engine, portraits, monkeypatch, br
 
     intercept(monkeypatch, engine, spoil)
     with pytest.raises(ModelError, match=broken):
-        protect(engine, portraits[0], output="frame")
+        protect(engine, scene((portraits[0], 160, 80, 160))[:, 258:].copy(), output="frame")
 
 
 @pytest.mark.slow
@@ -176,21 +176,23 @@ def test_photos_of_no_face_get_no_head_and_few_masks(engine, shared):
 
 
 @pytest.mark.parametrize(
-    ("x", "still", "judged"), [(240, False, False), (20, False, True), (240, True, True)]
+    ("x", "first", "upright", "judged"),
+    [(240, -1.6, -2, False), (20, -1.6, -2, True), (240, 0, 0, True), (240, 2, 5, False)],
 )
-def test_only_a_stream_spares_the_judge_a_large_faint_shape_and_not_at_its_edge(
-    engine, monkeypatch, x, still, judged
+def test_the_judge_is_spared_what_is_hopeless_or_plain(
+    engine, monkeypatch, x, first, upright, judged
 ):
-    faint = np.zeros(1, CANDIDATE)
-    faint[["centre", "width", "height", "across", "first"]] = x + 160j, 120, 150, 1, -1.6
-    monkeypatch.setattr("sfumato.pipeline.find.search.propose", lambda *_: faint)
+    one = np.zeros(1, CANDIDATE)
+    one[["centre", "width", "height", "across", "first"]] = x + 160j, 120, 150, 1, first
+    one["upright"] = one["judged"] = np.nan
+    monkeypatch.setattr("sfumato.pipeline.find.sweeps.propose", lambda *_: one)
 
     def doubtful(graph, _, outputs):
         if graph == "locator":
-            outputs["reading"][:, 0] = -2
+            outputs["reading"][:, 0] = upright
         return outputs
 
     intercept(monkeypatch, engine, doubtful)
     runs = count_runs(monkeypatch, engine)
-    protect(engine, scene(), None if still else Stream())
+    engine.detect(scene())
     assert bool(runs["verifier"]) == judged

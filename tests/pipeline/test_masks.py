@@ -95,9 +95,7 @@ def test_overlapping_veils_merge_with_no_edge_between_them(masking):
 
 @pytest.mark.parametrize("degrees", [0, 45, 90, 135])
 def test_a_doubtful_face_is_veiled_whole_at_any_roll(engine, portraits, monkeypatch, degrees):
-    monkeypatch.setattr(
-        "sfumato.pipeline.find.verify._scores", lambda _, f, __: 0.36 + 0 * f["first"]
-    )
+    monkeypatch.setattr("sfumato.pipeline.find.verify._SCORES", (0, 0.2, 0.35, 0.36, 0.37))
     portrait = rolled(portraits[0], np.array([127.5, 127.5]), degrees, 1, 256)
     picture = scene((portrait, 112, 32, 256))
     frame = protect(engine, picture, output="frame").frame

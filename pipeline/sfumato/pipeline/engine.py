@@ -3,14 +3,17 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sfumato.pipeline import flow, identifiers, intake, visits
 from sfumato.pipeline.ahead import BATCH, worked_ahead
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.errors import InputError
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.search import find_faces, scout
@@ -166,14 +169,24 @@ class Engine:
             while batch := list(islice(jobs, BATCH)):
                 yield from self.process(batch)
             return
-        with self.backend.two_at_once(), closing(worked_ahead(self._scouted, jobs)) as batches:
+        scouted = partial(self._scouted, WeakKeyDictionary())
+        with self.backend.two_at_once(), closing(worked_ahead(scouted, jobs)) as batches:
             for finish in batches:
                 yield from finish()
 
-    def _scouted(self, jobs: Sequence[Job]) -> Callable[[], list[Result | InputError]]:
-        """Does the part of `process` that any thread may, and gives a call that does the rest."""
+    def _scouted(
+        self, ahead: WeakKeyDictionary[Stream, Cache], jobs: Sequence[Job]
+    ) -> Callable[[], list[Result | InputError]]:
+        """Does the part of `process` that any thread may, and gives a call that does the rest.
+
+        It works on the copies in `ahead` of what streams keep, so they stay at their last answer.
+        """
         (sound, faults), kit = self._sifted(jobs), self._kit()
-        searches = scout(kit, [intake.take_in(kit, job) for job in sound])
+        for job in sound:
+            if job.stream and job.stream not in ahead:
+                ahead[job.stream] = Cache(job.stream.regions)
+        caches = [ahead[job.stream] if job.stream else None for job in sound]
+        searches = scout(kit, [intake.take_in(kit, job) for job in sound], caches)
         kit.lap("detect")
 
         def finish() -> list[Result | InputError]:

@@ -1,11 +1,10 @@
 """A job's picture, as the stages see it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from sfumato.pipeline.cache import Entry, ReusePolicy
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.geometry import quarter_turn, translation
 from sfumato.pipeline.options import Options
 from sfumato.runtime.backend import Buffer
@@ -21,7 +20,7 @@ class Picture:
         shows_scene: Some of its own pixels are returned, so every face in it must be found.
         needs_labels: Its mode needs each face's gender labels.
         needs_second: Its mode or its effort needs each face's second embedding.
-        regions: Its stream's entries of the last frame, which `regions.by_place` keeps.
+        regions: What its stream keeps by place, for the stages that come before tracking.
         margin_px: If it wraps round, `image` has so many columns of its other side on each side.
         combed: If it may be interlaced, all of it. `image` then shows only its first field.
     """
@@ -34,7 +33,7 @@ class Picture:
     shows_scene: bool
     needs_labels: bool
     needs_second: bool = False
-    regions: dict[ReusePolicy[Any, Any], list[Entry[Any]]] | None = None
+    regions: Cache | None = None
     margin_px: int = 0
     combed: np.ndarray | None = None
 

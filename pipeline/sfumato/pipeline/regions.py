@@ -79,8 +79,10 @@ def by_place(
             for _ in regions:
                 lookup.follow(None, None)
             continue
-        last = picture.regions.get(policy, ())
-        earlier = [one for one in last if one.uses < policy.most_uses and lookup.is_sound(one)]
+        last = picture.regions[policy].value if policy in picture.regions else ()
+        earlier = [
+            one for one in last or () if one.uses < policy.most_uses and lookup.is_sound(one)
+        ]
         now = []
         for region in regions:
             nearest = _nearest(earlier, region.centre) if region else None
@@ -88,7 +90,7 @@ def by_place(
             if nearest and entry.uses > 1:
                 earlier.remove(nearest)
             now += [entry] if region else []
-        picture.regions[policy] = now
+        picture.regions[policy] = Entry(now)
     return lookup
 
 

@@ -9,7 +9,6 @@ from sfumato.pipeline.find.found import Found, Search
 from sfumato.pipeline.find.reading import read
 from sfumato.pipeline.find.search import find_faces, rate
 from sfumato.pipeline.find.triage import objection
-from sfumato.pipeline.find.verify import VERDICT
 from sfumato.pipeline.geometry import overlap
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
@@ -18,19 +17,11 @@ from sfumato.pipeline.results import Reason
 
 def find(kit: Kit, searches: Sequence[Search]) -> list[list[Found]]:
     """Each picture's faces: the caller's first, and then ours from the largest down."""
-    for search in searches:
-        if not search.whole and search.picture.regions:
-            search.picture.regions.pop(VERDICT, None)
-    ours = iter(find_faces(kit, [search for search in searches if search.whole]))
+    ours = find_faces(kit, searches)
     rated = iter(rate(kit, [(s.picture, face) for s in searches for face in s.given]))
     judged = [
-        _judge(
-            kit,
-            search.picture,
-            [next(rated) for _ in search.given],
-            next(ours) if search.whole else [],
-        )
-        for search in searches
+        _judge(kit, search.picture, [next(rated) for _ in search.given], own)
+        for search, own in zip(searches, ours, strict=True)
     ]
     kit.lap("detect")
     fit = [

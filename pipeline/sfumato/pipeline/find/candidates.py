@@ -8,26 +8,31 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from sfumato.pipeline.find.changes import Area
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.tiles import Run, scan
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 
+# The width and height are the face's own, however it is rolled.
+_PLACE = [("centre", complex), ("width", float), ("height", float)]
 CANDIDATE = np.dtype(
     [
         ("picture", int),
-        ("centre", complex),
-        ("width", float),  # Of the face itself, however it is rolled.
-        ("height", float),
+        *_PLACE,
+        ("proposed", _PLACE),  # Where the detector put it, before the verifier moved it.
         ("across", complex),  # From the left eye to the right: of length 1, or less in doubt.
-        ("first", float),  # The logits of the detector, and then of the locator.
+        ("first", float),  # The logits of the detector, the locator and the judge: NaN until run.
         ("upright", float),
+        ("judged", float),
         ("landmarks", complex, 5),
         ("quality", float),
         ("score", float),
     ]
 )
-_FAINTEST_SCORE = 0.12
+LEGIBLE_PX = 32  # A smaller face tells little if it is faint, rolled or cut as well.
+# The detector's least scores. A window shows less of the surroundings, which can lower a face's.
+_FAINTEST, _FAINTEST_SMALL, _FAINTEST_IN_WINDOW = 0.1, 0.12, 0.08
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
 
 
@@ -37,7 +42,7 @@ def _placed(runs: Sequence[Run]) -> np.ndarray:
     rows, scores, boxes, points = map(np.concatenate, zip(*(r.cells for r in runs), strict=True))
     rows += firsts[:-1].repeat([len(run.cells.rows) for run in runs])
     _, *columns = zip(*(tile for run in runs for tile in run.tiles), strict=True)
-    transform, own, coarse = (np.array(column)[rows] for column in columns)
+    transform, own, coarse, window = (np.array(column)[rows] for column in columns)
     factor, _, shift = (transform[:, 0] + 1j * transform[:, 1]).T
     centres = boxes[:, :2] + boxes[:, 2:] / 2
     origin, roll, unit = (points[:, :3] @ (1, 1j)).T  # As `Detector.search` lays them out.
@@ -47,8 +52,12 @@ def _placed(runs: Sequence[Run]) -> np.ndarray:
     found["centre"] = (centres @ (1, 1j) - shift) / factor
     found["width"], found["height"] = boxes[:, 2:].T / abs(factor)
     found["across"] = (roll - origin) / (unit - origin) * abs(factor) / factor
+    found["proposed"] = found[["centre", "width", "height"]]
+    found["upright"] = found["judged"] = np.nan
+    least = np.where(window, _FAINTEST_IN_WINDOW, _FAINTEST)
+    likely = scores >= np.where(found["height"] < LEGIBLE_PX, _FAINTEST_SMALL, least)
     inside = ((own[:, :2] <= centres) & (centres < own[:, 2:])).all(1)
-    return found[inside & (boxes[:, 3] > np.where(coarse, _COARSE_FACE_PX, 6))]
+    return found[likely & inside & (boxes[:, 3] > np.where(coarse, _COARSE_FACE_PX, 6))]
 
 
 def direction(landmarks: np.ndarray) -> np.ndarray:
@@ -69,15 +78,22 @@ def around(faces: Sequence[Detection]) -> np.ndarray:
     return found
 
 
-def distinct(candidates: np.ndarray, merits: np.ndarray, most_overlap: float) -> np.ndarray:
-    """The best of each group that overlaps in one picture, best first."""
-    side, centre = np.sqrt(candidates["width"] * candidates["height"]), candidates["centre"]
-    boxes = np.stack([centre.real - side / 2, centre.imag - side / 2, side, side], 1)
-    scores, pictures = np.exp(merits / 10).tolist(), candidates["picture"].tolist()
-    kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores, pictures, 0, most_overlap)
-    return candidates[np.array(kept, int)]
+def best_of(
+    places: np.ndarray, merits: np.ndarray, pictures: np.ndarray, most_overlap: float
+) -> np.ndarray:
+    """The row of the best of each group that overlaps in one picture, best first."""
+    side, centre = np.sqrt(places["width"] * places["height"]), places["centre"]
+    boxes = np.stack([centre.real - side / 2, centre.imag - side / 2, side, side], 1).tolist()
+    scores = np.exp(merits / 10).tolist()
+    return np.array(cv2.dnn.NMSBoxesBatched(boxes, scores, pictures.tolist(), 0, most_overlap), int)
 
 
-def propose(kit: Kit, pictures: Sequence[Picture]) -> np.ndarray:
-    cells = _placed(scan(kit, pictures, _FAINTEST_SCORE))
-    return distinct(cells, cells["first"], 0.35)
+def distinct(candidates: np.ndarray) -> np.ndarray:
+    """One for each place. Of two that are as likely, one that has been read already is kept."""
+    merits = candidates["first"] + 1e-3 * np.isfinite(candidates["upright"])
+    return candidates[best_of(candidates["proposed"], merits, candidates["picture"], 0.35)]
+
+
+def propose(kit: Kit, pictures: Sequence[Picture], areas: Sequence[Area | None]) -> np.ndarray:
+    """Those in and around each picture's area, or in all of it."""
+    return distinct(_placed(scan(kit, pictures, areas, _FAINTEST_IN_WINDOW)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.sweeps import Sweep
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 from sfumato.runtime.backend import Buffer
@@ -16,13 +17,13 @@ class Search:
     Attributes:
         given: The faces that the caller has pointed out.
         whole: Whether to look for faces beyond those.
-        candidates: Those of its whole batch, if the first pass has been made.
+        sweep: What was found, if it has been searched ahead of time.
     """
 
     picture: Picture
     given: tuple[Detection, ...] = ()
     whole: bool = True
-    candidates: np.ndarray | None = None
+    sweep: Sweep | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,10 +7,12 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from sfumato.kernels.candidates import STRIDES, Candidates
-from sfumato.pipeline.geometry import quarter_turn
+from sfumato.pipeline.find.changes import Area
+from sfumato.pipeline.geometry import move_points, quarter_turn
 from sfumato.pipeline.kit import Kit, chunks
 from sfumato.pipeline.picture import Picture
 
@@ -21,6 +23,16 @@ _LEVEL_STEP = 4
 _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
 _MARGIN_PX = 96
+_CONTEXT_PX = 32  # So much around an area is searched with it.
+_WINDOW_SIDES_PX = (128, 256, 384, 576, 896)  # Few, since some back ends compile for each size.
+
+
+class Layout(NamedTuple):
+    """All that decides how a picture is cut into tiles."""
+
+    size: tuple[int, int]
+    degrees: int
+    smallest_px: int
 
 
 class Tile(NamedTuple):
@@ -30,12 +42,14 @@ class Tile(NamedTuple):
         transform: From the picture to the tile.
         own: Left, top, right and bottom. A face whose centre is beyond is another tile's.
         coarse: A finer level has searched the same place.
+        window: It is a part of a tile.
     """
 
     size: tuple[int, int]
     transform: np.ndarray
     own: tuple[float, float, float, float]
     coarse: bool
+    window: bool = False
 
 
 class Run(NamedTuple):
@@ -77,16 +91,50 @@ def _tiles(size: tuple[int, int], degrees: int, smallest_px: int) -> list[Tile]:
     return tiles
 
 
-def _default_face_px(picture: Picture) -> int:
-    return _SEEN_PX if picture.still or min(picture.size) < _SMALL_FRAME_PX else _STREAM_FACE_PX
+def layout_of(kit: Kit, picture: Picture) -> Layout:
+    default_px = (
+        _SEEN_PX if picture.still or min(picture.size) < _SMALL_FRAME_PX else _STREAM_FACE_PX
+    )
+    return Layout(picture.size, picture.options.rotation, kit.setup.smallest_face_px or default_px)
 
 
-def scan(kit: Kit, pictures: Sequence[Picture], least_score: float) -> list[Run]:
+def _windows(tile: Tile, area: Area) -> list[Tile]:
+    """Parts of a tile that hold the area, on the detector's grid. The tile itself if it is less."""
+    step, size = STRIDES[-1], np.array(tile.size)
+    reach = math.ceil(_CONTEXT_PX / math.hypot(*tile.transform[0, :2]) / area.cell_px - 0.5)
+    grown = cv2.dilate(area.cells, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
+    groups = cv2.connectedComponentsWithStats(grown)[2][1:, :4] * area.cell_px
+    corners = np.stack([groups[:, :2], groups[:, :2] + groups[:, 2:]])
+    corners = (move_points(corners, tile.transform) / step).round().astype(int) * step
+    starts, ends = corners.min(0).clip(0, size), corners.max(0).clip(0, size)
+    windows: list[tuple[np.ndarray, np.ndarray]] = []
+    for row in np.argsort(-(ends - starts).prod(1), kind="stable"):
+        start, end = starts[row], ends[row]
+        held = any((at <= start).all() and (end <= at + sides).all() for at, sides in windows)
+        if (start < end).all() and not held:
+            ladder = np.array([*_WINDOW_SIDES_PX, _TILE_PX])
+            sides = np.minimum(ladder[ladder.searchsorted(end - start)], size)
+            at = ((start + end - sides) // (2 * step) * step).clip(0, size - sides)
+            windows.append((at, sides))
+            if sum(sides.prod() for _, sides in windows) >= size.prod():
+                return [tile]
+    return [_part(tile, *at.tolist(), *sides.tolist()) for at, sides in windows]
+
+
+def _part(tile: Tile, x: int, y: int, width: int, height: int) -> Tile:
+    left, top, right, bottom = tile.own
+    own = left - x, top - y, right - x, bottom - y
+    return Tile((width, height), tile.transform - [[0, 0, x], [0, 0, y]], own, tile.coarse, True)
+
+
+def scan(
+    kit: Kit, pictures: Sequence[Picture], areas: Sequence[Area | None], least_score: float
+) -> list[Run]:
     by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
-    for number, picture in enumerate(pictures):
-        smallest_px = kit.setup.smallest_face_px or _default_face_px(picture)
-        for tile in _tiles(picture.size, picture.options.rotation, smallest_px):
-            by_size[tile.size].append((number, tile))
+    for number, (picture, area) in enumerate(zip(pictures, areas, strict=True)):
+        for tile in _tiles(*layout_of(kit, picture)):
+            for window in [tile] if area is None else _windows(tile, area):
+                by_size[window.size].append((number, window))
     backend, batches, maps = kit.backend, [], []
     for size, own in by_size.items():
         rows = min(backend.max_batch, max(1, backend.max_pixels // math.prod(size)))

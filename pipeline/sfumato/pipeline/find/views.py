@@ -42,4 +42,6 @@ def look(
     moved = seen.copy()
     moved["centre"], moved["across"] = points[:, 0], direction(points[:, 1:])
     moved["width"], moved["height"] = readings[:, 1:3].T / abs(factor)
-    return np.where(readings[:, 0] > _LEGIBLE_LOGIT, moved, seen), readings[:, 0]
+    legible = readings[:, 0] > _LEGIBLE_LOGIT
+    seen[legible] = moved[legible]
+    return seen, readings[:, 0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sfumato.pipeline.cache import Cache, Entry, ReusePolicy
+from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
@@ -33,7 +33,7 @@ class Stream:
         self.tracks: tuple[Track, ...] = ()
         self.visits: Mapping[int, OpenVisit] = {}
         self.cache = Cache()
-        self.regions: dict[ReusePolicy[Any, Any], list[Entry[Any]]] = {}
+        self.regions = Cache()
         self._count = 0
         self._scene: Scene | None = None
         self.clock_s = -_FRAME_S
