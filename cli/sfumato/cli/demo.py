@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sfumato.pipeline.engine import Engine
 
 _FACES = 6
-_SCORED_BY = "Cosine similarity by the bundle's own encoder. Other recognizers score lower."
+_SCORED_BY = "Cosine similarity by the bundle's own encoder, not an independent recognizer."
 
 
 def demo(
