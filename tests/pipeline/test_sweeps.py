@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, Job, Options, Stream
-from sfumato.pipeline.find.changes import MOST_FRAMES
+from sfumato.pipeline.find import tiles
+from sfumato.pipeline.find.changes import MOST_FRAMES, Area
 from sfumato.pipeline.find.search import find_faces
 from sfumato.pipeline.find.triage import SUSPECT_SCORE
+from sfumato.pipeline.geometry import move_points
 from sfumato.pipeline.intake import take_in
 from sfumato.runtime.errors import ModelError
 from tests.pipeline.scenes import intercept, scene
@@ -132,6 +134,25 @@ def test_only_the_place_that_changed_is_searched(finder, portraits, monkeypatch,
         *(sorted(f.box.tolist() for f in s) for s in (streamed, still)), atol=2
     )
     assert len(found(finder, first, stream, rotation=rotation)) == 1
+
+
+@pytest.mark.parametrize("sides_px", [tiles._SIDES_PX, tiles._FEW_SIDES_PX])
+def test_windows_hold_every_changed_cell_at_every_scale(sides_px):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        size, degrees = tuple(rng.integers(40, 2400, 2).tolist()), int(90 * rng.integers(4))
+        cells = np.zeros(-(-np.array(size[::-1]) // 16), np.uint8)
+        places = np.vstack([rng.integers(0, size, (3, 2)), np.subtract(size, 1), (0, size[1] // 2)])
+        cells[places[:, 1] // 16, places[:, 0] // 16] = 1
+        for tile in tiles._tiles(size, degrees, 20):
+            windows = tiles._windows(tile, Area(cells, 16), sides_px)
+            for place in places:
+                assert holds(tile, place) == any(holds(window, place) for window in windows)
+
+
+def holds(tile, place):
+    x, y = move_points(place, tile.transform)
+    return -1 < x < tile.size[0] and -1 < y < tile.size[1]
 
 
 def test_every_place_is_searched_again_within_a_few_frames(finder, portraits, monkeypatch):

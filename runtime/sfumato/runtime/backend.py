@@ -28,6 +28,7 @@ class Backend(ABC):
     graphs: frozenset[str]  # Those of the bundle that it can run.
     on_gpu = False
     shares_threads = False  # Whether `two_at_once` lets a second thread in.
+    compiles_each_size = False  # Whether a new size of picture is dear for the detector.
     max_batch: int  # The most rows that `warp` and `run` are given at once.
     max_pixels: int  # The most in one run of the detector, unless one picture has more.
 

@@ -31,8 +31,8 @@ CANDIDATE = np.dtype(
     ]
 )
 LEGIBLE_PX = 32  # A smaller face tells little if it is faint, rolled or cut as well.
-# The detector's least scores. A window shows less of the surroundings, which can lower a face's.
-_FAINTEST, _FAINTEST_SMALL, _FAINTEST_IN_WINDOW = 0.1, 0.12, 0.08
+_FAINTEST_SCORE, _FAINTEST_SMALL_SCORE = 0.1, 0.12
+_IN_WINDOW = 0.8  # With less of its surroundings in view, a faint face can score this much lower.
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
 
 
@@ -54,8 +54,8 @@ def _placed(runs: Sequence[Run]) -> np.ndarray:
     found["across"] = (roll - origin) / (unit - origin) * abs(factor) / factor
     found["proposed"] = found[["centre", "width", "height"]]
     found["upright"] = found["judged"] = np.nan
-    least = np.where(window, _FAINTEST_IN_WINDOW, _FAINTEST)
-    likely = scores >= np.where(found["height"] < LEGIBLE_PX, _FAINTEST_SMALL, least)
+    least = np.where(found["height"] < LEGIBLE_PX, _FAINTEST_SMALL_SCORE, _FAINTEST_SCORE)
+    likely = scores >= least * np.where(window, _IN_WINDOW, 1)
     inside = ((own[:, :2] <= centres) & (centres < own[:, 2:])).all(1)
     return found[likely & inside & (boxes[:, 3] > np.where(coarse, _COARSE_FACE_PX, 6))]
 
@@ -96,4 +96,4 @@ def distinct(candidates: np.ndarray) -> np.ndarray:
 
 def propose(kit: Kit, pictures: Sequence[Picture], areas: Sequence[Area | None]) -> np.ndarray:
     """Those in and around each picture's area, or in all of it."""
-    return distinct(_placed(scan(kit, pictures, areas, _FAINTEST_IN_WINDOW)))
+    return distinct(_placed(scan(kit, pictures, areas, _IN_WINDOW * _FAINTEST_SCORE)))

@@ -33,11 +33,11 @@ class Area(NamedTuple):
 
     def _spans(self, faces: np.ndarray) -> np.ndarray:
         """Left, top, right and bottom of the cells under each face, however it is rolled."""
-        centres = np.stack([faces["centre"].real, faces["centre"].imag])
-        reach, limits = faces["height"] / 2, np.reshape(self.cells.shape[::-1], (2, 1))
-        starts = ((centres - reach) // self.cell_px).clip(0, limits - 1)
-        ends = ((centres + reach) // self.cell_px + 1).clip(1, limits)
-        return np.concatenate([starts, ends]).astype(int)
+        centres, reach = np.array([faces["centre"].real, faces["centre"].imag]), faces["height"] / 2
+        spans = (np.maximum([centres - reach, centres + reach], 0) / self.cell_px).astype(int)
+        spans = np.minimum(spans, np.array(self.cells.shape)[::-1, None] - 1)
+        spans[1] += 1
+        return spans.reshape(4, -1)
 
     def touches(self, faces: np.ndarray) -> np.ndarray:
         sums, (left, top, right, bottom) = cv2.integral(self.cells), self._spans(faces)
@@ -80,8 +80,10 @@ def _thumbnail(image: np.ndarray, halvings: int) -> np.ndarray:
 
 
 def _distances(thumbnail: np.ndarray, other: np.ndarray) -> np.ndarray:
-    sums = cv2.integral(cv2.absdiff(thumbnail, other), sdepth=cv2.CV_64F)[::_SIDE, ::_SIDE]
-    return np.diff(np.diff(sums, axis=0), axis=1) / _SIDE**2
+    """The mean in each cell."""
+    levels = cv2.absdiff(thumbnail, other)
+    sums = cv2.boxFilter(levels, cv2.CV_16U, (_SIDE, _SIDE), anchor=(0, 0), normalize=False)
+    return sums[::_SIDE, ::_SIDE] / _SIDE**2
 
 
 def _due(shape: tuple[int, ...], frame: int) -> np.ndarray:

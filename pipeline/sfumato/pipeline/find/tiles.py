@@ -23,8 +23,9 @@ _LEVEL_STEP = 4
 _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
 _MARGIN_PX = 96
-_CONTEXT_PX = 32  # So much around an area is searched with it.
-_WINDOW_SIDES_PX = (128, 256, 384, 576, 896)  # Few, since some back ends compile for each size.
+_CONTEXT_PX = 24  # At least so much around an area is searched with it.
+# The sides that a window may have, and those for a back end that compiles each size.
+_SIDES_PX, _FEW_SIDES_PX = range(128, _TILE_PX + 1, STRIDES[-1]), (128, 256, 512, 896, _TILE_PX)
 
 
 class Layout(NamedTuple):
@@ -98,30 +99,29 @@ def layout_of(kit: Kit, picture: Picture) -> Layout:
     return Layout(picture.size, picture.options.rotation, kit.setup.smallest_face_px or default_px)
 
 
-def _windows(tile: Tile, area: Area) -> list[Tile]:
+def _windows(tile: Tile, area: Area, sides_px: Sequence[int]) -> list[Tile]:
     """Parts of a tile that hold the area, on the detector's grid. The tile itself if it is less."""
-    step, size = STRIDES[-1], np.array(tile.size)
-    reach = math.ceil(_CONTEXT_PX / math.hypot(*tile.transform[0, :2]) / area.cell_px - 0.5)
+    step = STRIDES[-1]
+    reach = math.ceil(_CONTEXT_PX / math.hypot(*tile.transform[0, :2]) / area.cell_px)
     grown = cv2.dilate(area.cells, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
     groups = cv2.connectedComponentsWithStats(grown)[2][1:, :4] * area.cell_px
-    corners = np.stack([groups[:, :2], groups[:, :2] + groups[:, 2:]])
-    corners = (move_points(corners, tile.transform) / step).round().astype(int) * step
-    starts, ends = corners.min(0).clip(0, size), corners.max(0).clip(0, size)
-    windows: list[tuple[np.ndarray, np.ndarray]] = []
-    for row in np.argsort(-(ends - starts).prod(1), kind="stable"):
-        start, end = starts[row], ends[row]
-        held = any((at <= start).all() and (end <= at + sides).all() for at, sides in windows)
-        if (start < end).all() and not held:
-            ladder = np.array([*_WINDOW_SIDES_PX, _TILE_PX])
-            sides = np.minimum(ladder[ladder.searchsorted(end - start)], size)
-            at = ((start + end - sides) // (2 * step) * step).clip(0, size - sides)
-            windows.append((at, sides))
-            if sum(sides.prod() for _, sides in windows) >= size.prod():
-                return [tile]
-    return [_part(tile, *at.tolist(), *sides.tolist()) for at, sides in windows]
+    corners = move_points(np.array([groups[:, :2], groups[:, :2] + groups[:, 2:]]), tile.transform)
+    starts = ((corners.min(0) + 1) // step * step).astype(int).clip(0, tile.size)
+    sizes = (-((1 - corners.max(0)) // step) * step).astype(int).clip(0, tile.size) - starts
+    sides = np.minimum(np.take(sides_px, np.searchsorted(sides_px, sizes)), tile.size)
+    origins = ((starts + (sizes - sides) // 2) // step * step).clip(0, tile.size - sides)
+    # A group needs no window of its own if that of a larger one holds it.
+    held = ((origins[:, None] <= starts) & (starts + sizes <= (origins + sides)[:, None])).all(2)
+    rows: list[int] = []
+    for row in np.argsort(-sizes.prod(1), kind="stable").tolist():
+        if sizes[row].all() and not held[rows, row].any():
+            rows.append(row)
+    if sides[rows].prod(1).sum() >= math.prod(tile.size):
+        return [tile]
+    return [_window(tile, *box) for box in np.hstack([origins, sides])[rows].tolist()]
 
 
-def _part(tile: Tile, x: int, y: int, width: int, height: int) -> Tile:
+def _window(tile: Tile, x: int, y: int, width: int, height: int) -> Tile:
     left, top, right, bottom = tile.own
     own = left - x, top - y, right - x, bottom - y
     return Tile((width, height), tile.transform - [[0, 0, x], [0, 0, y]], own, tile.coarse, True)
@@ -131,9 +131,10 @@ def scan(
     kit: Kit, pictures: Sequence[Picture], areas: Sequence[Area | None], least_score: float
 ) -> list[Run]:
     by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
+    sides_px = _FEW_SIDES_PX if kit.backend.compiles_each_size else _SIDES_PX
     for number, (picture, area) in enumerate(zip(pictures, areas, strict=True)):
         for tile in _tiles(*layout_of(kit, picture)):
-            for window in [tile] if area is None else _windows(tile, area):
+            for window in [tile] if area is None else _windows(tile, area, sides_px):
                 by_size[window.size].append((number, window))
     backend, batches, maps = kit.backend, [], []
     for size, own in by_size.items():

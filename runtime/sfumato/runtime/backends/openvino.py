@@ -84,7 +84,7 @@ class OpenVinoBackend(HostBackend):
     """Unless it is `lazy`, it starts by compiling what the cache lacks."""
 
     name = "openvino"
-    shares_threads = True
+    shares_threads = compiles_each_size = True
 
     def __init__(self, bundle: Bundle, threads: int | None = None, lazy: bool = False) -> None:
         super().__init__(bundle)
