@@ -58,3 +58,9 @@ def test_a_track_is_looked_at_again_only_when_its_cover_changes(engine, portrait
     reasons = [protect(engine, both, stream).faces[0].reason for _ in range(3)]
     assert reasons == [Reason.POOR_VIEW] * 3 and runs["parser"] == 1
     assert protect(engine, one, stream).faces[0].reason is None
+
+
+def test_a_track_that_was_seen_bare_keeps_its_head(engine, portraits):
+    stream, both = Stream(), wearing(engine, portraits[0], (150, 195, 230), True)
+    faces = [protect(engine, picture, stream).faces[0] for picture in (portraits[0], both)]
+    assert [(face.track, face.reason) for face in faces] == [(1, None)] * 2

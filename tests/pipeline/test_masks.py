@@ -5,7 +5,7 @@ from sfumato.benchmarks.recall.cases import rolled
 from sfumato.evaluation.onnx_models import FaceModel
 from sfumato.evaluation.views import View, find_subject
 from sfumato.media.codec import decode_image
-from sfumato.pipeline import Engine, Job, Options, Reason, Stream
+from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import inside, intercept, is_masked, protect, scene
@@ -143,6 +143,4 @@ def test_a_face_that_runs_out_of_the_picture_leaves_no_mask_across_it(engine, po
     frames = [scene((portraits[0], x, 100, 120), size=(640, 320)) for x in range(380, 521, 28)]
     jobs = [Job(frame, options, stream) for frame in [*frames, *[empty] * 15]]
     last = engine.process(jobs)[-1]
-    assert [face.reason for face in last.faces] == [Reason.LOST]
-    assert is_masked(last.frame, last.faces[0].box)
-    assert (last.frame[:, :480] == empty[:, :480]).all()
+    assert not last.faces and (last.frame == empty).all()

@@ -33,19 +33,12 @@ def test_a_face_that_only_shifts_is_drawn_once(engine, portraits, monkeypatch, m
     assert runs["disennet"] == 1 and runs["encoder"] < len(frames)
 
 
-def test_another_person_on_the_same_track_and_look_gets_their_own_crop(
-    engine, portraits, monkeypatch
-):
-    monkeypatch.setattr(
-        "sfumato.pipeline.track.stream.match", lambda _, old, __: {0: 0} if old else {}
-    )
+def test_another_person_in_the_same_place_and_look_gets_their_own_crop(engine, portraits):
     stream, people = Stream(), (portraits[0], portraits[3])
     points = FFHQ_XY[None] + (100, 40)
-    faces = [
-        protect(engine, scene((p, 100, 40, 256), size=(800, 600)), stream, points).faces[0]
-        for p in people
-    ]
-    assert [face.track for face in faces] == [1, 1]
+    pictures = [scene((p, 100, 40, 256)) for p in people]
+    faces = [protect(engine, one, stream, points, subject_id="s").faces[0] for one in pictures]
+    assert [face.track for face in faces] == [1, 2]
     alike = [[embedding(engine, f.crop) @ embedding(engine, p) for p in people] for f in faces]
     assert alike[0][0] > alike[0][1] + 0.2 and alike[1][1] > alike[1][0] + 0.2
 
@@ -60,17 +53,14 @@ def test_other_options_get_another_crop(engine, portraits, change):
     assert difference(_crop(engine, portraits[0], stream), before) < 0.1
 
 
-@pytest.mark.parametrize(("side", "at_once"), [(124, False), (144, True)])
-def test_a_face_that_has_come_nearer_does_not_wait_for_its_crop(
-    engine, portraits, monkeypatch, side, at_once
-):
-    monkeypatch.setattr("sfumato.pipeline.protect.reuse.SAME_VIEW_COSINE", 2)
-    stream = Stream("one")
-    far, near = (
-        _crop(engine, scene((portraits[0], 200 - s // 2, 150 - s // 2, s)), stream, visits=True)
-        for s in (120, side)
-    )
-    assert (far != near).any() == at_once
+@pytest.mark.parametrize("visits", [False, True])
+def test_a_walker_is_read_and_drawn_a_few_times(engine, portraits, monkeypatch, visits):
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    for step in range(20):
+        frame = scene((portraits[0], 10 + 6 * step, 10 + step, 100 + step), size=(256, 160))
+        crop = _crop(engine, frame, stream, visits=visits)
+    assert runs["disennet"] <= 3 and runs["encoder"] <= 7
+    assert np.argmax([embedding(engine, crop) @ embedding(engine, p) for p in portraits]) == 0
 
 
 def test_frames_in_one_batch_share_a_crop_and_its_fault(engine, portraits, monkeypatch):
@@ -125,7 +115,7 @@ def _turning(portraits, stream, shifts):
     return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
 
 
-@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES + 1), (22, 0)])
+@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (22, 0)])
 def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     engine, portraits, monkeypatch, shift, lag
 ):
@@ -134,17 +124,6 @@ def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
         engine.process([job])
         mattes.append(runs["matte"])
     assert mattes == [1] * (1 + lag) + [2] * (7 - lag)
-
-
-@pytest.mark.parametrize(("cosine", "drawn"), [(0.75, 0), (0.5, 1)])
-def test_only_a_like_view_waits_for_the_coming_virtual_face(
-    engine, portraits, monkeypatch, cosine, drawn
-):
-    _drifting(engine, monkeypatch, [1, cosine])
-    runs = count_runs(monkeypatch, engine)
-    for job in _turning(portraits, Stream("one"), [0, 12]):
-        assert engine.process([job])[0].faces[0].reason is None
-    assert runs["disennet"] == 1 + drawn
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
@@ -199,61 +178,6 @@ def test_a_crowd_pauses_for_each_head_although_no_network_runs_for_it(
     runs, pauses = count_runs(monkeypatch, engine), []
     engine.process([job], lambda: pauses.append(1))
     assert len(pauses) >= sum(runs.values()) + 3
-
-
-def _drifting(engine, monkeypatch, cosines):
-    """The encoder's answers turn away from its first, to each of these cosines with it."""
-    monkeypatch.setattr("sfumato.pipeline.find.reading.READING", replace(READING, most_uses=1))
-    cosines = iter(cosines)
-
-    def turn(graph, _, outputs):
-        if graph != "encoder":
-            return outputs
-        own, cosine = outputs["embedding"] / np.linalg.norm(outputs["embedding"]), next(cosines)
-        across = np.hstack([-own[:, own.size // 2 :], own[:, : own.size // 2]])
-        return {"embedding": cosine * own + (1 - cosine**2) ** 0.5 * across}
-
-    intercept(monkeypatch, engine, turn)
-
-
-@pytest.mark.parametrize(("cosine", "lag"), [(0.75, 1), (0.6, 0)])
-def test_a_near_view_is_drawn_a_frame_later_and_a_far_one_at_once(
-    engine, portraits, monkeypatch, cosine, lag
-):
-    _drifting(engine, monkeypatch, [1, cosine, cosine])
-    stream = Stream()
-    first, *later = (_crop(engine, portraits[0], stream) for _ in range(3))
-    assert [(crop == first).all() for crop in later] == [True] * lag + [False] * (2 - lag)
-
-
-def test_a_crop_that_is_drawn_aside_does_not_read_the_callers_buffer(
-    engine, portraits, monkeypatch
-):
-    def last_crop(then):
-        stream, buffer = Stream("one"), portraits[0].copy()
-        with monkeypatch.context() as patch:
-            _drifting(engine, patch, [1, 0.75, 0.75])
-            patch.setattr(engine.backend, "later", cache)  # The work waits until it is needed.
-            _crop(engine, buffer, stream), _crop(engine, buffer, stream)
-            buffer[:] = then
-            return _crop(engine, portraits[0], stream)
-
-    assert (last_crop(portraits[0]) == last_crop(portraits[3])).all()
-
-
-def test_a_fault_aside_masks_one_frame(engine, portraits, monkeypatch):
-    _drifting(engine, monkeypatch, [1, 0.75, 0.75, 0.75])
-    faults = iter([1, np.nan, 1, 1])
-    intercept(
-        monkeypatch,
-        engine,
-        lambda g, _, out: (
-            out | {"change": out["change"] * next(faults)} if g == "disennet" else out
-        ),
-    )
-    stream = Stream()
-    reasons = [protect(engine, portraits[0], stream).faces[0].reason for _ in range(4)]
-    assert reasons == [None, None, Reason.MODEL_FAULT, None]
 
 
 def test_work_that_is_needed_does_not_wait_behind_other_work_aside(engine):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Engine, InputError, Job, Options, Stream
-from sfumato.pipeline.track.visits import OpenVisit
 from tests.pipeline.scenes import KEY, difference, embedding, protect, scene
 
 EMPTY = scene()
@@ -46,13 +45,12 @@ def test_a_face_that_was_never_protected_has_a_visit_without_a_crop(portraits):
     assert (visit.crop, visit.first_seen_s, visit.last_seen_s) == (None, 0, pytest.approx(1 / 30))
 
 
-def test_the_best_views_decide_the_embedding():
-    good, poor = np.eye(2)
-    own = OpenVisit(0, 0, 0, Options()).viewed(good, good, 0.9)
-    for _ in range(5):
-        own = own.viewed(poor, poor, 0.3)
-    assert own.likeness @ good > 5 * own.likeness @ poor > 0
-    assert (own.second == own.likeness).all()
+def test_people_who_stand_in_one_spot_in_turn_each_get_a_visit_that_names_them(engine, portraits):
+    stream, frames = Stream(), [scene((p, 20, 10, 140), size=(192, 160)) for p in portraits]
+    play(engine, stream, [(step / 30, frames[step // 2]) for step in range(2 * len(frames))])
+    visits = sorted(engine.finish(stream), key=lambda visit: visit.track)
+    real = np.array([embedding(engine, portrait) for portrait in portraits])
+    assert [(real @ embedding(engine, visit.crop)).argmax() for visit in visits] == [*range(6)]
 
 
 def test_an_open_visit_holds_no_frame(engine, portraits):

@@ -5,7 +5,7 @@ The choice rests on pixels alone, so it cannot mistake one person for another.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -65,9 +65,17 @@ def while_unchanged(
     return ReusePolicy(name, serves, frames, _Thumbnail.of)
 
 
+class _Placed(Protocol):
+    @property
+    def centre(self) -> complex: ...
+
+
+R = TypeVar("R", bound=_Placed)
+
+
 def by_place(
-    policy: ReusePolicy[Region, V], pictures: Sequence[tuple[Picture, Sequence[Region | None]]]
-) -> Lookup[Region, V]:
+    policy: ReusePolicy[R, V], pictures: Sequence[tuple[Picture, Sequence[R | None]]]
+) -> Lookup[R, V]:
     """A row for each region, for stages that come before tracking. `None` is never reused.
 
     A region takes over the nearest entry of its stream's last frame, and the rest are dropped.

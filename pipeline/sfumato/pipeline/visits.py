@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sfumato.pipeline.compose.retouched import cover_neighbours
-from sfumato.pipeline.find.triage import SURE_SCORE
 from sfumato.pipeline.identifiers import gallery_id
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Options, Output
 from sfumato.pipeline.protect import run_steps
-from sfumato.pipeline.protect.faces import NewHead, Outcome, PosedFace, Retouched
+from sfumato.pipeline.protect.faces import NewHead, Outcome, PosedFace, Retouched, Subject
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Reason, Visit
 from sfumato.pipeline.track import Moment
@@ -36,6 +35,13 @@ class _Redrawable(_Crop):
 
     posed: PosedFace
 
+    def of(self, later: Subject) -> "_Redrawable":
+        """With the embeddings of a later frame, which hold all of the track's views."""
+        own = self.posed.subject
+        second = later.second if later.second.size else own.second
+        subject = replace(own, embedding=later.embedding, second=second)
+        return replace(self, posed=replace(self.posed, subject=subject))
+
 
 def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit, ...]:
     """Take one frame into its stream's visits, and return those that are due.
@@ -49,11 +55,12 @@ def attend(kit: Kit, moment: Moment, outcomes: Sequence[Outcome]) -> tuple[Visit
         if face.reading is Reason.LOST or not (options.visits or face.number in present):
             continue
         own = present.get(face.number) or OpenVisit(moment.time_s, moment.time_s, now_s, options)
-        own = own.seen(moment.time_s, quality, face.detection.score >= SURE_SCORE)
+        own = own.seen(moment.time_s, quality, moment.open_tracks.get(face.number, own.sure))
         if isinstance(outcome, NewHead | Retouched):
-            own = own.viewed(outcome.subject.embedding, outcome.subject.second, quality)
             if own.portrait is None or quality > own.quality:
                 own = replace(own, quality=quality, portrait=_portrait(kit, outcome, outcomes))
+            elif isinstance(own.portrait, _Redrawable):
+                own = replace(own, portrait=own.portrait.of(outcome.subject))
         present[face.number] = own
     due = []
     for number, own in list(present.items()):
@@ -113,11 +120,8 @@ def _visit(kit: Kit, number: int, own: OpenVisit, final: bool, redrawn: bool) ->
     crop = own.portrait.crop.copy() if isinstance(own.portrait, _Crop) else None
     if redrawn and isinstance(own.portrait, _Redrawable):
         posed, face = own.portrait.posed, own.portrait.posed.subject.face
-        fused = replace(posed.subject, embedding=own.likeness / np.linalg.norm(own.likeness))
-        if np.any(own.second):
-            fused = replace(fused, second=own.second / np.linalg.norm(own.second))
         steps = MODES[face.picture.options.mode].steps[1:]
-        drawn = run_steps(kit, steps, {face: replace(posed, subject=fused)})[face]
+        drawn = run_steps(kit, steps, {face: posed})[face]
         crop = drawn.crop if isinstance(drawn, NewHead) else crop
     return Visit(
         number,

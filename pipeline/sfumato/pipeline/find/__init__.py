@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfumato.pipeline.find.detections import Detection
+from sfumato.pipeline.find.exposure import rated_in_light
 from sfumato.pipeline.find.found import Found, Search
 from sfumato.pipeline.find.reading import read
 from sfumato.pipeline.find.search import find_faces, rate
@@ -51,7 +52,7 @@ def _join(
 def _judge(
     kit: Kit, picture: Picture, given: Sequence[Detection], ours: Sequence[Detection]
 ) -> list[tuple[Detection, Reason | None]]:
-    faces = _join(picture, given, ours)
+    faces = _join(picture, given, rated_in_light(kit, picture, ours))
     reasons = [objection(face, face in given) for face in faces]
     for index in [n for n, reason in enumerate(reasons) if reason is None][kit.setup.max_faces :]:
         reasons[index] = Reason.OVER_CAP

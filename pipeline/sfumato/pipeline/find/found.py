@@ -31,12 +31,14 @@ class Reading:
     """A face's unit embedding. Its gender labels and second embedding are empty unless needed.
 
     `view` is the encoders' input, from which the second embedding can still be read.
+    `quality` is that view's.
     """
 
     embedding: np.ndarray
     labels: np.ndarray
     second: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     view: Buffer = None
+    quality: float = 1.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,6 @@
 """Decides, before any costly work, whether a face can be protected.
 
-A face must clear `doubt` to get a new face, and keeps it until there is an `objection`. The gap
+A face must clear `doubt` to get a new face, and is read unless there is an `objection`. The gap
 between the two keeps a track from flickering between a head and a mask.
 """
 
@@ -14,7 +14,7 @@ from sfumato.pipeline.results import Reason
 
 SMALLEST_FACE_PX, _SMALLEST_KEPT_PX = 24, 21
 SUSPECT_SCORE = 0.35  # From here up a face is masked at least.
-SURE_SCORE, _LEAST_KEPT_SCORE = 0.65, 0.5
+SURE_SCORE, LIKELY_SCORE = 0.65, 0.5
 FAIR_QUALITY, _LEAST_KEPT_QUALITY = 0.1, 0.06
 _TEMPLATE_BOX = Detection(np.array([53.0, 48, 150, 190]), FFHQ_XY, 1.0)
 
@@ -25,17 +25,17 @@ def from_landmarks(landmarks_xy: np.ndarray) -> Detection:
     return Detection(box, landmarks_xy.astype(np.float64), 1.0)
 
 
-def doubt(face: Detection, given: bool) -> Reason | None:
-    """A caller vouches for the view of a face that it has `given`."""
+def doubt(face: Detection, any_view: bool = False) -> Reason | None:
+    """With `any_view`, as for a face that a caller has given, its quality does not count."""
     if face.score < SURE_SCORE:
         return Reason.UNCERTAIN
     if max(face.box.tolist()[2:]) < SMALLEST_FACE_PX:
         return Reason.TOO_SMALL
-    return Reason.POOR_VIEW if face.quality < FAIR_QUALITY and not given else None
+    return Reason.POOR_VIEW if face.quality < FAIR_QUALITY and not any_view else None
 
 
 def objection(face: Detection, given: bool) -> Reason | None:
-    if face.score < _LEAST_KEPT_SCORE:
+    if face.score < LIKELY_SCORE:
         return Reason.UNCERTAIN
     left_eye, right_eye, _, left_mouth, right_mouth = starmap(complex, face.landmarks_xy.tolist())
     x, y, width, height = face.box.tolist()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.protect.covered import unless_covered
+from sfumato.pipeline.protect.covered import drawn_from_track, unless_covered
 from sfumato.pipeline.protect.faces import Masked, Outcome, Protected, Subject
 from sfumato.pipeline.protect.modes import MODES, Recipe, Step
 from sfumato.pipeline.results import Reason
@@ -24,11 +24,14 @@ def protect(kit: Kit, faces: Sequence[Tracked]) -> dict[Tracked, Outcome]:
 def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
     if isinstance(face.reading, Reason):
         return Masked(face, face.reading)
+    reading, options = face.reading, face.picture.options
+    unread = face.picture.needs_labels and not reading.labels.size  # The mode has just changed.
+    if face.view is None and (unread or not drawn_from_track(options)):
+        return Masked(face, Reason.POOR_VIEW)
     if face.given and face.picture.aligned:
         to_crop = face.picture.as_crop(kit.framing.crop_px)
     else:
         to_crop = kit.framing.to_crop(face.detection.landmarks_xy)
-    reading, options = face.reading, face.picture.options
     uniform = recipe.keyed and not face.picture.shows_scene
     look = look_seed(kit.setup.secret, options.key, "uniform") if uniform else face.look
     seed = look_seed(look, recipe.salt) if recipe.salt else look

@@ -6,33 +6,55 @@ import numpy as np
 
 from sfumato.pipeline.cache import Lookup, ReusePolicy
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.options import Options
 from sfumato.pipeline.protect.faces import Masked, Subject, real_crops
+from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.results import Reason
 
 _CLEAR_QUALITY = 0.75  # No covered face is rated so well.
 # Top, bottom, left and right, as shares of the crop.
 _Part = tuple[float, float, float, float]
 _BROW, _EYES, _MOUTH = (0.28, 0.41, 0.34, 0.66), (0.43, 0.52, 0.31, 0.69), (0.59, 0.81, 0.37, 0.63)
-_OVER_EYES, _OVER_MOUTH = 0.15, 0.5  # The parser's mean chance that a thing is in front.
+_OVER_EYES, _OVER_MOUTH = 0.15, 0.85  # The parser's mean chance that a thing is in front.
 _DARK_LENS = 0.3  # Of the brow's lightness. The parser takes most sunglasses for part of a face.
 _SAME_COVER_COSINE = 0.85  # To cover or bare a part of a face moves its embedding further.
 
 _COVERED = ReusePolicy[np.ndarray, bool](
     "whether it is covered", lambda kept, embedding: bool(kept @ embedding > _SAME_COVER_COSINE)
 )
+_SEEN_BARE = ReusePolicy[None, bool]("whether it has been seen bare")
 
 
 def unless_covered(kit: Kit, subjects: Sequence[Subject]) -> list[Subject | Masked]:
-    """A caller vouches for the view of a face that it has given."""
-    doubted = [
-        s for s in subjects if s.face.detection.quality < _CLEAR_QUALITY and not s.face.given
-    ]
+    """A track that has been seen bare keeps its head. A caller vouches for a face that it gives."""
+    doubted = {
+        s: s.face.view.embedding
+        for s in subjects
+        if s.face.view and s.face.detection.quality < _CLEAR_QUALITY
+        if not (s.face.given or _was_bare(s))
+    }
     lookup = Lookup(_COVERED)
-    for subject in doubted:
-        lookup.add(subject.face.cache, subject.embedding)
-    new = [doubted[row] for row in lookup.missing]
+    for subject, embedding in doubted.items():
+        lookup.add(subject.face.cache, embedding)
+    new = [subject for row, subject in enumerate(doubted) if row in lookup.missing]
     covered = dict(zip(doubted, lookup.fill(_read(kit, new) if new else ()), strict=True))
-    return [Masked(s.face, Reason.POOR_VIEW) if covered.get(s) else s for s in subjects]
+    answers: list[Subject | Masked] = []
+    for subject in subjects:
+        if (covered.get(subject) or subject.face.view is None) and not _was_bare(subject):
+            answers.append(Masked(subject.face, Reason.POOR_VIEW))
+        else:
+            subject.face.cache.keep(_SEEN_BARE, True)
+            answers.append(subject)
+    return answers
+
+
+def drawn_from_track(options: Options) -> bool:
+    """Whether a crop shows nothing of its own frame, so that a track's better views can make it."""
+    return MODES[options.mode].new_head and options.strength == 1
+
+
+def _was_bare(subject: Subject) -> bool:
+    return _SEEN_BARE in subject.face.cache and drawn_from_track(subject.face.picture.options)
 
 
 def _read(kit: Kit, subjects: Sequence[Subject]) -> list[bool]:

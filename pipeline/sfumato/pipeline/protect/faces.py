@@ -41,7 +41,7 @@ class Subject:
             self.face.picture, image=blank, frame=None, still=True, regions=None, combed=None
         )
         picture = replace(picture, options=options) if options else picture
-        face = replace(self.face, picture=picture, reading=Reason.LOST, cache=Cache())
+        face = replace(self.face, picture=picture, reading=Reason.LOST, view=None, cache=Cache())
         return replace(self, face=face)
 
 

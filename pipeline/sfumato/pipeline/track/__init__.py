@@ -1,7 +1,7 @@
 """`Found` faces in, `Tracked` faces out: who is who, and which look each has. No networks."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,15 @@ from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import look_seed
 from sfumato.pipeline.track.stream import Stream
+from sfumato.pipeline.track.tracks import Track
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tracked:
-    """A face with its track's number, smoothed landmarks and reading, look and cache."""
+    """A face with its track's number, smoothed landmarks, look and cache.
+
+    `reading` is that of all the track's views. `view` is this one's, unless it was too poor.
+    """
 
     picture: Picture
     number: int
@@ -27,6 +31,7 @@ class Tracked:
     look: bytes
     cache: Cache
     given: bool = False
+    view: Reading | None = None
 
     @property
     def boxes(self) -> np.ndarray:
@@ -36,13 +41,16 @@ class Tracked:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Moment:
-    """One picture in its stream. `time_s` is on the caller's clock, `clock_s` on the stream's."""
+    """One picture in its stream. `time_s` is on the caller's clock, `clock_s` on the stream's.
+
+    `open_tracks` says for the number of each whether it is surely a person.
+    """
 
     picture: Picture
     faces: tuple[Tracked, ...]
     stream: Stream
     cache: Cache
-    open_tracks: frozenset[int]
+    open_tracks: Mapping[int, bool]
     time_s: float
     clock_s: float
 
@@ -56,32 +64,32 @@ def track(
 ) -> Moment:
     """Faint faces that continue no track are dropped, and lost ones are added."""
     stream = stream or _still(picture, has_faces=bool(faces))
-    if not picture.still:
-        stream.cut_if_new(picture.image, any(isinstance(f.reading, Reading) for f in faces))
-    if picture.margin_px:
-        stream.cross_seam([face.detection for face in faces], picture.period_px)
-    tracks, lost = stream.advance(faces, timestamp_s)
-    options, tracked = picture.options, []
-    for face, own in zip(faces, tracks, strict=True):
-        if own is None:
-            continue
-        reading = own.masked or face.reading
-        if isinstance(reading, Reading) and own.embedding is not None:
-            labels = reading.labels if own.labels is None else own.labels
-            reading = Reading(own.embedding, labels, reading.second, reading.view)
-        subject = options.subject_id
-        owner = ("subject", subject) if subject else ("track", stream.stream_id, str(own.number))
-        look = look_seed(secret, options.key, *owner)
-        tracked.append(Tracked(picture, own.number, own.face, reading, look, own.cache, face.given))
-    caches = {own.number: own.cache for own in stream.tracks}
-    for number, box in lost:
-        # The way of a face that has left the picture must not swell its mask inside.
-        inside = np.array(clip_box(box, picture.size), float)
-        place = Detection(inside, np.zeros((5, 2)), score=0.0, quality=0.0)
-        tracked.append(Tracked(picture, number, place, Reason.LOST, b"", caches[number]))
+    tracked = [
+        _in_sight(stream, picture, face, own, secret)
+        for face, own in zip(faces, stream.advance(picture, faces, timestamp_s), strict=True)
+        if own
+    ]
+    for own in stream.tracks:
+        if own.missed and own.held and not own.hidden and all(clip_box(own.box, picture.size)[2:]):
+            place = Detection(own.box, np.zeros((5, 2)), score=0.0, quality=0.0)
+            tracked.append(Tracked(picture, own.number, place, Reason.LOST, b"", own.cache))
     time_s = stream.clock_s if timestamp_s is None else timestamp_s
-    return Moment(
-        picture, tuple(tracked), stream, stream.cache, frozenset(caches), time_s, stream.clock_s
+    people = {own.number: own.is_person for own in stream.tracks}
+    return Moment(picture, tuple(tracked), stream, stream.cache, people, time_s, stream.clock_s)
+
+
+def _in_sight(stream: Stream, picture: Picture, face: Found, own: Track, secret: bytes) -> Tracked:
+    options, subject = picture.options, picture.options.subject_id
+    owner = ("subject", subject) if subject else ("track", stream.stream_id, str(own.number))
+    return Tracked(
+        picture,
+        own.number,
+        own.face,
+        own.masked or own.identity.reading,
+        look_seed(secret, options.key, *owner),
+        own.cache,
+        face.given,
+        face.reading if isinstance(face.reading, Reading) else None,
     )
 
 

@@ -1,13 +1,17 @@
 """Tells a cut to another scene from movement and from a change of light."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from sfumato.pipeline.geometry import clip_box
+
 _CELLS = 8, 6
+_LEAST_CELLS = 10
 _SETTLING = 0.15
-_LEAST_CHANGE = 10.0  # Levels, in two cells of three.
+_LEAST_CHANGE = 10.0  # Levels, in five cells of six.
 _LEAST_PAN_CORRELATION = 0.7
 _OVER_UNREST = 6.0  # A false cut drops the masks of lost faces, so a shaky camera needs far more.
 
@@ -17,34 +21,46 @@ class Scene:
     """
     Attributes:
         colours: The means of a few large cells of a frame.
+        free: Which of them show no person. Only those can tell of a cut.
         unrest: How much they have lately changed from frame to frame, brightness apart.
         cut: They changed far more than that, and not as they do when the camera starts to turn.
     """
 
     colours: np.ndarray
+    free: np.ndarray
     unrest: float = 0.0
     cut: bool = False
 
     @classmethod
-    def of(cls, image: np.ndarray, last: "Scene | None") -> "Scene":
+    def of(cls, image: np.ndarray, faces: Sequence[np.ndarray], last: "Scene | None") -> "Scene":
+        """`faces` are boxes."""
         sample = cv2.resize(image, (4 * _CELLS[0], 4 * _CELLS[1]), interpolation=cv2.INTER_NEAREST)
-        colours = cv2.resize(sample, _CELLS, interpolation=cv2.INTER_AREA).reshape(-1, 3)
+        colours = cv2.resize(sample, _CELLS, interpolation=cv2.INTER_AREA).astype(np.float32)
+        free = _free_of(faces, np.divide(_CELLS, image.shape[1::-1]))
         if last is None:
-            return cls(colours)
-        change = _change(last.colours, colours)
-        if change <= _LEAST_CHANGE:
-            return cls(colours, last.unrest + _SETTLING * (change - last.unrest))
-        gain = (sum(cv2.sumElems(colours)) + 1) / (sum(cv2.sumElems(last.colours)) + 1)
-        relit = cv2.convertScaleAbs(last.colours, alpha=gain)
-        change = min(change, _change(relit, colours))
-        cut = change > _LEAST_CHANGE + _OVER_UNREST * last.unrest
-        cut = cut and not _is_pan(relit, colours)
-        return cls(colours, last.unrest + _SETTLING * (change - last.unrest), cut)
+            return cls(colours, free)
+        before, after = (side[free & last.free] for side in (last.colours, colours))
+        if len(before) < _LEAST_CELLS:
+            return cls(colours, free, last.unrest)
+        change, cut = _change(before, after), False
+        if change > _LEAST_CHANGE:
+            relit = np.minimum(before * (after.sum() + 1) / (before.sum() + 1), 255)
+            change = min(change, _change(relit, after))
+            cut = change > _LEAST_CHANGE + _OVER_UNREST * last.unrest and not _is_pan(relit, after)
+        return cls(colours, free, last.unrest + _SETTLING * (change - last.unrest), cut)
+
+
+def _free_of(faces: Sequence[np.ndarray], scale: np.ndarray) -> np.ndarray:
+    """A person is taken to be two and a half faces wide, and to reach down from the hair."""
+    free = np.ones(_CELLS[::-1], bool)
+    for box in faces:
+        x, y, width, _ = clip_box(box * np.tile(scale, 2), _CELLS, 2.5)
+        free[y:, x : x + width] = False
+    return free
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:
-    changes = cv2.reduce(cv2.absdiff(before, after), 1, cv2.REDUCE_MAX)
-    return sorted(changes.ravel().tolist())[len(before) // 3]
+    return sorted(abs(before - after).max(1).tolist())[len(before) // 6]
 
 
 def _is_pan(before: np.ndarray, after: np.ndarray) -> bool:

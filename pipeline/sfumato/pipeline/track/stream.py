@@ -10,18 +10,19 @@ import numpy as np
 
 from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
-from sfumato.pipeline.find.found import Found
-from sfumato.pipeline.find.triage import SUSPECT_SCORE
+from sfumato.pipeline.find.found import Found, Reading
+from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
+from sfumato.pipeline.picture import Picture
+from sfumato.pipeline.track.association import associate
 from sfumato.pipeline.track.cuts import Scene
-from sfumato.pipeline.track.matching import match, match_crossing, occluders
-from sfumato.pipeline.track.tracks import HOLD_FRAMES, Track
+from sfumato.pipeline.track.motion import Motion, place_of
+from sfumato.pipeline.track.tracks import Track
 from sfumato.pipeline.track.visits import OpenVisit
 
 MEMORY_S = 5.0  # Within this time a returning person gets the same track, and so the same look.
 _MOST_REMEMBERED = 256
+_GLITCH_FRAMES = 3
 _FRAME_S = 1 / 30
-
-Lost = list[tuple[int, np.ndarray]]
 
 
 class Stream:
@@ -39,66 +40,64 @@ class Stream:
         self.clock_s = -_FRAME_S
         self._timestamp_s: float | None = None
 
-    def cut_if_new(self, image: np.ndarray, has_faces: bool) -> None:
-        """End every track, if this frame shows another scene than the last.
+    def advance(
+        self, picture: Picture, faces: Sequence[Found], timestamp_s: float | None
+    ) -> list[Track | None]:
+        """Takes in a frame, and gives each face's track. A faint face may get none."""
+        step_s, image = self._tick(timestamp_s), None if picture.still else picture.image
+        if image is not None:
+            self._cut_if_new(image, faces)
+        period_px = picture.period_px if picture.margin_px else 0
+        tracks = [replace(track, motion=track.motion.after(step_s)) for track in self.tracks]
+        pairs, own = associate(faces, tracks, period_px), list[Track | None]()
+        for row, face in enumerate(faces):
+            track = tracks[pairs[row]] if row in pairs else self._begin(face.detection)
+            if track and period_px:
+                track = replace(track, motion=track.motion.beside(face.detection.box, period_px))
+            own.append(track and track.seen(face, image, step_s))
+        missing = [track for index, track in enumerate(tracks) if index not in pairs.values()]
+        self.tracks = (*filter(None, own), *_kept(missing, picture, faces, step_s))
+        return own
+
+    def _begin(self, face: Detection) -> Track | None:
+        if face.score < SUSPECT_SCORE:
+            return None
+        self._count += 1
+        return Track(self._count, face, Motion(place_of(face.box)))
+
+    def _cut_if_new(self, image: np.ndarray, faces: Sequence[Found]) -> None:
+        """Ends every track, if this frame shows another scene than the last.
 
         A frame without faces may be a flash or a glitch that hides them from the detector alone.
         It counts as a cut only once it has lasted, and until then the masks stay.
         """
-        scene = Scene.of(image, self._scene)
-        if scene.cut and not has_faces and any(t.missed < HOLD_FRAMES for t in self.tracks):
+        clear = [face.detection.box for face in faces if isinstance(face.reading, Reading)]
+        scene = Scene.of(image, clear, self._scene)
+        if scene.cut and not clear and any(t.missed < _GLITCH_FRAMES for t in self.tracks):
             return
         self._scene = scene
         if scene.cut:
             self.tracks, self.cache = (), Cache()
 
-    def cross_seam(self, faces: Sequence[Detection], period_px: int) -> None:
-        """In a picture that wraps round, takes each track to the side where its face is."""
-        self.tracks = tuple(track.beside(faces, period_px) for track in self.tracks)
-
-    def advance(
-        self, faces: Sequence[Found], timestamp_s: float | None
-    ) -> tuple[list[Track | None], Lost]:
-        """Take in one frame's faces.
-
-        Returns each face's track (`None` for a faint one that continues no track), and the
-        number and box of each lost face that must stay masked.
-        """
-        now_s, tracks = self._tick(timestamp_s), list(self.tracks)
-        pairs, unlike = match(faces, tracks, now_s), set()
-        if missing := set(range(len(tracks))).difference(pairs.values()):
-            for index, front in occluders(missing, tracks, now_s).items():
-                tracks[index] = replace(tracks[index], behind=front)
-            unlike = match_crossing(faces, tracks, pairs, now_s)
-            for index in missing.difference(pairs.values()):
-                tracks[index] = tracks[index].unseen(now_s)
-        for row, face in enumerate(faces):
-            if row not in pairs and face.detection.score >= SUSPECT_SCORE:
-                self._count += 1
-                pairs[row] = len(tracks)
-                tracks.append(Track(self._count, face.detection, now_s))
-        for row, index in pairs.items():
-            tracks[index] = tracks[index].seen(faces[row], now_s, row in unlike)
-        held = [track for track in tracks if track.held(now_s)]
-        remembered = [
-            track
-            for track in tracks
-            if not track.held(now_s)
-            and track.embedding is not None
-            and now_s - track.seen_s < MEMORY_S
-        ]
-        self.tracks = (*held, *remembered[:_MOST_REMEMBERED])
-        return (
-            [tracks[pairs[row]] if row in pairs else None for row in range(len(faces))],
-            [(track.number, track.held_box(now_s)) for track in held if track.missed],
-        )
-
     def _tick(self, timestamp_s: float | None) -> float:
-        """A clock that only runs forwards, whatever the camera's does."""
+        """The step of a clock that only runs forwards, whatever the camera's does."""
         last_s, self._timestamp_s = self._timestamp_s, timestamp_s
         step_s = 0.0 if timestamp_s is None or last_s is None else timestamp_s - last_s
-        self.clock_s += min(step_s, MEMORY_S) if step_s > 1e-4 else _FRAME_S
-        return self.clock_s
+        step_s = min(step_s, MEMORY_S) if step_s > 1e-4 else _FRAME_S
+        self.clock_s += step_s
+        return step_s
+
+
+def _kept(
+    missing: Sequence[Track], picture: Picture, faces: Sequence[Found], step_s: float
+) -> list[Track]:
+    """Those of the missing tracks that are still followed, or that may come back."""
+    sure = [face.detection for face in faces if missing and face.detection.score >= SURE_SCORE]
+    fronts = [box for face in sure for box in picture.places_of(face.box)]
+    tracks = [track.unseen(picture.image, fronts, step_s) for track in missing]
+    tracks = [t for t in tracks if t.missed_s < MEMORY_S or (t.held and t.missed == 1)]
+    known = [t for t in tracks if not t.held and (t.is_person or t.identity.embeddings.size)]
+    return [track for track in tracks if track.held] + known[:_MOST_REMEMBERED]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """One face over time."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,14 +8,18 @@ import numpy as np
 from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
-from sfumato.pipeline.find.triage import SURE_SCORE, doubt
-from sfumato.pipeline.geometry import translation
+from sfumato.pipeline.find.triage import LIKELY_SCORE, SURE_SCORE, doubt
 from sfumato.pipeline.results import Reason
+from sfumato.pipeline.track.following import Template
+from sfumato.pipeline.track.identity import Identity
+from sfumato.pipeline.track.motion import Motion, place_of
 
-HOLD_S, HOLD_FRAMES = 0.6, 3  # A lost face stays masked until both have passed.
-_SEAM_REACH = 2  # In heights of the face.
-
-Box = tuple[float, float, float, float]
+HOLD_S = 0.6  # For so long a lost face is masked even if its pixels are not found.
+_RETURN_S = 0.3  # A head that gave way to a mask returns at a fair view, or after so long.
+# Hands and mugs seldom score over this, and faces seldom under it. Time above it counts for a
+# person, and time below against. A better view needs less time, and from this quality none.
+_PERSON_SCORE, _PERSON_S, _PERSON_QUALITY = 0.78, 1.5, 0.4
+_LONGEST_FRAME_S = 0.5  # One frame of a slow camera is still only a moment.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,109 +27,105 @@ class Track:
     """
     Attributes:
         face: As last seen, with its landmarks smoothed.
-        embedding: A quick mean, which is drawn. `None` until the face has been read.
-        likeness: A slow mean of embeddings, by which the person is known again.
-        labels: A slow mean, so that a SAN's changes do not flicker.
-        velocity: In pixels a second, with y as the imaginary part.
-        missed: Frames since it was last seen.
-        sure: It has been a clear face at least once.
+        motion: As of the stream's last frame.
+        template: Its pixels, while it is `held`.
+        hold_s: For how long it is held if it goes missing.
+        missed: Frames since it was last seen, as `missed_s` is the time.
+        hidden: It is missing, and has left the picture, is behind someone or was no face.
         masked: Why it was masked when it was last seen, if it was.
-        behind: The number of the track that it was next to when it went missing, or 0.
-        unlike: For how many frames on end it has crossed another and not looked like itself.
+        seen_well: It has had a head since it was last out of sight.
+        fit_s: For how long it has been fit to keep one.
+        evidence_s: For its being a person, which `is_person` says once there has been enough.
     """
 
     number: int
     face: Detection
-    seen_s: float
-    embedding: np.ndarray | None = None
-    likeness: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    velocity: complex = 0j
-    missed: int = 0
-    sure: bool = False
+    motion: Motion
+    identity: Identity = field(default_factory=Identity)
     cache: Cache = field(default_factory=Cache)
+    template: Template | None = None
+    hold_s: float = 0.0
+    missed: int = 0
+    missed_s: float = 0.0
+    hidden: bool = False
     masked: Reason | None = Reason.UNCERTAIN
-    behind: int = 0
-    unlike: int = 0
+    seen_well: bool = False
+    fit_s: float = 0.0
+    evidence_s: float = 0.0
+    is_person: bool = False
 
-    def expected_box(self, now_s: float) -> Box:
-        x, y, width, height = self.face.box.tolist()
-        moved = self.velocity * min(now_s - self.seen_s, HOLD_S)
-        return x + moved.real, y + moved.imag, width, height
+    @property
+    def box(self) -> np.ndarray:
+        """Where it is expected."""
+        return self.motion.box(self.face.box)
 
-    def held(self, now_s: float) -> bool:
-        return self.missed <= HOLD_FRAMES or (self.sure and now_s - self.seen_s <= HOLD_S)
+    @property
+    def held(self) -> bool:
+        """Whether it is in sight or being followed, and not only remembered."""
+        return self.template is not None
 
-    def held_box(self, now_s: float) -> np.ndarray:
-        """Spans the face whether it stopped where it was last seen or went on moving."""
-        last, expected = self.face.box, self.expected_box(now_s)
-        corner = np.minimum(last[:2], expected[:2])
-        return np.concatenate([corner, np.maximum(last[:2], expected[:2]) + last[2:] - corner])
-
-    def beside(self, faces: Sequence[Detection], period_px: int) -> "Track":
-        """Moved across a wrapping picture's seam, if the nearest face is just there."""
-        own = _middle(self.face.box.tolist())
-        ways = [
-            (_middle(face.box.tolist()) - own, turn * period_px)
-            for face in faces
-            for turn in (0, -1, 1)
-        ]
-        way, shift = min(ways, key=lambda one: abs(one[0] - one[1]), default=(0, 0))
-        if not shift or abs(way - shift) > _SEAM_REACH * self.face.box[3]:
-            return self
-        return replace(self, face=self.face.moved(translation(shift)))
-
-    def unseen(self, now_s: float) -> "Track":
-        track = replace(self, missed=self.missed + 1)
-        return track if track.held(now_s) or not track.cache else replace(track, cache=Cache())
-
-    def seen(self, found: Found, now_s: float, unlike: bool = False) -> "Track":
-        """A face that is `unlike` this track is taken to be it, but masked and not learnt from."""
-        face, reading = found.detection, Reason.UNCERTAIN if unlike else found.reading
-        masked = (
-            reading if isinstance(reading, Reason) else self.masked and doubt(face, found.given)
-        )
-        last, velocity = self.face, self.velocity
-        box = face.box.tolist()
-        if now_s > self.seen_s:
-            shift = _middle(box) - _middle(last.box.tolist())
-            velocity = (velocity + shift / (now_s - self.seen_s)) / 2 * self.held(now_s)
-        # Jitter is smoothed and movement followed at once, so the lag is a few percent of a face.
-        if not self.missed and min(face.score, last.score) >= SURE_SCORE:
-            step = face.landmarks_xy - last.landmarks_xy
-            share = max(map(abs, step.ravel().tolist())) / (0.06 * max(box[2:]) + 1e-9)
-            if share < 1:
-                face = replace(face, landmarks_xy=last.landmarks_xy + step * max(share, 0.3))
-        embedding, likeness, labels = self.embedding, self.likeness, self.labels
-        if isinstance(reading, Reading):
-            new = reading.embedding
-            # A few half-hidden views must not erase who this is.
-            likeness = _unit(new if likeness is None else likeness + 0.1 * new)
-            # Averaging steadies the drawn features; it never spans what may be two people.
-            same = embedding is not None and embedding.dot(new) > 0.7
-            embedding = _unit(new + embedding if same else new)
-            if reading.labels.size:
-                new = reading.labels
-                labels = new if labels is None else labels + 0.1 * (new - labels)
+    def seen(self, found: Found, image: np.ndarray | None, step_s: float) -> "Track":
+        """`image` is `None` for a still."""
+        face, reading, place = found.detection, found.reading, place_of(found.detection.box)
+        step_s, plain = min(step_s, _LONGEST_FRAME_S), face.score >= _PERSON_SCORE
+        evidence_s = max(0, self.evidence_s + (step_s if plain else -step_s))
+        proven = plain and evidence_s >= _PERSON_S * (1 - face.quality / _PERSON_QUALITY)
+        # A face must be seen well to get a head. After that, a poor view takes none away.
+        fit = isinstance(reading, Reading) or (reading is Reason.POOR_VIEW and self.seen_well)
+        fit_s = self.fit_s + step_s if fit else 0
+        if isinstance(reading, Reason) and not fit:
+            masked: Reason | None = reading
+        else:
+            settled = self.seen_well and fit_s > _RETURN_S
+            masked = self.masked and doubt(face, any_view=found.given or settled)
         return Track(
             self.number,
-            face,
-            now_s,
-            embedding,
-            likeness,
-            labels,
-            velocity,
-            sure=self.sure or face.score >= SURE_SCORE,
-            cache=self.cache,
+            face if self.missed else _steadied(self.face, face),
+            self.motion.measured(place, face.score),
+            self.identity.with_view(reading) if isinstance(reading, Reading) else self.identity,
+            self.cache,
+            None if image is None else Template.of(image, place),
+            # A doubtful shape is held for no longer than it has been seen.
+            hold_s=HOLD_S if face.score >= SURE_SCORE else min(self.hold_s + step_s, HOLD_S),
             masked=masked,
-            behind=self.behind if unlike else 0,
-            unlike=self.unlike + 1 if unlike else 0,
+            seen_well=self.seen_well or not masked,
+            fit_s=fit_s,
+            evidence_s=evidence_s,
+            is_person=self.is_person or proven,
+        )
+
+    def unseen(self, image: np.ndarray, fronts: Sequence[np.ndarray], step_s: float) -> "Track":
+        """`fronts` are the boxes of the faces that it may be behind."""
+        track = replace(self, missed=self.missed + 1, missed_s=self.missed_s + step_s)
+        if self.template is None:
+            return track
+        # A mask is kept on trust only for a short while, and only for a likely face.
+        in_time = self.missed_s + 1e-6 < self.hold_s
+        trusted = in_time and self.face.score >= LIKELY_SCORE
+        if in_time or (self.is_person and self.face.score >= SURE_SCORE):
+            place, hidden = self.template.search(image, self.motion, fronts, strict=not trusted)
+            if place is not None:
+                motion = self.motion.measured(place, self.face.score)
+                template = self.template.updated(image, place)
+                return replace(track, motion=motion, template=template, hidden=False)
+            if in_time:
+                return replace(track, hidden=hidden or not trusted)
+        return replace(
+            track,
+            identity=self.identity.without_pixels(),
+            cache=Cache(),
+            template=None,
+            masked=Reason.UNCERTAIN,
+            seen_well=False,
         )
 
 
-def _middle(box: list[float]) -> complex:
-    return complex(box[0] + box[2] / 2, box[1] + box[3] / 2)
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / math.sqrt(vector.dot(vector))
+def _steadied(last: Detection, face: Detection) -> Detection:
+    """Jitter is smoothed and movement followed at once, so the lag is a few percent of a face."""
+    if min(face.score, last.score) < SURE_SCORE:
+        return face
+    step = face.landmarks_xy - last.landmarks_xy
+    share = max(map(abs, step.ravel().tolist())) / (0.06 * max(face.box.tolist()[2:]) + 1e-9)
+    if share >= 1:
+        return face
+    return replace(face, landmarks_xy=last.landmarks_xy + step * max(share, 0.3))
