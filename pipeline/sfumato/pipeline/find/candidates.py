@@ -30,7 +30,7 @@ CANDIDATE = np.dtype(
         ("score", float),
     ]
 )
-LEGIBLE_PX = 32  # A smaller face tells little if it is faint, rolled or cut as well.
+LEGIBLE_PX = 24  # A smaller face tells little if it is faint, rolled or cut as well.
 _FAINTEST_SCORE, _FAINTEST_SMALL_SCORE = 0.1, 0.12
 _IN_WINDOW = 0.8  # With less of its surroundings in view, a faint face can score this much lower.
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.

@@ -18,7 +18,7 @@ from sfumato.pipeline.picture import Picture
 # The evidence for a face is the detector's logit and these many times: the judge's logit, and the
 # logarithm of how many clear faces of its size share its picture. docs/training.md says how all
 # these were set.
-_JUDGE, _COMPANY = 0.4, 0.4
+_JUDGE, _COMPANY = 0.4, 0.5
 _SUSPECT, _CLEAR, _SURE = -0.75, 2.0, 3.0
 _EVIDENCE = (-6.0, _SUSPECT - 1.4, _SUSPECT, _SURE, 9.0)
 _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, 1.0)
@@ -53,7 +53,9 @@ def verified(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
     evidence = _evidence(faces, 2 * _HOPE * plain)
     # The allowance can bring a mask or take it away, but has no say in who gets a head.
     allowed = evidence + _allowance(pictures, faces)
-    evidence = np.where(allowed < _SUSPECT, allowed, evidence.clip(_SUSPECT))
+    # The judge is apt to reject a faint or tilted face, so it cannot overrule a sure detector.
+    suspect = (allowed > _SUSPECT) | (faces["first"] > _PLAIN_FIRST)
+    evidence = np.where(suspect, evidence.clip(_SUSPECT), allowed)
     faces["score"] = np.interp(evidence, _EVIDENCE, _SCORES) * ~spare
     return faces
 
