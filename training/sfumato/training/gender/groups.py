@@ -18,15 +18,26 @@ from sfumato.training.virtual import aligned_crops
 
 SCHEMES = ("E1", "E2", "E3")
 _OLD_YEARS = 45
+_PAPERS_MINORITY = "black"
 _SUBSET = 0.1
 _COPIES = {"E2": 4, "E3": 40}
+
+
+def _minority(races: np.ndarray) -> np.ndarray:
+    """The paper's or, where no photo has that label, all but the commonest race. NaN if unknown."""
+    counts = Counter(races[races != ""])
+    if _PAPERS_MINORITY in counts:
+        inside = races == _PAPERS_MINORITY
+    else:
+        inside = races != max(counts, key=counts.__getitem__, default="")
+    return np.where(races == "", np.nan, inside)
 
 
 class Groups:
     """The photos with a gender label.
 
     `labels` has a column for gender, and for age and race where those labels fill every group.
-    A missing label is NaN. As in the paper each is binary: the commonest race against the rest.
+    A missing label is NaN. As in the paper each is binary.
     """
 
     def __init__(self, settings: TrainSettings, photos: Photos) -> None:
@@ -45,11 +56,9 @@ class Groups:
                 "with the columns 'file' and 'gender' (F or M)"
             )
         self.people = np.unique([row["person"] for row in rows], return_inverse=True)[1]
-        years = np.array([float(row.get("age", "nan")) for row in rows])
-        races = [row.get("race") or row.get("ethnicity") for row in rows]
-        counts = Counter(filter(None, races))
-        commonest = max(counts, key=counts.__getitem__, default=None)
-        self.minority = np.array([race != commonest if race else np.nan for race in races], float)
+        self.years = years = np.array([float(row.get("age", "nan")) for row in rows])
+        self.races = np.array([row.get("race") or row.get("ethnicity", "") for row in rows])
+        self.minority = _minority(self.races)
         self.labels = self.male[:, None].astype(np.float32)
         for column in (np.where(np.isnan(years), np.nan, years >= _OLD_YEARS), self.minority):
             wider = np.column_stack([self.labels, column]).astype(np.float32)
