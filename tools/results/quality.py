@@ -86,11 +86,17 @@ def effort(runs: Runs) -> Iterator[str]:
 
 
 def portraits(runs: Runs) -> Iterator[str]:
-    report = _evaluate(runs, "london", f"{_BOTH} --lineup")
+    report = _evaluate(runs, "london", f"{_BOTH} --lineup --classifier dlib")
     yield _matching(("XDR", report, "xdr"), ("ADR", report, "adr"))
     pictures = {"Protected": "protected", "The virtual face alone": "virtual"}
     pictures |= {"A mirror image": "mirrored", "A stranger": "stranger"}
     yield _hiding(*((name, report, picture) for name, picture in pictures.items()))
+    told = {"Gender, by dlib": report["gender"]["dlib"]["protected"]}
+    told["Skin tone, by lightness"] = report["skin_tone"]
+    yield table(
+        ["Told from a crop", "AUC", "Either way round"],
+        [[name, f"{r['auc']:.2f}", f"{r['disclosure']:.2f}"] for name, r in told.items()],
+    )
 
 
 def groups(runs: Runs) -> Iterator[str]:
@@ -240,6 +246,12 @@ def gender(runs: Runs) -> Iterator[str]:
     )
 
 
+def schemes(runs: Runs) -> Iterator[str]:
+    photos = " ".join(f"--data $DATA/{own}" for own in ("lfw-train", "congress", "fairface-train"))
+    command = f"python -m sfumato.benchmarks.quality.schemes {photos} --test $DATA/fairface-dev"
+    yield runs.text(command, **_ONE_CORE).strip()
+
+
 def both(runs: Runs) -> Iterator[str]:
     report = _attacked(runs, "london", "both")
     yield _gender_table(("`london`, protected", report, True))
@@ -251,6 +263,6 @@ PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(gender, effort, detection, pseudonyms, matching, frames),
-        *(both, portraits, visits, groups, pseudonym_attacks),
+        *(schemes, both, portraits, visits, groups, pseudonym_attacks),
     )
 }

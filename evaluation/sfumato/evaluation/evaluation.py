@@ -20,6 +20,7 @@ from sfumato.evaluation.protection import protect_photo
 from sfumato.evaluation.readings import Readings
 from sfumato.evaluation.settings import Settings
 from sfumato.evaluation.sheets import Sheets
+from sfumato.evaluation.skin_tone import LIGHTNESS, tone_disclosure
 from sfumato.evaluation.verification import USUAL_FAR, share
 from sfumato.pipeline.engine import Engine
 from sfumato.pipeline.errors import InputError, UnsupportedError
@@ -160,6 +161,7 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         hiding.add(index, specimen)
         sheets.add(index, specimen, hiding.leaks[index])
 
+    real_tones, new_tones = (readings.of(LIGHTNESS, v)[:, 0] for v in LIGHTNESS.variants or ())
     figures: dict[str, Any] = {
         "run": {
             "sfumato": version("sfumato"),
@@ -180,6 +182,7 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         },
         "own_photo": {j.name: own_photo(j, readings, dataset) for j in panel.matchers},
         "hiding": hiding.summary(),
+        "skin_tone": tone_disclosure(real_tones, new_tones, dataset.people),
         "lineup": play(panel.observer, readings, dataset) if panel.observer else None,
         "gender": {judge.name: classify(judge, readings, dataset) for judge in panel.classifiers},
         "age": age_retention(panel.age, readings, dataset) if panel.age else None,

@@ -23,14 +23,15 @@ def under(lighting: Lighting, image: np.ndarray) -> np.ndarray:
     return cv2.transform(image, _DIM_AND_GREEN) if lighting is Lighting.DIM else image
 
 
-def skin_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """The CIE 1976 distance between the median skin colours of two aligned portraits.
+def skin_colour(portrait: np.ndarray) -> np.ndarray:
+    """The median Lab colour of an aligned portrait's skin.
 
     The places are fixed, so that the parser which guides the relighting does not judge it too.
     """
+    skin = np.concatenate([portrait[a:b, c:d].reshape(-1, 1, 3) for a, b, c, d in _SKIN])
+    return np.median(cv2.cvtColor(skin.astype(np.float32) / 255, cv2.COLOR_RGB2Lab), axis=(0, 1))
 
-    def colour(portrait: np.ndarray) -> np.ndarray:
-        skin = np.concatenate([portrait[a:b, c:d].reshape(-1, 1, 3) for a, b, c, d in _SKIN])
-        return np.median(cv2.cvtColor(skin.astype(np.float32) / 255, cv2.COLOR_RGB2Lab), axis=0)
 
-    return float(np.linalg.norm(colour(first) - colour(second)))
+def skin_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """The CIE 1976 distance between the skin colours of two aligned portraits."""
+    return float(np.linalg.norm(skin_colour(first) - skin_colour(second)))

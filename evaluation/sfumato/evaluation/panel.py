@@ -8,6 +8,7 @@ from sfumato.evaluation.lineup import open_observer
 from sfumato.evaluation.onnx_models import YuNet
 from sfumato.evaluation.settings import Settings
 from sfumato.evaluation.similarity import open_lpips
+from sfumato.evaluation.skin_tone import LIGHTNESS
 from sfumato.pipeline.errors import InputError
 
 
@@ -57,6 +58,7 @@ class Panel:
             *self.classifiers,
             self.age,
             self.observer,
+            LIGHTNESS,
             self.expression,
             *self.attack_features,
         ]

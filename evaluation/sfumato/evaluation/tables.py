@@ -238,6 +238,17 @@ def _expression(parts: dict[str, Any]) -> Table:
     )
 
 
+def _skin_tone(tone: dict[str, Any]) -> Table:
+    return Table(
+        "hiding",
+        "Skin tone told",
+        "How well the new skin's lightness tells the lighter half of the real faces from the "
+        "darker. Disclosure is max(AUC, 1 - AUC); 0.5 tells nothing.",
+        ["AUC", "Disclosure"],
+        [[_number(tone["auc"], tone["auc_interval"]), _number(tone["disclosure"])]],
+    )
+
+
 def _lineup(lineup: dict[str, Any]) -> Table:
     return Table(
         "lineup",
@@ -315,6 +326,8 @@ def tabulate(figures: dict[str, Any]) -> list[Table]:
         tables += _matching(name, scenarios)
     tables += [_own_photo(name, groups) for name, groups in figures["own_photo"].items()]
     tables += _hiding(figures["hiding"], figures["run"]["mode"])
+    if figures["skin_tone"]:
+        tables.append(_skin_tone(figures["skin_tone"]))
     if figures["expression"]:
         tables.append(_expression(figures["expression"]))
     if figures["lineup"]:
