@@ -13,7 +13,7 @@ def train(
         str,
         typer.Argument(
             help="detector, verifier, encoder, encoder2, space, generator, youth, parser, "
-            "mapper, disennet, classifiers or san."
+            "mapper, traits, disennet, classifiers or san."
         ),
     ],
     work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(

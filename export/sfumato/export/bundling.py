@@ -23,7 +23,7 @@ from sfumato.runtime.errors import BundleError
 from sfumato.runtime.parity import Reference, in_order, worst
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
-_OPTIONAL = ("verifier", "san", "encoder2", "space", "youth")
+_OPTIONAL = ("verifier", "san", "encoder2", "space", "youth", "traits")
 _PSEUDONYM_SPACE = ("encoder", "encoder2", "space")
 _TOLERANCE = 2e-3
 _INT8 = "encoder-int8.onnx"
@@ -53,7 +53,8 @@ def export_bundle(work: Path, out: Path, name: str = "compact") -> dict[str, flo
     """Write the bundle and return each graph's parity error. On failure `out` is left as it was.
 
     Without a `san` checkpoint the bundle has no `gender` or `both` mode. Without `encoder2` and
-    `space` it has no pseudonyms and no high effort. Without `youth` some looks are children.
+    `space` it has no pseudonyms and no high effort. Without `youth` some looks are children,
+    and without `traits` all are drawn blind.
     """
     for network in NETWORKS:
         if not (work / f"{network}.safetensors").is_file():

@@ -25,6 +25,7 @@ def untrained_networks(profile: str) -> dict[str, Network]:
     bundle = open_bundle()
     networks = {name: load_network(*bundle.weight_paths(name)) for name in bundle.manifest.networks}
     if profile == "paper":
+        networks.pop("traits", None)  # They read the compact encoder's features.
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             generator = StyleGan2()

@@ -17,12 +17,13 @@ from sfumato.models.paper.stylegan2 import StyleGan2
 from sfumato.models.parser import Parser
 from sfumato.models.san import San
 from sfumato.models.space import IdentitySpace
+from sfumato.models.traits import Traits
 from sfumato.models.verifier import Verifier
 from sfumato.models.youth import Youth
 
 _COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser, Classifiers, San)
 _PAPER = (ArcFace, FullDisenNet, PaperSan, ResNetMapper, StyleGan2)
-_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier, IdentitySpace, Youth)
+_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier, IdentitySpace, Youth, Traits)
 
 
 def load_network(*shards: Path) -> Network:

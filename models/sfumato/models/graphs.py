@@ -21,6 +21,7 @@ from sfumato.models.network import Network
 from sfumato.models.parser import PARSER_SIZE, Parser, layout_of, marks_of
 from sfumato.models.san import Ensemble
 from sfumato.models.space import BAND, IdentitySpace
+from sfumato.models.traits import LOOKS, OFFERED_TRUNCATION, SPANS, Traits
 from sfumato.models.verifier import VIEW_SIZE, Verifier
 from sfumato.models.youth import Youth, understudies
 
@@ -130,6 +131,27 @@ class StyleAdult(Graph):
         styles = self.generator.style(looks.flatten(0, 1), TRUNCATION)
         style = self.youth(styles.reshape(-1, *looks.shape[1:]))
         return (mix_styles(style, style, self.generator.style_count),)
+
+
+class Offer(Graph):
+    """Looks to choose from: one style for each, with its traits and flaws."""
+
+    def __init__(self, generator: StyleGenerator, traits: Traits) -> None:
+        inputs: Shapes = {"look": (LOOKS, LATENT_SIZE), "shares": (LOOKS, SPANS)}
+        super().__init__(inputs, ("shifted", "traits", "flaws"), generator=generator, traits=traits)
+
+    def forward(self, look: Tensor, shares: Tensor) -> tuple[Tensor, ...]:
+        styles = self.generator.style(look.flatten(0, 1), OFFERED_TRUNCATION)
+        return self.traits(styles.reshape(-1, LOOKS, LATENT_SIZE), shares)
+
+
+class ReadTraits(Graph):
+    def __init__(self, traits: Traits, encoder: Encoder, parser: Parser) -> None:
+        inputs: Shapes = {"face": (3, 112, 112), "crop": _WIDE}
+        super().__init__(inputs, ("traits",), traits=traits, encoder=encoder, parser=parser)
+
+    def forward(self, face: Tensor, crop: Tensor) -> tuple[Tensor, ...]:
+        return (self.traits.of_face(self.encoder.middle(face), crop, self.parser(crop)[0]),)
 
 
 class Generate(Graph):
@@ -363,6 +385,9 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}
     if youth := networks.get("youth"):
         graphs["adult"] = StyleAdult(networks["generator"], youth)
+    if traits := networks.get("traits"):
+        graphs["looks"] = Offer(networks["generator"], traits)
+        graphs["traits"] = ReadTraits(traits, encoder, parser)
     if space := networks.get("space"):
         graphs["encoder2"] = EncodeSecond(networks["encoder2"])
         graphs["pseudonym"] = Turn(space)

@@ -36,12 +36,14 @@ class ReusePolicy(Generic[S, V]):
         serves: Whether a value that was made from a kept source will do for a new source.
         most_uses: The most frames for which one value serves.
         kept: What an entry keeps of its source.
+        lasting: It stays while its track is out of sight, so it must hold nothing of a real face.
     """
 
     name: str
     serves: Callable[[Any, S], bool] = operator.eq
     most_uses: float = math.inf
     kept: Callable[[S], object] = lambda source: source
+    lasting: bool = False
 
     def allows(self, entry: Entry[V], source: S) -> bool:
         return entry.uses < self.most_uses and self.serves(entry.source, source)
@@ -58,6 +60,9 @@ class Cache(dict[ReusePolicy[Any, Any], Entry[Any]]):
             return entry.value
         self[policy] = Entry(value := make(), policy.kept(source))
         return value
+
+    def lasting(self) -> "Cache":
+        return Cache({policy: entry for policy, entry in self.items() if policy.lasting})
 
     def last(self, policy: ReusePolicy[None, V]) -> V | None:
         """Of a running value, such as a mean. Each frame makes the next from it, and keeps that."""

@@ -99,6 +99,8 @@ class Engine:
             int(manifest.graphs["disennet"].inputs.get("second", (0,))[-1]),
             manifest.pseudonym_space,
             allow_weak_key,
+            int(manifest.graphs["looks"].inputs["look"][1]) if "looks" in graphs else 0,
+            int(manifest.graphs["generator"].inputs["styles"][1]),
         )
         self.secret, self.allow_weak_key = secret, allow_weak_key
         self.fingerprint = identifiers.fingerprint(self._setup, manifest, self.backend.name)

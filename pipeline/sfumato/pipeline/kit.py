@@ -29,6 +29,7 @@ class Setup:
 
     `members` counts the bundle's SANs, and `turn_shape` is that of a pseudonym's rotation.
     `second_size` is that of the second embedding if DisenNet takes one, and otherwise 0.
+    `looks` counts those that a face can choose from, and is 0 if the bundle draws them blind.
     """
 
     framing: Framing
@@ -41,6 +42,8 @@ class Setup:
     second_size: int
     pseudonym_space: str
     allow_weak_key: bool
+    looks: int
+    style_count: int
 
     @property
     def refines(self) -> bool:

@@ -26,11 +26,12 @@ from sfumato.training.trainers.generator import GeneratorTrainer
 from sfumato.training.trainers.mapper import MapperTrainer
 from sfumato.training.trainers.parser import ParserTrainer
 from sfumato.training.trainers.space import fit_space
+from sfumato.training.trainers.traits import fit_traits
 from sfumato.training.trainers.youth import fit_youth
 
 _Make = Callable[[TrainSettings], Trainer]
 _FINDERS: dict[str, _Make] = {"detector": DetectorTrainer, "verifier": VerifierTrainer}
-_FITTED = {"space": fit_space, "youth": fit_youth}
+_FITTED = {"space": fit_space, "youth": fit_youth, "traits": fit_traits}
 _HALVED = (*_FINDERS, "encoder2")
 _BOTH: dict[str, _Make] = _FINDERS | {
     "parser": ParserTrainer,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.covered import drawn_from_track, unless_covered
-from sfumato.pipeline.protect.faces import Masked, Outcome, Protected, Subject
+from sfumato.pipeline.protect.faces import Likeness, Masked, Outcome, Protected, Subject
 from sfumato.pipeline.protect.modes import MODES, Recipe, Step
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track import Tracked
@@ -44,6 +44,8 @@ def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
         reading.second,
         reading.view,
         uniform,
+        # A subject has one look in every picture, so no picture may sway it.
+        Likeness.ANY if options.subject_id else recipe.likeness,
     )
 
 

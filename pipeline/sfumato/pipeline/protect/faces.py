@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from sfumato.runtime.backend import Buffer
 
 # A network that changes a crop by less than this, on average, has protected nothing.
 LEAST_CHANGE = 1e-4
+
+
+class Likeness(Enum):
+    """How a look should stand to the real face."""
+
+    ANY = auto()
+    UNLIKE = auto()
+    SUITED = auto()  # To the body under it.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +42,7 @@ class Subject:
     second: np.ndarray
     view: Buffer
     uniform: bool
+    likeness: Likeness
 
     def detached(self, options: Options | None = None) -> "Subject":
         """The same without its frame and its track's cache, for use after they have moved on."""

@@ -8,6 +8,7 @@ from typing import Any
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.options import Mode
 from sfumato.pipeline.protect import gender, hider, pseudonym
+from sfumato.pipeline.protect.faces import Likeness
 from sfumato.pipeline.protect.reuse import reusing
 from sfumato.pipeline.protect.virtual import own_layout, pose, real_layout
 
@@ -26,6 +27,7 @@ class Recipe:
         takes_effort: Its last step can refine a face.
         keyed: Its faces match only under their key. So it needs one that lasts, takes no blend
             with the real face, and gives all crops of a key one virtual face.
+        likeness: How its looks stand to the real faces.
         salt: Mixed into its looks, so that they differ from other modes'.
     """
 
@@ -35,6 +37,7 @@ class Recipe:
     takes_members: bool = False
     takes_effort: bool = False
     keyed: bool = False
+    likeness: Likeness = Likeness.ANY
     salt: str = ""
 
 
@@ -47,6 +50,7 @@ MODES = {
         graphs=_HIDER,
         new_head=True,
         takes_effort=True,
+        likeness=Likeness.UNLIKE,
     ),
     Mode.GENDER: Recipe(
         steps=(gender.retouch,),
@@ -66,6 +70,7 @@ MODES = {
         new_head=True,
         takes_effort=True,
         keyed=True,
+        likeness=Likeness.SUITED,
         salt="pseudonym",
     ),
 }

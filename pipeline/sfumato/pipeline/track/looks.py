@@ -22,8 +22,12 @@ def member_of(seed: bytes, members: int) -> int:
     return int.from_bytes(look_seed(seed, "member"), "big") % members
 
 
+def look_shares(seed: bytes, size: int) -> np.ndarray:
+    """Numbers between 0 and 1 that follow from a seed. NumPy's own may change with its version."""
+    return (np.frombuffer(hashlib.shake_256(seed).digest(4 * size), "<u4") + 0.5) / 2**32
+
+
 def look_noise(seed: bytes, size: int = LOOK_SIZE) -> np.ndarray:
-    """Gaussian noise that follows from a seed. NumPy's own may change between its versions."""
-    words = np.frombuffer(hashlib.shake_256(seed).digest(8 * size), "<u4")
-    radius, angle = (words.reshape(2, size) + 0.5) / 2**32
+    """Gaussian noise that follows from a seed."""
+    radius, angle = look_shares(seed, 2 * size).reshape(2, size)
     return (np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)).astype(np.float32)

@@ -113,7 +113,7 @@ class Track:
         return replace(
             track,
             identity=self.identity.without_pixels(),
-            cache=Cache(),
+            cache=self.cache.lasting(),
             template=None,
             masked=Reason.UNCERTAIN,
             seen_well=False,

@@ -30,11 +30,16 @@ _TEENAGERS = """
 _SHRINK, _THRESHOLD = 1.0, 0.35
 
 
+def marked(numbers: str) -> Tensor:
+    """For each labelled look, 1 if it is among these and otherwise 0."""
+    marks = torch.zeros(_LOOKS)
+    marks[list(map(int, numbers.split()))] = 1
+    return marks
+
+
 def labelled_looks() -> tuple[Tensor, Tensor]:
     """Their noise, and 1 for a child, 0.5 for a teenager or 0."""
-    labels = torch.zeros(_LOOKS)
-    for numbers, label in ((_CHILDREN, 1.0), (_TEENAGERS, 0.5)):
-        labels[list(map(int, numbers.split()))] = label
+    labels = marked(_CHILDREN) + 0.5 * marked(_TEENAGERS)
     return torch.tensor(np.array([look_noise(b"%d" % n) for n in range(_LOOKS)])), labels
 
 
