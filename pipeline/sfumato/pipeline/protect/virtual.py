@@ -10,8 +10,9 @@ import numpy as np
 from sfumato.pipeline.cache import Lookup, ReusePolicy
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Masked, PosedFace, Subject, VirtualFace, real_crops
+from sfumato.pipeline.protect.looks import styles_of
 from sfumato.pipeline.results import Reason
-from sfumato.pipeline.track.looks import LOOK_SIZE, look_noise
+from sfumato.pipeline.track.looks import LOOK_SIZE
 from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
@@ -132,9 +133,7 @@ def _draw(choose: ChooseLayout, kit: Kit, due: Mapping[Subject, bool]) -> list[C
     fit = [row for row, reason in enumerate(reasons) if reason is None]
     drawn: list[Coming] = []
     if fit:
-        looks = kit.column([look_noise(subjects[row].seed) for row in fit])
-        graph = "adult" if "adult" in kit.setup.graphs else "styles"
-        styles, layouts = kit.run(graph, look=looks)["styles"], []
+        styles, layouts = styles_of(kit, [subjects[row] for row in fit]), []
         real = backend.split(parsed["layout"])
         for row, style in zip(fit, backend.split(styles), strict=True):
             own = (
