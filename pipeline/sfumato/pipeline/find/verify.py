@@ -27,6 +27,7 @@ _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, 1.0)
 _LARGE, _LARGE_PX, _CUT = 0.7, (40, 320), 6.5
 _PLAIN_FIRST, _PLAIN_UPRIGHT = 0.8, 2.5  # The detector's and the locator's logits.
 _LIKELY_FIRST, _UNLIKELY_FIRST = -1.0, -2.2
+_OBVIOUS_PX = 120  # The detector is seldom that unsure of a larger face, at any roll.
 _HOPE = 3.0  # The judge's logit for a face is seldom further than this above the locator's.
 _SETTLED = 0.35  # Landmarks are exact if their view was within this of upright, in radians.
 
@@ -37,7 +38,8 @@ def verified(kit: Kit, pictures: Sequence[Picture], candidates: np.ndarray) -> n
     faces[new] = _located(kit, pictures, faces[new])
     spare = _is_spare(faces, _is_plain(faces)) & (faces["first"] < _LIKELY_FIRST)
     # A candidate that does not look like a face may just be the wrong way up.
-    least = np.where(candidates["height"] < LEGIBLE_PX, _LIKELY_FIRST, _UNLIKELY_FIRST)
+    middling = (candidates["height"] > LEGIBLE_PX) & (candidates["height"] < _OBVIOUS_PX)
+    least = np.where(middling, _UNLIKELY_FIRST, _LIKELY_FIRST)
     turn = new & (faces["first"] > least) & ~spare & (faces["upright"] < _PLAIN_UPRIGHT)
     faces[turn] = _best_turns(kit, pictures, candidates[turn], faces[turn])
 
