@@ -19,10 +19,10 @@ from sfumato.runtime.errors import ModelError
 # more once it is plain to see, or the looks at the extremes would be chosen over and over.
 _PLAIN = np.array([0.8, 20, 0.15, 0.2])
 # Gender counts most, since the embedding and the layout bring some of the real one back.
-_UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.7, 0.8])
+_UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.8, 0.8])
 _SUITED_WEIGHTS = np.array([2.0, 1.0, 0.0, 0.0])
 # The look is drawn from this share of the sound ones. The very opposite could be read backwards.
-_UNLIKE_SHARE, _SUITED_SHARE = 0.35, 0.1
+_UNLIKE_SHARE, _SUITED_SHARE = 0.4, 0.1
 
 # By its seed. A track's first view decides, and later ones may differ in light and pose.
 _STYLE = ReusePolicy[bytes, np.ndarray]("style of the look", lasting=True)

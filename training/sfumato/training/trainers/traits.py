@@ -51,7 +51,8 @@ _DROPPED = {
     "grey": 0.05,
 }
 # From and to. In tone, where dark skin is 1 above light; in gender and age, in standard deviations.
-_SHIFTS = (-0.25, 1.1), (0.2, 1.7), (-0.3, 1.3)
+_SHIFTS = (-0.25, 1.75), (-0.9, 0.9), (-0.3, 1.3)
+_GENDER_SPREAD = 1.8  # Of the looks' logits. A layout and an identity can sway all but the surest.
 _HELD = "glasses", "orange"  # They would come with age, and with dark skin.
 
 
@@ -139,7 +140,10 @@ def fit_traits(settings: TrainSettings) -> Path:
         logits = parser(crop)[0]
         scores.append(traits.scores(encoder.middle(matcher_view(batch)), crop, logits))
         colours.append(_colour_flaws(crop, logits))
-    _regress(drawn, torch.cat(scores), 0.1, traits.from_style)
+    read = torch.cat(scores)
+    # FFHQ has about as many men as women, but the mean layout's long hair makes most read as women.
+    read[:, 0] = _GENDER_SPREAD * (read[:, 0] - read[:, 0].mean()) / read[:, 0].std()
+    _regress(drawn, read, 0.1, traits.from_style)
 
     # Each flaw's styles, how far they have it, and how hard to shrink the fit.
     known = {name: (drawn, torch.cat([c[name] for c in colours]), 0.1) for name in colours[0]}
