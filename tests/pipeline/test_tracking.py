@@ -167,6 +167,17 @@ def test_a_mask_ends_once_its_face_has_left_the_picture_or_is_behind_someone(rat
         assert lost or not end - 50 <= x < end - 40
 
 
+def test_the_mask_of_someone_who_came_nearer_does_not_go_on_growing():
+    stream = Stream()
+    for step, zoom in enumerate([1, 1.25, 1.56, 1.95]):
+        near = view(0, 200)
+        box = np.array([230 - 30 * zoom, 120 - 38 * zoom, 60 * zoom, 76 * zoom])
+        near = replace(near, detection=replace(near.detection, box=box))
+        advance(stream, [near], step / 5, np.full_like(WALL, 99))
+    heights = [masks(stream, [], step / 5, np.full_like(WALL, 99))[0][3] for step in (4, 5, 6)]
+    assert box[3] < heights[0] == heights[2] < 1.3 * box[3]
+
+
 def test_a_doubtful_shape_is_not_masked_for_longer_than_it_was_seen():
     stream, image = Stream(), painted((0, 300))
     advance(stream, [view(Reason.UNCERTAIN, 300, score=0.4)], None, image)

@@ -10,7 +10,7 @@ import numpy as np
 from sfumato.pipeline.find.found import Found, Reading
 from sfumato.pipeline.find.triage import SURE_SCORE
 from sfumato.pipeline.geometry import overlap
-from sfumato.pipeline.track.motion import place_of
+from sfumato.pipeline.track.motion import Motion, place_of
 from sfumato.pipeline.track.tracks import Track
 
 _ROOM = 2.5  # The logarithm of the room in which a newcomer may appear, in a motion's units.
@@ -29,13 +29,18 @@ def associate(faces: Sequence[Found], tracks: Sequence[Track], period_px: int) -
     if not faces or not tracks:
         return {}
     appearance = _by_appearance(faces, tracks)
-    odds = _by_motion(faces, tracks, period_px) + appearance
+    motion = _by_motion(faces, [track.motion for track in tracks], period_px)
+    if any(track.followed for track in tracks):  # Pixels can lead astray, so either will do.
+        followed = [track.followed or track.motion for track in tracks]
+        motion = np.maximum(motion, _by_motion(faces, followed, period_px))
+    odds = motion + appearance
     sure = np.array([face.detection.score >= SURE_SCORE for face in faces])
     if gone := [n for n, track in enumerate(tracks) if track.missed and track.is_person]:
         # Someone who comes out from behind another is often known only after a few frames.
         best = appearance[:, gone].max(1)
         young = [track.evidence_s < _YOUNG_S and not track.missed for track in tracks]
-        odds[np.outer(sure & (best > -_ANYWHERE), young) & (appearance < best[:, None])] = -np.inf
+        weaker = (appearance < best[:, None]) | [not track.is_person for track in tracks]
+        odds[np.outer(sure & (best > -_ANYWHERE), young) & weaker] = -np.inf
     if not sure.all():
         # A hand that took the track of a dropped face would take its mask away too.
         boxes = np.array([face.detection.box for face in faces])
@@ -49,10 +54,10 @@ def associate(faces: Sequence[Found], tracks: Sequence[Track], period_px: int) -
     return pairs
 
 
-def _by_motion(faces: Sequence[Found], tracks: Sequence[Track], period_px: int) -> np.ndarray:
+def _by_motion(faces: Sequence[Found], motions: Sequence[Motion], period_px: int) -> np.ndarray:
     places = np.array([place_of(face.detection.box) for face in faces])
-    expected = np.array([track.motion.place for track in tracks])
-    spreads = np.array([track.motion.spread for track in tracks])
+    expected = np.array([motion.place for motion in motions])
+    spreads = np.array([motion.spread for motion in motions])
     errors = places[:, None] - expected
     if period_px:
         errors[..., 0] = (errors[..., 0] + period_px / 2) % period_px - period_px / 2

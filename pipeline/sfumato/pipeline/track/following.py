@@ -16,8 +16,15 @@ _WIDE, _HIGH = 15, 21  # With a rim of hair, which outlasts a change of light on
 _REACH = 0.8, 3.0  # The least and the most, in heights of the face.
 _ALIKE, _STRICTLY_ALIKE = 0.5, 0.75
 _PER_HEIGHT = 0.1  # What a place loses of that for its distance from the expected one.
-_LEGIBLE_SHARE, _IN_SIGHT_SHARE = 0.4, 0.5
+_LEGIBLE_SHARE, _IN_SIGHT_SHARE, _WHOLE_SHARE = 0.4, 0.5, 0.9
 _HEAD_GROWTH = 1.2
+
+
+class Sighting(NamedTuple):
+    """Where a face's pixels are, if they were found, and whether it is going out of sight."""
+
+    place: np.ndarray | None
+    going: bool
 
 
 class Template(NamedTuple):
@@ -42,10 +49,9 @@ class Template(NamedTuple):
 
     def search(
         self, image: np.ndarray, motion: Motion, fronts: Sequence[np.ndarray], strict: bool
-    ) -> tuple[np.ndarray | None, bool]:
-        """Its place if it is found, and otherwise whether it is out of sight.
+    ) -> Sighting:
+        """What lies outside the picture or in the boxes of `fronts` counts neither for nor against.
 
-        What lies outside the picture or in the boxes of `fronts` counts neither for nor against.
         A `strict` search wants the face much as it was last detected.
         """
         wanted, least = (self.seen, _STRICTLY_ALIKE) if strict else (self.latest, _ALIKE)
@@ -56,9 +62,10 @@ class Template(NamedTuple):
         row, column = np.unravel_index(merit.argmax(), merit.shape)
         if merit[row, column] < least:
             was_at_edge = not self.seen[1].all()
-            return None, was_at_edge or bool(share[reach, reach] < _IN_SIGHT_SHARE)
+            return Sighting(None, was_at_edge or bool(share[reach, reach] < _IN_SIGHT_SHARE))
         x, y = _peak(merit[row], column) - reach, _peak(merit[:, column], row) - reach
-        return motion.place + motion.height / _CELLS_PER_HEIGHT * np.array([x, y, 0]), False
+        place = motion.place + motion.height / _CELLS_PER_HEIGHT * np.array([x, y, 0])
+        return Sighting(place, bool(share[row, column] < _WHOLE_SHARE * wanted[1].mean()))
 
 
 def _peak(values: np.ndarray, top: np.intp) -> float:

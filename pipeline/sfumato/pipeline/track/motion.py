@@ -64,6 +64,9 @@ class Motion(NamedTuple):
             self.of_velocity - self.of_both**2 / total,
         )
 
+    def at_one_size(self) -> "Motion":
+        return self._replace(velocity=self.velocity * (1, 1, 0))
+
     def beside(self, box: np.ndarray, period_px: int) -> "Motion":
         """In a picture that wraps round, on the side of the seam on which a box is."""
         turns = round((box[0] - self.place[0]) / period_px)

@@ -48,7 +48,7 @@ class Stream:
         if image is not None:
             self._cut_if_new(image, faces)
         period_px = picture.period_px if picture.margin_px else 0
-        tracks = [replace(track, motion=track.motion.after(step_s)) for track in self.tracks]
+        tracks = [track.after(step_s) for track in self.tracks]
         pairs, own = associate(faces, tracks, period_px), list[Track | None]()
         for row, face in enumerate(faces):
             track = tracks[pairs[row]] if row in pairs else self._begin(face.detection)

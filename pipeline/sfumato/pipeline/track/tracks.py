@@ -8,7 +8,7 @@ import numpy as np
 from sfumato.pipeline.cache import Cache
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Found, Reading
-from sfumato.pipeline.find.triage import LIKELY_SCORE, SURE_SCORE, doubt
+from sfumato.pipeline.find.triage import LIKELY_SCORE, SURE_SCORE, SUSPECT_SCORE, doubt
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.following import Template
 from sfumato.pipeline.track.identity import Identity
@@ -27,7 +27,8 @@ class Track:
     """
     Attributes:
         face: As last seen, with its landmarks smoothed.
-        motion: As of the stream's last frame.
+        motion: From its detections, as of the stream's last frame.
+        followed: While it is missing, the same with the places at which its pixels were found.
         template: Its pixels, while it is `held`.
         hold_s: For how long it is held if it goes missing.
         missed: Frames since it was last seen, as `missed_s` is the time.
@@ -44,6 +45,7 @@ class Track:
     identity: Identity = field(default_factory=Identity)
     cache: Cache = field(default_factory=Cache)
     template: Template | None = None
+    followed: Motion | None = None
     hold_s: float = 0.0
     missed: int = 0
     missed_s: float = 0.0
@@ -57,12 +59,16 @@ class Track:
     @property
     def box(self) -> np.ndarray:
         """Where it is expected."""
-        return self.motion.box(self.face.box)
+        return (self.followed or self.motion).box(self.face.box)
 
     @property
     def held(self) -> bool:
         """Whether it is in sight or being followed, and not only remembered."""
         return self.template is not None
+
+    def after(self, step_s: float) -> "Track":
+        followed = self.followed and self.followed.after(step_s)
+        return replace(self, motion=self.motion.after(step_s), followed=followed)
 
     def seen(self, found: Found, image: np.ndarray | None, step_s: float) -> "Track":
         """`image` is `None` for a still."""
@@ -78,6 +84,8 @@ class Track:
         else:
             settled = self.seen_well and fit_s > _RETURN_S
             masked = self.masked and doubt(face, any_view=found.given or settled)
+        # A doubtful shape is held for as long as it has been seen, less the time that it was faint.
+        hold_s = self.hold_s + (step_s if face.score >= SUSPECT_SCORE else -step_s)
         return Track(
             self.number,
             face if self.missed else _steadied(self.face, face),
@@ -85,8 +93,7 @@ class Track:
             self.identity.with_view(reading) if isinstance(reading, Reading) else self.identity,
             self.cache,
             None if image is None else Template.of(image, place),
-            # A doubtful shape is held for no longer than it has been seen.
-            hold_s=HOLD_S if face.score >= SURE_SCORE else min(self.hold_s + step_s, HOLD_S),
+            hold_s=HOLD_S if face.score >= SURE_SCORE else min(max(hold_s, 0), HOLD_S),
             masked=masked,
             seen_well=self.seen_well or not masked,
             fit_s=fit_s,
@@ -99,22 +106,24 @@ class Track:
         track = replace(self, missed=self.missed + 1, missed_s=self.missed_s + step_s)
         if self.template is None:
             return track
-        # A mask is kept on trust only for a short while, and only for a likely face.
-        in_time = self.missed_s + 1e-6 < self.hold_s
-        trusted = in_time and self.face.score >= LIKELY_SCORE
-        if in_time or (self.is_person and self.face.score >= SURE_SCORE):
-            place, hidden = self.template.search(image, self.motion, fronts, strict=not trusted)
-            if place is not None:
-                motion = self.motion.measured(place, self.face.score)
-                template = self.template.updated(image, place)
-                return replace(track, motion=motion, template=template, hidden=False)
+        sure, in_time = self.face.score >= SURE_SCORE, self.missed_s + 1e-6 < self.hold_s
+        if in_time or (sure and self.is_person):
+            # Even a flash that leaves nothing to find must not uncover a face that is trusted.
+            trusted = in_time and (sure or (self.face.score >= LIKELY_SCORE and not self.hidden))
+            motion = self.followed or self.motion.at_one_size()
+            place, going = self.template.search(image, motion, fronts, strict=not trusted)
+            # The last that is detected of one who leaves is a doubtful scrap. Only hair follows.
+            if place is not None and (sure or not going):
+                motion, template = motion.measured(place), self.template.updated(image, place)
+                return replace(track, followed=motion, template=template, hidden=False)
             if in_time:
-                return replace(track, hidden=hidden or not trusted)
+                return replace(track, followed=motion, hidden=going or not trusted)
         return replace(
             track,
             identity=self.identity.without_pixels(),
             cache=self.cache.lasting(),
             template=None,
+            followed=None,
             masked=Reason.UNCERTAIN,
             seen_well=False,
         )
