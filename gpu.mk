@@ -51,7 +51,8 @@ gpu-check: $(filter $(GPU_PACK)/python,$(GPU_PYTHON))
 	PYTHONPATH=$(GPU_SOURCES) $(GPU_PYTHON) -m sfumato.benchmarks.gpu.check "$(GPU_JSON)" $(GPU_FLAGS)
 
 gpu-host-time: $(VENV)/.developing
-	$(PYTHON) -m tools.host_time
+	$(PYTHON) -m tools.host_time --output crops
+	$(PYTHON) -m tools.host_time --output frame
 
 gpu-pack: $(VENV)/.developing
 	$(PYTHON) tools/gpu_pack.py $(GPU_PACK).tar.xz $(PACK_FLAGS)

@@ -19,14 +19,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sfumato.pipeline import Engine, Job, Result, Stream
+from sfumato.pipeline import Engine, Job, Options, Output, Result, Stream
+from sfumato.pipeline.compose import fits
 from sfumato.pipeline.protect import reuse
 from sfumato.pipeline.samples import generated_faces
 from sfumato.runtime.gpu import buckets
 from tests.kernels import host
 from tests.runtime.doubles.host import HostDevice, identity_engine
 
-_SETTLING, _MEASURED, _REPLAYS = 2, 4, 15
+_SETTLING, _MEASURED, _REPLAYS = 2, 8, 8
 _ROOM = 1024
 
 
@@ -61,14 +62,14 @@ class Recorder(HostDevice):
             self.replaying_s += time.process_time() - start_s
 
 
-def _job(engine: Engine, frame: np.ndarray, served: bool) -> Job:
+def _job(engine: Engine, frame: np.ndarray, options: Options, served: bool) -> Job:
     """The server's decoding threads give jobs in lent memory, and have looked for interlacing."""
     if not served:
-        return Job(frame.copy())
+        return Job(frame.copy(), options)
     memory = engine.backend.frame_memory(frame.nbytes)
     assert memory is not None
     memory[:] = frame.ravel()
-    return Job(memory.reshape(frame.shape), progressive=True)
+    return Job(memory.reshape(frame.shape), options, progressive=True)
 
 
 def _frames() -> list[np.ndarray]:
@@ -88,7 +89,7 @@ def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], 
 
         def process(jobs: list[Job] = jobs) -> None:
             for result in engine.process(jobs):
-                if not isinstance(result, Result) or result.faces[0].crop is None:
+                if not isinstance(result, Result) or result.faces[0].reason:
                     raise RuntimeError("a face was not protected")
 
         if number < _SETTLING:
@@ -97,15 +98,22 @@ def _tracked(engine: Engine, batches: list[list[Job]]) -> Iterator[Callable[[], 
             yield process
 
 
-def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, float]:
+def measure(
+    output: Output, streams: int, served: bool, profile: cProfile.Profile
+) -> dict[str, float]:
     # The start-up check would spend minutes on canvases that 720p never meets.
     buckets.CANVASES = tuple(c for c in buckets.CANVASES if c[0] <= min(c[1], 576))
     # The others serve only torch.
     host.SOURCES = [name for name in host.SOURCES if name not in ("aad", "bias_act", "upfirdn")]
-    reuse.SAME_VIEW_COSINE = 2  # Every face is drawn.
+    if output is Output.CROPS:
+        reuse.SAME_VIEW_COSINE = 2  # Every crop is drawn anew.
+    fits.READING = replace(fits.READING, most_uses=1)  # Every head is read and composed anew.
     device, counts = Recorder(), Counter[str]()
     engine = identity_engine(device)
-    batches = [[_job(engine, frame, served) for _ in range(streams)] for frame in _frames()]
+    batches = [
+        [_job(engine, frame, Options(output=output), served) for _ in range(streams)]
+        for frame in _frames()
+    ]
     device.tape.clear()
     for process in _tracked(engine, batches):
         device.counts.clear()
@@ -132,10 +140,11 @@ def measure(streams: int, served: bool, profile: cProfile.Profile) -> dict[str, 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Output, choices=Output, default=Output.CROPS)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--arrays", action="store_true", help="Plain arrays, as the library gets.")
     parser.add_argument("--profile", help="A file for cProfile's figures.")
     given, profile = parser.parse_args(), cProfile.Profile()
-    print(json.dumps(measure(given.batch, not given.arrays, profile)))
+    print(json.dumps(measure(given.output, given.batch, not given.arrays, profile)))
     if given.profile:
         profile.dump_stats(given.profile)

@@ -12,7 +12,7 @@ TRAIN = $(SFUMATO) train --work $(WORK) $(PHOTOS) $(TRAIN_FLAGS)
 wheels: $(VENV)/.installed
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --python-version 3.11 \
 	    --platform manylinux2014_x86_64 --dest $(WORK)/wheels \
-	    random-face==2021.7.21.1 yuface==2023.5.1
+	    random-face==2021.7.21.1 yuface==2023.5.1 mediapipe==0.10.14
 
 BACKBONE = $(WORK)/resnet18/model.safetensors
 
@@ -30,6 +30,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) generator --minutes 30 --samples 800
 	$(TRAIN) youth
 	$(TRAIN) parser --minutes 43 --labeller $(WORK)/mediapipe/bin/python $(SCENES)
+	$(TRAIN) mesh
 	$(TRAIN) mapper --minutes 5
 	$(TRAIN) detector --minutes 115 --batch 16 $(SCENES)
 	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)

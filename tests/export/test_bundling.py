@@ -5,7 +5,8 @@ import pytest
 from sfumato.export.bundling import NETWORKS, check_parity, export_bundle
 from sfumato.export.weights import write_shards
 from sfumato.kernels import candidates
-from sfumato.models import detector, disennet, matting, parser, refinement, verifier
+from sfumato.models import detector, disennet, mesh, parser, refinement, verifier
+from sfumato.models.composing import compose, maps
 from sfumato.models.graphs import Style
 from sfumato.models.parser import Parser
 from sfumato.pipeline.find import views
@@ -26,7 +27,14 @@ def test_the_networks_and_the_torch_free_code_frame_pictures_alike():
         alignment.WINDOW,
         alignment.FIELD_CELLS,
     )
-    assert (matting.MASK_SIZE, matting.HEAD_VIEW) == (alignment.MASK_SIZE, alignment.HEAD_VIEW)
+    homes = {
+        parser: ["MASK_SIZE"],
+        mesh: ["MESH_SIZE"],
+        maps: ["HEAD_VIEW", "FRONT_CELLS"],
+        compose: ["PATCH_VIEW", "PATCH_MIDDLE"],
+    }
+    for home, names in homes.items():
+        assert [getattr(home, n) for n in names] == [getattr(alignment, n) for n in names]
 
 
 @pytest.mark.slow

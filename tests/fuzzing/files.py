@@ -43,7 +43,7 @@ def check_labels(data, folder):
 def _small_manifest():
     """The default one, with only what a bundle cannot do without, and every file empty."""
     content = json.loads((DEFAULT_FOLDER / "manifest.json").read_bytes())
-    needed = ("disennet", "encoder", "parser", "outline")
+    needed = ("disennet", "encoder", "parser")
     graphs = {name: content["graphs"][name] | {"file": "g", "int8_file": None} for name in needed}
     empty = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
     changes = {"graphs": graphs, "networks": {}, "sha256": {"g": empty}, "licences": {}}
@@ -64,7 +64,10 @@ def check_manifest(data, folder):
     # What a bundle lacks is borrowed from the package's own.
     homes = {bundle.graph_path(name).parent for name in bundle.manifest.graphs}
     assert homes <= {folder, DEFAULT_FOLDER}
-    assert framing.matcher_xy.shape == (5, 2) and min(framing.parser_px, framing.mask_px) > 0
+    assert (
+        framing.matcher_xy.shape == (5, 2)
+        and min(framing.parser_px, *framing.patch_px.values()) > 0
+    )
     return "read"
 
 

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 from sfumato.pipeline import Job, Options
+from sfumato.pipeline.compose.mesh import mesh_view
+from sfumato.pipeline.compose.square import Square
 from sfumato.pipeline.geometry import matcher_transform
 
 KEY = "a key that is long enough"
@@ -62,3 +64,26 @@ def count_runs(monkeypatch, engine):
     runs = Counter()
     intercept(monkeypatch, engine, lambda graph, _, outputs: runs.update([graph]) or outputs)
     return runs
+
+
+def read_face(engine, crop):
+    """The mesh's outputs for an aligned crop."""
+    to_view = mesh_view(Square.of(np.eye(2, 3), 256)).to_pixels(192)
+    return engine.backend.run(
+        "mesh", {"portrait": engine.backend.warp([crop], [to_view], (192, 192))}
+    )
+
+
+def acting(engine, portrait, gap):
+    """The portrait with its lips so far apart, drawn as a new head's are."""
+    backend, shapes = engine.backend, engine.bundle.manifest.graphs["compose"].inputs
+    inputs = {name: np.zeros((1, *shape[1:]), "f") for name, shape in shapes.items()}
+    own, side = read_face(engine, portrait), shapes["texture"][-1]
+    for name in ("points", "marks"):
+        own[name] += np.float32([0, 0.07])
+    inputs |= {key: own[name] for name in own for key in (name, f"own_{name}") if key in shapes}
+    inputs["expression"] = np.float32([[gap, *own["expression"][0, 1:]]])
+    inputs["texture"] = backend.warp([portrait], [engine.framing.from_crop(side)], (side, side))
+    patch = backend.quantise(backend.run("compose", inputs)["patch"])
+    to_crop = Square.of(np.eye(2, 3), len(patch)).view(1 / 1.3, 0.09j / 1.3).to_pixels(256)
+    return cv2.warpAffine(patch, to_crop, (256, 256))

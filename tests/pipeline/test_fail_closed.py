@@ -29,7 +29,10 @@ def assert_masked(result, face, reason):
         "attributes",
         "disennet",
         "matte",
+        "mesh",
         "outline",
+        "erase",
+        "compose",
     ],
 )
 def test_nan_in_one_face_masks_that_face_alone(engine, pair, monkeypatch, graph):

@@ -56,6 +56,8 @@ def test_a_bundle_of_larger_crops_draws_the_same_picture(engine, edited, portrai
         run = large.backend.run
 
         def doubled(graph, inputs):
+            if graph == "compose":  # Its patch has a size of its own.
+                return run(graph, inputs)
             assert all(value.shape[-1] != 256 for value in inputs.values() if graph != "detector")
             halved = {
                 name: value[..., ::2, ::2].copy() if value.shape[1:] == (3, 512, 512) else value

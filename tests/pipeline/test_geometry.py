@@ -3,10 +3,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sfumato.models import matting
 from sfumato.pipeline import geometry as g
 from sfumato.pipeline.track.looks import look_noise, look_seed
-from sfumato.runtime import alignment
 
 seeded = settings(derandomize=True, deadline=None)
 similarities = st.builds(
@@ -47,10 +45,6 @@ def test_a_quarter_turn_is_exact_and_clockwise(size, degrees):
 def test_a_clipped_box_lies_inside_the_picture(box, size, growth):
     x, y, width, height = g.clip_box(np.array(box), size, growth)
     assert 0 <= x <= x + width <= size[0] and 0 <= y <= y + height <= size[1]
-
-
-def test_the_masks_are_made_in_the_framing_that_the_pipeline_cuts():
-    assert (matting.HEAD_VIEW, matting.MASK_SIZE) == (alignment.HEAD_VIEW, alignment.MASK_SIZE)
 
 
 def test_looks_are_gaussian_unambiguous_and_never_change():

@@ -1,62 +1,87 @@
 """In a scene, the new face acts as the real one does, and what is in front stays in front."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
 
+from sfumato.pipeline import Stream
 from sfumato.pipeline.compose import front
-from sfumato.pipeline.compose.expression import Expression, animate
 from sfumato.pipeline.geometry import FFHQ_XY
-from tests.pipeline.scenes import difference, intercept, protect, scene
+from tests.pipeline.scenes import acting, difference, intercept, protect, read_face, scene
 
 
-def marks_of(engine, crop):
-    small = engine.backend.warp([crop], [engine.framing.from_crop(128)], (128, 128))
-    return engine.backend.run("parser", {"crop": small})["marks"][0]
-
-
-def framed(engine, portrait, *others, **options):
+def framed(engine, portrait, stream=None):
     """The crop's own square of the frame."""
-    picture, landmarks = scene((portrait, 100, 30, 256), *others), FFHQ_XY[None] + (100, 30)
-    result = protect(engine, picture, None, landmarks, output="frame", subject_id="s", **options)
+    picture, landmarks = scene((portrait, 100, 30, 256)), FFHQ_XY[None] + (100, 30)
+    result = protect(engine, picture, stream, landmarks, output="frame", subject_id="s")
     assert result.faces[0].reason is None
     return np.ascontiguousarray(result.frame[30:286, 100:356])
 
 
-def acting(engine, portrait, *expression):
-    return animate(portrait, marks_of(engine, portrait), Expression(*expression))
+def expression(engine, crop):
+    return read_face(engine, crop)["expression"][0]
 
 
 def test_the_new_lips_part_as_the_real_ones_do(engine, portraits):
-    real = [acting(engine, portraits[3], gap, 0.005, 0) for gap in (0, 0.03, 0.07)]
-    gaps = [Expression.of(marks_of(engine, framed(engine, one))).gap for one in real]
+    real = [acting(engine, portraits[3], gap=gap) for gap in (0, 0.035, 0.075)]
+    gaps = [expression(engine, framed(engine, one))[0] for one in real]
     assert gaps[0] + 0.012 < gaps[1] < gaps[2] - 0.012
 
 
-def test_the_new_eyes_close_with_the_real_ones(engine, portraits):
-    real = [acting(engine, portraits[3], 0, 0, blink) for blink in (0, 1)]
-    awake, asleep = (Expression.of(marks_of(engine, framed(engine, one))).blink for one in real)
-    assert awake < 0.2 and asleep > 0.6
+@pytest.mark.parametrize(
+    ("number", "gain", "moves"),
+    [(3, 0.6, True), (4, 1.25, True), (3, 1.4, False)],
+    ids=["a blink", "raised brows", "wide eyes"],
+)
+def test_eyes_and_brows_follow_their_change_and_not_their_shape(
+    engine, portraits, monkeypatch, number, gain, moves
+):
+    """The real face's reading is changed; the crop is read first, so it is every other."""
+    gains = []
+
+    def change(graph, _, outputs):
+        if graph == "mesh" and gains:
+            outputs["expression"][:, number] *= gains.pop(0)
+        return outputs
+
+    def last_frame(*each):
+        gains[:], stream = [1, *each], Stream("one")
+        # Noise, so that each frame is read.
+        noises = np.random.default_rng(0).integers(0, 60, (len(each), 256, 256, 1))
+        return [framed(engine, np.uint8(0.75 * portraits[3] + n), stream) for n in noises][-1]
+
+    intercept(monkeypatch, engine, change)
+    eyes = np.s_[90:135, 75:180]
+    steady = last_frame(1.2, 1.2)[eyes]
+    assert (difference(last_frame(1.2, 1.2 * gain)[eyes], steady) > 1) == moves
+    assert difference(last_frame(1.5, 1.5)[eyes], steady) < 0.2
 
 
 def test_a_crop_with_a_generated_background_keeps_its_own_expression(engine, portraits):
-    real = [acting(engine, portraits[3], gap, 0, 0) for gap in (0, 0.07)]
+    real = [acting(engine, portraits[3], gap=gap) for gap in (0, 0.07)]
     crops = [protect(engine, one, subject_id="s").faces[0].crop for one in real]
-    assert np.ptp([Expression.of(marks_of(engine, crop)).gap for crop in crops]) < 0.02
+    assert np.ptp([expression(engine, crop)[0] for crop in crops]) < 0.02
 
 
-def test_only_three_numbers_cross_and_not_the_shape_of_the_mouth_or_the_eyes(engine, portraits):
-    marks = marks_of(engine, portraits[1]) * (0.8, 1)
-    other = marks * (0.9, 1) + (0.01, 0.02)
-    other[[6, 10], 1] -= 0.005
-    assert Expression.of(other) == pytest.approx(Expression.of(marks), abs=1e-6)
+@pytest.mark.parametrize("side", [60, 256])
+def test_any_mesh_gives_a_covered_face(engine, portraits, monkeypatch, side):
+    noise, picture = np.random.default_rng(0), scene((portraits[0], 100, 30, side))
 
+    def scramble(graph, _, outputs):
+        if graph == "mesh" and next(real):
+            outputs["points"] = noise.uniform(-0.5, 0.5, outputs["points"].shape).astype("f")
+            outputs["marks"] = noise.uniform(-0.5, 0.5, outputs["marks"].shape).astype("f")
+        return outputs
 
-@pytest.mark.parametrize("side", [32, 256])
-def test_any_marks_give_a_picture(portraits, side):
-    crop, noise = cv2.resize(portraits[0], (side, side)), np.random.default_rng(0)
-    for marks in (np.zeros((12, 2)), np.ones((12, 2)), *noise.random((30, 12, 2))):
-        assert animate(crop, marks, Expression.of(noise.random((12, 2)))).shape == crop.shape
+    plain = protect(engine, picture, output="frame")
+    real = itertools.cycle([False, True])
+    intercept(monkeypatch, engine, scramble)
+    result = protect(engine, picture, output="frame")
+    middle = np.s_[30 + side * 4 // 10 : 30 + side * 3 // 4, 100 + side // 3 : 100 + side * 2 // 3]
+    assert result.faces[0].reason is None and plain.faces[0].reason is None
+    assert (result.frame[middle] != picture[middle]).any(2).mean() > 0.98
 
 
 def with_cup(portrait):

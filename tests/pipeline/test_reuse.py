@@ -1,16 +1,12 @@
 """A track keeps its crop while nothing new can be learnt, and never for another person."""
 
 import threading
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
-from sfumato.pipeline.compose import appearance, parsing
-from sfumato.pipeline.compose.expression import Expression
-from sfumato.pipeline.compose.light import relight
 from sfumato.pipeline.find.reading import READING
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.pipeline.protect.virtual import LAG_FRAMES
@@ -115,69 +111,22 @@ def _turning(portraits, stream, shifts):
     return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
 
 
-@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (22, 0)])
+@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (24, 0)])
 def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     engine, portraits, monkeypatch, shift, lag
 ):
-    runs, mattes = count_runs(monkeypatch, engine), []
-    for job in _turning(portraits, Stream("one"), [0, *[shift] * 7]):
+    runs, crops = count_runs(monkeypatch, engine), []
+    for job in _turning(portraits, Stream("one"), [-20, *[shift] * 7]):
         engine.process([job])
-        mattes.append(runs["matte"])
-    assert mattes == [1] * (1 + lag) + [2] * (7 - lag)
+        crops.append(runs["disennet"])
+    assert crops == [1] * (1 + lag) + [2] * (7 - lag)
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
-    shifts = [0, 0, *[12] * 7, *[1] * 7]
+    shifts = [-12, -12, *[12] * 7, *[-11] * 7]
     whole = fp32_engine.process(_turning(portraits, Stream("one"), shifts))
     for job, result in zip(_turning(portraits, Stream("one"), shifts), whole, strict=True):
         assert difference(fp32_engine.process([job])[0].frame, result.frame) < 0.05
-
-
-def _framed(engine, picture, stream):
-    return protect(engine, picture, stream, output="frame", key=KEY)
-
-
-def test_a_still_crowd_is_parsed_once_and_drawn_alike(engine, portraits, monkeypatch):
-    count = engine.backend.max_batch + 1
-    crowd = np.hstack([portraits[0]] * count)
-    stream = Stream()
-    first = _framed(engine, crowd, stream)
-    assert [face.status for face in first.faces] == ["protected"] * count
-    runs = count_runs(monkeypatch, engine)
-    assert difference(_framed(engine, crowd, stream).frame, first.frame) < 0.05
-    assert runs["parser"] == runs["outline"] == 0
-
-
-def test_a_face_is_parsed_again_as_soon_as_its_mouth_opens(engine, portraits, monkeypatch):
-    stream, talking = Stream(), portraits[0].copy()
-    talking[184:194, 110:146] //= 4
-    _framed(engine, portraits[0], stream)
-    runs = count_runs(monkeypatch, engine)
-    _framed(engine, talking, stream)
-    assert runs["parser"] >= 1 and runs["outline"] == 0
-
-
-def test_a_face_with_a_thing_in_front_is_parsed_in_every_frame(engine, portraits, monkeypatch):
-    intercept(
-        monkeypatch,
-        engine,
-        lambda graph, _, out: out | {"front": out["front"] * 0 + 1} if graph == "parser" else out,
-    )
-    stream = Stream()
-    _framed(engine, portraits[0], stream)
-    runs = count_runs(monkeypatch, engine)
-    _framed(engine, portraits[0], stream)
-    assert runs["parser"] == 1 and runs["outline"] == 0
-
-
-def test_a_crowd_pauses_for_each_head_although_no_network_runs_for_it(
-    engine, portraits, monkeypatch
-):
-    job = Job(np.hstack([portraits[0]] * 3), Options(output="frame"), Stream())
-    engine.process([job])
-    runs, pauses = count_runs(monkeypatch, engine), []
-    engine.process([job], lambda: pauses.append(1))
-    assert len(pauses) >= sum(runs.values()) + 3
 
 
 def test_work_that_is_needed_does_not_wait_behind_other_work_aside(engine):
@@ -195,41 +144,10 @@ def test_the_second_encoder_runs_only_for_a_crop(engine, portraits, monkeypatch)
     assert (runs["encoder"], runs["encoder2"]) == (2, 1)
 
 
-def _redraws(engine, monkeypatch, pictures):
-    """How often a head is lit anew, although its face is parsed in every frame."""
-    monkeypatch.setattr(parsing, "PARSED_FACE", replace(parsing.PARSED_FACE, most_uses=1))
-    lights, stream = [], Stream()
-    monkeypatch.setattr(appearance, "relight", lambda *given: lights.append(1) or relight(*given))
-    for picture in pictures:
-        _framed(engine, picture, stream)
-    return len(lights)
-
-
-def test_a_head_is_not_drawn_again_to_look_the_same(engine, portraits, monkeypatch):
-    assert _redraws(engine, monkeypatch, [portraits[0]] * 6) == 1
-
-
-def test_a_head_is_drawn_again_when_the_light_dims_a_little(engine, portraits, monkeypatch):
-    dimmer = (portraits[0] * 0.95).astype(np.uint8)
-    assert _redraws(engine, monkeypatch, [portraits[0], dimmer]) == 2
-
-
-def test_grain_never_stands_still(engine, portraits, monkeypatch):
-    noise = np.random.default_rng(0).normal(0, 6, (256, 256, 1))
-    grainy = (portraits[0] + noise).clip(0, 255).astype(np.uint8)
-    assert _redraws(engine, monkeypatch, [grainy] * 4) == 4
-
-
-def test_lips_that_creep_are_followed_once_they_have_moved_visibly(engine, portraits, monkeypatch):
-    gaps = (0.02 + step * 0.15 / 256 for step in range(20))
-    monkeypatch.setattr(Expression, "towards", lambda *_: Expression(next(gaps), 0, 0))
-    assert _redraws(engine, monkeypatch, [portraits[0]] * 21) == 1 + 7
-
-
 def test_a_small_turn_stays_aside_although_a_new_face_is_drawn_at_once(
     engine, portraits, monkeypatch
 ):
-    first, turned = _turning(portraits, Stream("one"), [0, 12])
+    first, turned = _turning(portraits, Stream("one"), [-12, 12])
     engine.process([first])
     drawn = []
     monkeypatch.setattr(engine.backend, "later", cache)

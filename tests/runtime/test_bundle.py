@@ -23,7 +23,7 @@ def edit_manifest(folder, **changes):
 
 def test_the_default_bundle_keeps_to_its_size_and_has_its_card():
     sizes = [path.stat().st_size for path in DEFAULT_FOLDER.iterdir()]
-    assert sum(sizes) < 36e6 and max(sizes) < 16 * 2**20
+    assert sum(sizes) < 40e6 and max(sizes) < 16 * 2**20
     assert open_bundle().manifest.version in (DEFAULT_FOLDER / "MODEL_CARD.md").read_text()
 
 

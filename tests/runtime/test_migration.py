@@ -11,7 +11,10 @@ from tests.pipeline.scenes import KEY, count_runs, difference, embedding, inside
 from tests.release.trees import unpack
 
 BUNDLE = "runtime/sfumato/runtime/default"
-BORROWED = {"detector", "locator", "verifier", "scene_parser", "outline"}
+COMPOSING = {"scene_parser", "mesh", "matte", "outline"} | {
+    name + size for name in ("erase", "compose") for size in ("", "_small")
+}
+BORROWED = {"detector", "locator", "verifier", *COMPOSING}
 
 
 def borrowed(bundle):
@@ -43,9 +46,23 @@ def test_the_first_bundle_keeps_its_own_and_says_what_it_borrows(release, caplog
     assert stored["version"] in line and "detector" in line and "parser" in line
 
 
-def test_the_second_bundle_borrows_nothing(second_release, caplog):
+def test_the_second_bundle_borrows_composing_and_draws_heads(second_release, portraits, caplog):
+    with Engine(second_release / BUNDLE, "cpu", lazy=True) as engine:
+        result = protect(engine, portraits[0], output="frame")
+    assert borrowed(engine.bundle) == COMPOSING and "mesh" in caplog.messages[0]
+    assert (
+        result.faces[0].status is Status.PROTECTED and difference(result.frame, portraits[0]) > 10
+    )
+
+
+def test_the_second_bundles_parser_loads_and_suits_a_gpu_without_its_marks(second_release):
+    from sfumato.models.catalogue import load_network
+    from sfumato.runtime.gpu.mixed import load_graph
+
     bundle = open_bundle(second_release / BUNDLE)
-    assert bundle == open_bundle(second_release / BUNDLE, as_stored=True) and not caplog.messages
+    assert load_network(*bundle.weight_paths("parser")).config["gestures"]
+    outputs = [output.name for output in load_graph(bundle, "parser", "fp16").graph.output]
+    assert outputs == list(bundle.manifest.graphs["parser"].outputs) == ["layout", "pose", "front"]
 
 
 def test_the_first_bundle_replaces_faces_at_any_roll(first, portraits, monkeypatch):
@@ -56,7 +73,7 @@ def test_the_first_bundle_replaces_faces_at_any_roll(first, portraits, monkeypat
     assert [face.status for face in result.faces] == [Status.PROTECTED] * 3
     for face in result.faces:
         assert difference(inside(result.frame, face.box), inside(picture, face.box)) > 10
-    assert runs["parser"] and runs["scene_parser"]
+    assert runs["parser"] and runs["compose_small"]
 
 
 def test_the_first_bundles_crops_match_the_defaults(first, engine, portraits):
@@ -86,7 +103,7 @@ def test_the_first_bundles_borrowed_graphs_equal_their_torch_code(release):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tree", "lent"), [("release", BORROWED), ("second_release", set())])
+@pytest.mark.parametrize(("tree", "lent"), [("release", BORROWED), ("second_release", COMPOSING)])
 def test_a_releases_checkpoints_export_to_a_bundle_that_draws_alike(
     request, tmp_path, portraits, tree, lent
 ):
@@ -98,7 +115,10 @@ def test_a_releases_checkpoints_export_to_a_bundle_that_draws_alike(
     restore(str(source), TrainSettings(work=work))
     export_bundle(work, out)
     before, after = (open_bundle(folder, as_stored=True).manifest for folder in (source, out))
-    assert after.networks == before.networks and after.pseudonym_space == before.pseudonym_space
+    for name, weights in before.networks.items():  # A parser loses the layers for its marks.
+        assert after.networks[name].training == weights.training
+        assert name == "parser" or after.networks[name] == weights
+    assert after.pseudonym_space == before.pseudonym_space
     assert borrowed(open_bundle(out)) == lent
     frames = []
     for folder in (source, out):

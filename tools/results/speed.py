@@ -137,11 +137,23 @@ def edge(runs: Runs) -> Iterator[str]:
 
 
 def host_time(runs: Runs) -> Iterator[str]:
-    figures = json.loads(runs.text("python -m tools.host_time"))
-    counts = [figures[f"{name} a batch"] for name in ("synchronisations", "calls", "bytes down")]
+    rows = []
+    for output in ("crops", "frame"):
+        figures = json.loads(runs.text(f"python -m tools.host_time --output {output}"))
+        waits, calls, down = (
+            figures[f"{n} a batch"] for n in ("synchronisations", "calls", "bytes down")
+        )
+        rows.append(
+            [
+                f"`{output}`",
+                f"{figures['us a face']} µs",
+                f"{waits:g}",
+                calls,
+                f"{down / 1e6:.1f} MB",
+            ]
+        )
     yield table(
-        ["Each face", "Waits in a batch", "Python and C calls", "Downloaded"],
-        [[f"{figures['us a face']} µs", f"{counts[0]:g}", counts[1], f"{counts[2] / 1e6:.1f} MB"]],
+        ["Output", "Each face", "Waits in a batch", "Python and C calls", "Downloaded"], rows
     )
 
 

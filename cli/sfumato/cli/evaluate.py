@@ -96,8 +96,11 @@ def evaluate(
         Literal["as-is", "dim", "grey"], Option(help="Change each photo's light first.")
     ] = "as-is",
     expression: Annotated[
-        bool, Option("--expression", help="Compare lips and eyes, by dlib's landmarks.")
+        bool, Option("--expression", help="Compare lips, eyes and jaw, by dlib's landmarks.")
     ] = False,
+    clip: Annotated[
+        list[Path] | None, Option(help="A video in which to measure how heads move. Repeatable.")
+    ] = None,
     visits: Annotated[
         bool, Option("--visits", help="Compare a visit's crop with a single frame's.")
     ] = False,
@@ -154,6 +157,7 @@ def evaluate(
         visits=visits,
         rekey=rekey,
         expression=expression,
+        clips=tuple(clip or ()),
         threads=threads,
     )
     # A folder that cannot be written should not cost a whole run.

@@ -13,7 +13,7 @@ def train(
         str,
         typer.Argument(
             help="detector, verifier, encoder, encoder2, space, generator, youth, parser, "
-            "mapper, traits, disennet, classifiers or san."
+            "mesh, mapper, traits, disennet, classifiers or san."
         ),
     ],
     work: Annotated[Path, typer.Option(help="Folder for checkpoints, sheets and caches.")] = Path(
@@ -101,7 +101,7 @@ def train(
     ] = False,
 ) -> None:
     """Train one network, or resume it."""
-    require_extra("train", "torch", "onnx", "elftools")
+    require_extra("train", "torch", "onnx", "elftools", "tflite")
     import torch
 
     from sfumato.models.network import CheckpointError

@@ -43,7 +43,8 @@ class _Chips:
 class DlibExpression:
     """The gap between the lips, the lift of their corners and the eyes' height.
 
-    Each is a share of the distance between the eyes' outer corners.
+    Each is a share of the distance between the eyes' outer corners. Then come, in pixels, the
+    distance between the eyes' middles, and the x and y of the jaw's points 2 to 14.
     """
 
     def __init__(self) -> None:
@@ -53,7 +54,9 @@ class DlibExpression:
         points = np.array([complex(p.x, p.y) for p in self._chips.shape(view).parts()])
         down = (points / (points[45] - points[36])).imag
         gap, lift = down[65:68].mean() - down[61:64].mean(), down[62] - down[[48, 54]].mean()
-        return np.array([gap, lift, down[[40, 41, 46, 47]].mean() - down[[37, 38, 43, 44]].mean()])
+        opening = down[[40, 41, 46, 47]].mean() - down[[37, 38, 43, 44]].mean()
+        eyes_px = abs(points[42:48].mean() - points[36:42].mean())
+        return np.array([gap, lift, opening, eyes_px, *points[2:15].view(float)])
 
 
 class DlibMatcher:

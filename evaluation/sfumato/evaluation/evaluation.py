@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sfumato.evaluation.attacks import attack, attackers_photos
+from sfumato.evaluation.clips import judge_clip
 from sfumato.evaluation.dataset import Dataset, Photo, load_dataset
-from sfumato.evaluation.expression import following
+from sfumato.evaluation.expression import following, jaw_gap
 from sfumato.evaluation.gender import age_retention, classify
 from sfumato.evaluation.hiding import Hiding
 from sfumato.evaluation.lineup import CANDIDATES, play
@@ -104,6 +105,8 @@ def _not_run(figures: dict[str, Any], settings: Settings) -> dict[str, str]:
         "visits against single frames": (settings.visits, "needs --visits"),
         "line-up proxy": (figures["lineup"], "needs --lineup"),
         "expression": (settings.expression, "needs --expression"),
+        "jaw gap": (figures["jaw"], "needs --expression and --output frame"),
+        "steps from frame to frame": (settings.clips, "needs --clip"),
         "LPIPS": (settings.lpips, "needs --lpips"),
         "gender classifiers": (figures["gender"], "needs --classifier"),
         "age retention": (figures["age"], "needs --age-estimator"),
@@ -151,6 +154,10 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
     if settings.attack_data:
         training = attackers_photos(load_dataset(settings.attack_data), everyone, settings.limit)
     panel = Panel(settings, info.members)
+    clips = {
+        f"{number}. {clip.name}": judge_clip(engine, clip, options, panel.expression)
+        for number, clip in enumerate(settings.clips, 1)
+    }
 
     readings = Readings(panel.judges)
     hiding = Hiding(dataset, engine, panel.lpips, options.output is Output.FRAME)
@@ -170,6 +177,7 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
             "mode": options.mode.value,
             "effort": options.effort.value,
             "output": options.output.value,
+            "cover": options.cover.value,
             "lighting": settings.lighting.value,
             "strength": options.strength,
             "background": "keep" if options.keeps_background else "replace",
@@ -188,9 +196,13 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
         "age": age_retention(panel.age, readings, dataset) if panel.age else None,
         "attacks": None,
         "expression": None,
+        "jaw": None,
+        "clips": clips,
     }
     if judge := panel.expression:
-        figures["expression"] = following(*(readings.of(judge, v) for v in judge.variants or ()))
+        real, new = (readings.of(judge, variant) for variant in judge.variants or ())
+        figures["expression"] = following(real, new)
+        figures["jaw"] = jaw_gap(real, new) if options.output is Output.FRAME else None
     if training:
         taught = _read_training(engine, panel, settings, training, progress)
         picture, *probes = (

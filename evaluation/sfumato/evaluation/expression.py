@@ -1,4 +1,4 @@
-"""Whether the new face's lips and eyes follow the real ones."""
+"""Whether the new face's lips, eyes and jaw follow the real ones."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def open_judge() -> Judge:
 
 
 def following(real: np.ndarray, new: np.ndarray) -> dict[str, dict[str, float]]:
-    """From the judge's N x 3 readings. A range runs from the 5th to the 95th percentile."""
+    """From the judge's readings. A range runs from the 5th to the 95th percentile."""
     both = np.isfinite(real + new).all(1)
     figures = {}
     for column, part in enumerate(PARTS):
@@ -27,3 +27,13 @@ def following(real: np.ndarray, new: np.ndarray) -> dict[str, dict[str, float]]:
                 correlation, share = np.corrcoef(*pair)[0, 1] if ours else 0, ours / theirs
         figures[part] = {"correlation": float(correlation), "range_share": float(share)}
     return figures
+
+
+def jaw_gap(real: np.ndarray, new: np.ndarray) -> dict[str, float] | None:
+    """The mean distance between the two jaws' points, in eye distances, in the same picture."""
+    if not (both := np.isfinite(real + new).all(1)).any():
+        return None
+    eyes_px, steps = real[both, len(PARTS)], (new - real)[both, len(PARTS) + 1 :]
+    gaps = np.hypot(steps[:, ::2], steps[:, 1::2]).mean(1) / eyes_px
+    median, p90 = np.quantile(gaps, [0.5, 0.9]).tolist()
+    return {"faces": len(gaps), "median": median, "p90": p90}

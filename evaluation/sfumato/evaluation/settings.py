@@ -32,4 +32,5 @@ class Settings:
     visits: bool = False
     rekey: bool = False
     expression: bool = False
+    clips: tuple[Path, ...] = ()
     threads: int | None = None

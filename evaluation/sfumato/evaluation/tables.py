@@ -249,6 +249,34 @@ def _skin_tone(tone: dict[str, Any]) -> Table:
     )
 
 
+def _jaw(jaw: dict[str, Any]) -> Table:
+    return Table(
+        "hiding",
+        "Jaw gap",
+        "The mean distance between dlib's points on the real jaw and the new, in eye distances.",
+        ["Faces", "Median", "90th percentile"],
+        [[str(jaw["faces"]), _number(jaw["median"]), _number(jaw["p90"])]],
+    )
+
+
+def clip_table(clips: dict[str, Any]) -> Table:
+    rows = []
+    for name, figures in clips.items():
+        step, jaw, parts = figures["step"], figures["jaw"], figures["expression"]
+        values = [step["median"], step["p99"], step["most"]]
+        values += [jaw["median"], jaw["p90"], parts["lip_gap"]["correlation"]] if jaw else []
+        cells = [_number(value, digits=2) for value in values]
+        rows.append([name, str(step["heads"]), *cells, *[""] * (6 - len(cells))])
+    steps = "Steps", "Median", "99th percentile", "Largest"
+    return Table(
+        "hiding",
+        "Heads in clips",
+        "A step is how many times as much a new head changes between two frames as the real one.",
+        ["Clip", *steps, "Jaw gap, median", "90th percentile", "Lip gap, correlation"],
+        rows,
+    )
+
+
 def _lineup(lineup: dict[str, Any]) -> Table:
     return Table(
         "lineup",
@@ -330,6 +358,9 @@ def tabulate(figures: dict[str, Any]) -> list[Table]:
         tables.append(_skin_tone(figures["skin_tone"]))
     if figures["expression"]:
         tables.append(_expression(figures["expression"]))
+    if figures["jaw"]:
+        tables.append(_jaw(figures["jaw"]))
+    tables.append(clip_table(figures["clips"]))
     if figures["lineup"]:
         tables.append(_lineup(figures["lineup"]))
     for name, variants in figures["gender"].items():

@@ -23,12 +23,13 @@ from sfumato.runtime.errors import BundleError
 from sfumato.runtime.parity import Reference, in_order, worst
 
 NETWORKS = ("detector", "encoder", "parser", "mapper", "generator", "disennet")
-_OPTIONAL = ("verifier", "san", "encoder2", "space", "youth", "traits")
+_OPTIONAL = ("verifier", "mesh", "san", "encoder2", "space", "youth", "traits")
 _PSEUDONYM_SPACE = ("encoder", "encoder2", "space")
 _TOLERANCE = 2e-3
 _INT8 = "encoder-int8.onnx"
 _CARD = "MODEL_CARD.md"
-_FINDER_TERMS = {
+_SHARED_TERMS = {
+    "mesh": "MediaPipe's face mesh (Google), Apache-2.0",
     "detector": "Fine-tuned from YuNet (Shiqi Yu and others), BSD-3-Clause; "
     "the terms of the photos apply",
     "verifier": "Fine-tuned from YuNet and from timm's ResNet-18, Apache-2.0; "
@@ -36,13 +37,13 @@ _FINDER_TERMS = {
 }
 _LICENCES = {
     "compact": {
-        **_FINDER_TERMS,
+        **_SHARED_TERMS,
         "generator": "Pruned from MobileStyleGAN (Sergei Belousov), Apache-2.0; "
         "FFHQ and its StyleGAN2 teacher are non-commercial",
         "others": "Trained from random weights; the terms of the photos and teachers apply",
     },
     "paper": {
-        **_FINDER_TERMS,
+        **_SHARED_TERMS,
         "others": "The terms of the imported checkpoints and of the photos apply",
     },
 }

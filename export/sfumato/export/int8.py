@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from sfumato.models.disennet import matcher_view
-from sfumato.models.graphs import Graph
+from sfumato.models.graph import Graph
 from sfumato.runtime.sessions import onnxruntime, open_session
 
 LEAST_COSINE = 0.99

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from sfumato.export.weights import Location
-from sfumato.models.graphs import Graph
+from sfumato.models.graph import Graph
 from sfumato.runtime.gpu.mixed import leave_sampling_unnamed
 
 OPSET = 20

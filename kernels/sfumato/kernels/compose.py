@@ -1,5 +1,7 @@
 """Inverse warp, blend and quantise: from a network's output into a uint8 frame."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -24,11 +26,13 @@ def compose(frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: 
 
 def paint(frame: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, transform: np.ndarray) -> None:
     """As `compose`, for a patch that is S x S x 3 uint8 and an s x s `alpha`."""
-    side = len(pixels)
-    left, top, right, bottom = reach(transform, (side, side), (frame.shape[1], frame.shape[0]), 1)
+    step = len(pixels) / alpha.shape[-1]
+    x, y, *sides = (step * cells for cells in cv2.boundingRect((alpha > 0).view(np.uint8)))
+    to_shown = transform - [[0, 0, x - step], [0, 0, y - step]]
+    shown = math.ceil(sides[0] + 2 * step), math.ceil(sides[1] + 2 * step)
+    left, top, right, bottom = reach(to_shown, shown, (frame.shape[1], frame.shape[0]), 1)
     size = (right - left, bottom - top)
     to_region = cv2.invertAffineTransform(transform) - [[0, 0, left], [0, 0, top]]
-    step = side / alpha.shape[-1]
     alpha_to_region = to_region @ np.array(
         [[step, 0, (step - 1) / 2], [0, step, (step - 1) / 2], [0, 0, 1]]
     )

@@ -8,6 +8,7 @@ from sfumato.models.disennet import DisenNet
 from sfumato.models.encoder import IdentityEncoder
 from sfumato.models.generator import Generator
 from sfumato.models.mapper import Mapper
+from sfumato.models.mesh import FaceMesh
 from sfumato.models.network import CheckpointError, Network, read_notes
 from sfumato.models.paper.arcface import ArcFace
 from sfumato.models.paper.disennet import FullDisenNet
@@ -23,7 +24,15 @@ from sfumato.models.youth import Youth
 
 _COMPACT = (Detector, DisenNet, Generator, IdentityEncoder, Mapper, Parser, Classifiers, San)
 _PAPER = (ArcFace, FullDisenNet, PaperSan, ResNetMapper, StyleGan2)
-_KINDS: tuple[type[Network], ...] = (*_COMPACT, *_PAPER, Verifier, IdentitySpace, Youth, Traits)
+_KINDS: tuple[type[Network], ...] = (
+    *_COMPACT,
+    *_PAPER,
+    Verifier,
+    FaceMesh,
+    IdentitySpace,
+    Youth,
+    Traits,
+)
 
 
 def load_network(*shards: Path) -> Network:

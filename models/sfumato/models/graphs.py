@@ -7,47 +7,26 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from sfumato.models import matting, refinement
+from sfumato.models import refinement
+from sfumato.models.composing import composing_graphs
 from sfumato.models.detector import STRIDES, Detector
 from sfumato.models.disennet import DisenNet, Disentangler, matcher_view
 from sfumato.models.encoder import Encoder
 from sfumato.models.generator import LATENT_SIZE, StyleGenerator
+from sfumato.models.graph import Graph, Shapes
 from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
-from sfumato.models.matting import HEAD_VIEW, MASK_SIZE
-from sfumato.models.network import Network
-from sfumato.models.parser import PARSER_SIZE, Parser, layout_of, marks_of
+from sfumato.models.parser import MASK_SIZE, PARSER_SIZE, Parser, layout_of
 from sfumato.models.san import Ensemble
 from sfumato.models.space import BAND, IdentitySpace
 from sfumato.models.traits import LOOKS, OFFERED_TRUNCATION, SPANS, Traits
 from sfumato.models.verifier import VIEW_SIZE, Verifier
 from sfumato.models.youth import Youth, understudies
 
-Shapes = dict[str, tuple[int | str, ...]]  # Without the batch. A name is a dynamic axis.
 _CROP = (3, 256, 256)
 _WIDE = (3, PARSER_SIZE, PARSER_SIZE)
-_MASK = (1, MASK_SIZE, MASK_SIZE)
-
-
-class Graph(nn.Module):
-    """`forward` takes `inputs` in order and returns a tuple in the order of `outputs`.
-
-    Networks are attributes under their names in the bundle, so weights have one name everywhere.
-    """
-
-    def __init__(self, inputs: Shapes, outputs: tuple[str, ...], **parts: Network | Tensor) -> None:
-        super().__init__()
-        self.inputs, self.outputs = inputs, outputs
-        for name, part in parts.items():
-            if isinstance(part, Tensor):
-                self.register_buffer(name, part, persistent=False)
-            else:
-                self.add_module(name, part)
-
-    def __getattr__(self, name: str) -> Any:
-        return super().__getattr__(name)
 
 
 class Detect(Graph):
@@ -87,13 +66,13 @@ class EncodeSecond(Graph):
 
 class Parse(Graph):
     def __init__(self, parser: Parser) -> None:
-        gestures = ("marks", "front") if parser.config["gestures"] else ()
+        gestures = ("front",) if parser.config["gestures"] else ()
         super().__init__({"crop": _WIDE}, ("layout", "pose", *gestures), parser=parser)
 
     def forward(self, crop: Tensor) -> tuple[Tensor, ...]:
         if "front" in self.outputs:
-            logits, pose, places, front = self.parser.watch(crop)
-            return layout_of(logits), pose, marks_of(places), front.sigmoid()
+            logits, pose, front = self.parser.watch(crop)
+            return layout_of(logits), pose, front.sigmoid()
         logits, pose = self.parser(crop)
         return layout_of(logits), pose
 
@@ -286,40 +265,6 @@ class Turn(Graph):
         return self.space(embedding, second, turn)
 
 
-class Matte(Graph):
-    """The alpha of a virtual head, whose neck fades into the real one."""
-
-    def __init__(self, parser: Parser) -> None:
-        zone = matting.oval(1, 80, 142, 178, 0.1) * matting.rim(1, 14)
-        core = matting.oval(1, 152, 56, 72, 0.1)
-        super().__init__({"virtual": _CROP}, ("alpha",), parser=parser, zone=zone, core=core)
-
-    def forward(self, virtual: Tensor) -> tuple[Tensor, ...]:
-        person = matting.person(self.parser(F.avg_pool2d(virtual, 2))[0])
-        # Leaning inwards keeps the generated background from showing as a halo.
-        return (
-            torch.maximum((3 * matting.feather(person) - 1.7).clamp(0, 1) * self.zone, self.core),
-        )
-
-
-class Outline(Graph):
-    """What must be erased: the real head, and the face's place whatever the parser says."""
-
-    def __init__(self, parser: Parser) -> None:
-        zone = matting.oval(HEAD_VIEW, 65, 160, 172, 0.02)
-        core = matting.oval(HEAD_VIEW, 145, 72, 82, 0.02)
-        outputs = "cover", "wide_front"
-        super().__init__({"head": _WIDE}, outputs, parser=parser, zone=zone, core=core)
-
-    def forward(self, head: Tensor) -> tuple[Tensor, ...]:
-        logits, *_, front = self.parser.watch(head)
-        person = matting.grow((matting.person(logits) > 0.25).to(head.dtype), 2) * self.zone
-        # A long chin reaches below the zone, which spares the neck and shoulders.
-        face = torch.maximum((logits.softmax(1)[:, 1:2] > 0.3).to(head.dtype), self.core)
-        cover = matting.feather(torch.maximum(person, matting.grow(face, 1)))
-        return cover, front.sigmoid()
-
-
 class Estimate(Graph):
     def __init__(self, san: Ensemble, encoder: Encoder) -> None:
         super().__init__({"face": (3, 112, 112)}, ("labels",), san=san, encoder=encoder)
@@ -374,12 +319,11 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
         "attributes": Describe(disennet, **encoders),
         "blend": Blend(disennet, **encoders),
         "disennet": Hide(disennet),
-        "matte": Matte(parser),
     }
-    if scene_parser := networks.get("scene_parser"):
-        graphs |= {"scene_parser": Parse(scene_parser), "outline": Outline(scene_parser)}
-    elif parser.config["gestures"]:
-        graphs["outline"] = Outline(parser)
+    if "scene_parser" in networks:
+        graphs["scene_parser"] = Parse(parser := networks["scene_parser"])
+    if "mesh" in networks and parser.config["gestures"]:
+        graphs |= composing_graphs(networks["mesh"], parser)
     if verifier := networks.get("verifier"):
         graphs["detector"] = Detect(networks["detector"])
         graphs |= {"locator": Verify(verifier, False), "verifier": Verify(verifier, True)}

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 
 
 class CheckpointError(ValueError):
@@ -37,8 +37,14 @@ class Network(nn.Module):
                 f"{shards[0]} holds a {about.get('network')}, not a {cls.__name__}"
             )
         network = cls(**json.loads(about["config"]))
-        network.load_state_dict({k: v for shard in shards for k, v in load_file(shard).items()})
+        stored = {name: tensor for shard in shards for name, tensor in load_file(shard).items()}
+        network.load_state_dict(cls.migrated(stored))
         return network.eval().requires_grad_(False)
+
+    @classmethod
+    def migrated(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's tensors, of whichever release, as this class has them."""
+        return tensors
 
 
 def read_notes(path: Path) -> dict[str, str]:

@@ -8,11 +8,8 @@ from sfumato.models.layers import conv_bn
 from sfumato.models.network import Network
 
 CLASSES = ("background", "skin", "brows", "eyes", "nose", "lips", "rest of person")
-PARSER_SIZE = 128
+PARSER_SIZE, MASK_SIZE = 128, 64
 POSE_UNIT_DEGREES = 15.0
-# Left, right, top and bottom: of the gap between the lips, and of each eye from the left.
-MARKS = 12
-MIRRORED_MARKS = [1, 0, 2, 3, 9, 8, 10, 11, 5, 4, 6, 7]
 
 
 class Parser(Network):
@@ -39,9 +36,13 @@ class Parser(Network):
         self.up = nn.ModuleList(conv_bn(width, width) for width in (64, 32, 16))
         self.classify = nn.Conv2d(16, classes, 1)
         if gestures:
-            self.mark = nn.Sequential(conv_bn(32, 24), nn.Conv2d(24, MARKS, 1))
             self.front = nn.Sequential(conv_bn(32, 16), nn.Conv2d(16, 1, 1))
             self.front_edge = nn.Conv2d(16, 1, 3, padding=1)
+
+    @classmethod
+    def migrated(cls, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Checkpoints of release e530e94 also have layers that mark the lips and eyes."""
+        return {name: tensor for name, tensor in tensors.items() if not name.startswith("mark.")}
 
     def _levels(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A summary, and the features at 32 and 64 cells."""
@@ -58,19 +59,12 @@ class Parser(Network):
         summary, _, fine = self._levels(crop)
         return self.classify(fine), self.pose(summary) * POSE_UNIT_DEGREES
 
-    def watch(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """As `forward`; then logits for each mark's place, and that a thing is in front."""
+    def watch(self, crop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As `forward`; then logits that a thing is in front."""
         summary, coarse, fine = self._levels(crop)
         front = F.interpolate(self.front(coarse), scale_factor=2, mode="bilinear")
         pose = self.pose(summary) * POSE_UNIT_DEGREES
-        return self.classify(fine), pose, self.mark(coarse), front + self.front_edge(fine)
-
-
-def marks_of(places: Tensor) -> Tensor:
-    """N x `MARKS` x 2, as shares of the crop's side."""
-    axis = (torch.arange(PARSER_SIZE // 4, device=places.device) + 0.5) / (PARSER_SIZE // 4)
-    chances = places.flatten(2).softmax(2).reshape(places.shape)
-    return torch.stack([(chances.sum(other) * axis).sum(2) for other in (2, 3)], 2)
+        return self.classify(fine), pose, front + self.front_edge(fine)
 
 
 def layout_of(logits: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ from sfumato.pipeline import geometry
 from sfumato.runtime.errors import BundleError
 from sfumato.runtime.manifest import Manifest
 
+_COMPOSE = "compose", "compose_small"
+
 
 @dataclass(frozen=True, eq=False)
 class Framing:
@@ -17,7 +19,8 @@ class Framing:
     crop_px: int
     matcher_px: int
     parser_px: int
-    mask_px: int
+    patch_px: dict[str, int]
+    texture_px: dict[str, int]
     matcher_xy: np.ndarray
 
     @classmethod
@@ -41,7 +44,8 @@ class Framing:
             alignment.crop_size,
             side("encoder", "face"),
             side("parser", "crop"),
-            side("outline", "cover"),
+            {graph: side(graph, "patch") for graph in (*_COMPOSE, "erase", "erase_small")},
+            {graph: side(graph, "texture") for graph in _COMPOSE},
             np.array(alignment.matcher_template_xy),
         )
 

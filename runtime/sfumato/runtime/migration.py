@@ -32,9 +32,11 @@ _FINDING = _Part(
 )
 # The bundle's own parser still makes layouts, since its mapper was trained on those.
 _COMPOSING = _Part(
-    "a parser for expressions and things in front of a face",
-    {"scene_parser": "parser", "outline": "outline"},
-    {"scene_parser": "parser"},
+    "a face mesh and a parser for composing",
+    {"scene_parser": "parser"}
+    | {name: name for name in ("mesh", "matte", "outline")}
+    | {name + size: name + size for name in ("erase", "compose") for size in ("", "_small")},
+    {"scene_parser": "parser", "mesh": "mesh"},
 )
 
 
@@ -42,8 +44,10 @@ def migrated(stored: Manifest, default: Manifest) -> Manifest:
     graphs = {name: graph for name, graph in stored.graphs.items() if name not in _RETIRED}
     networks, sha256, licences = dict(stored.networks), dict(stored.sha256), dict(stored.licences)
     parts = [_FINDING] if "verifier" not in graphs else []
-    if "parser" in graphs and "marks" not in graphs["parser"].outputs:
-        parts.append(_COMPOSING)
+    if parser := graphs.get("parser"):
+        outputs = {name: shape for name, shape in parser.outputs.items() if name != "marks"}
+        graphs["parser"] = parser.model_copy(update={"outputs": outputs})
+        parts += [] if "compose" in graphs else [_COMPOSING]
     for part in parts:
         files = ["constants.bin"]
         for name, theirs in part.graphs.items():

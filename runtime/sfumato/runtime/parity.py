@@ -83,6 +83,8 @@ class Reference:
             free = iter(sides)
             shape = (ROWS, *(size if isinstance(size, int) else next(free) for size in declared))
             known = self._known.get((name, shape))
+            if known is None and (other := (name.removeprefix("own_"), shape)) in self._known:
+                known = self._known[other][::-1].copy()
             inputs[name] = self._invent(name, shape) if known is None else known
         outputs = self._backend.run(graph, inputs)
         for name, tensor in (inputs | outputs).items():
@@ -97,6 +99,8 @@ class Reference:
             return (np.eye(2, 3) * self._noise.uniform(0.7, 0.9, shape)).astype(np.float32)
         if name == "more":
             return self._noise.uniform(-0.02, 0.02, shape).astype(np.float32)
+        if name in ("front", "places"):  # Nothing in front; a plate, and nothing shunned.
+            return np.zeros(shape, np.float32) + np.arange(shape[1], dtype="f")[:, None, None]
         if name == "turn":
             return np.linalg.qr(self._noise.standard_normal(shape)).Q.astype(np.float32)
         if self._faces is None or len(shape) != 4 or shape[1] > 3 or shape[2] == 1:

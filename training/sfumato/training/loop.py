@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -173,12 +173,17 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
     if not state_path.exists() or _shapes(stored) != _shapes(trainer.network):
         return position, position.steps
     state = torch.load(state_path, map_location=settings.device, weights_only=True)
-    if len(state["optimisers"]) != len(trainer.optimisers):
+    current = [optimiser.state_dict() for optimiser in trainer.optimisers]
+    if list(map(_groups, state["optimisers"])) != list(map(_groups, current)):
         return position, position.steps
     trainer.companions.load_state_dict(state["companions"])
     for optimiser, kept in zip(trainer.optimisers, state["optimisers"], strict=True):
         optimiser.load_state_dict(kept)
     return position, state["warm_from"]
+
+
+def _groups(optimiser_state: dict[str, Any]) -> list[list[int]]:
+    return [group["params"] for group in optimiser_state["param_groups"]]
 
 
 def _shapes(network: Network) -> list[torch.Size]:

@@ -34,8 +34,6 @@ _NOSE = [
 ]
 
 
-# In the order of the parser's marks: the mouth's corners, its inner lips, then each eye.
-_MARKS = [61, 291, 13, 14, 33, 133, 159, 145, 362, 263, 386, 374]
 _PALM = [0, 1, 2, 5, 9, 13, 17]
 
 
@@ -81,7 +79,6 @@ def main(crops_path: str, labels_path: str) -> None:
     size = crops.shape[1]
     labels = np.zeros(crops.shape[:3], np.uint8)
     poses = np.full((len(crops), 2), np.nan, np.float32)
-    marks = np.full((len(crops), len(_MARKS), 2), np.nan, np.float32)
     hands = np.zeros(crops.shape[:3], bool)
     parts = _parts(solutions.face_mesh)
     with (
@@ -101,8 +98,8 @@ def main(crops_path: str, labels_path: str) -> None:
             labels[index][segmenter.process(crop).segmentation_mask > 0.5] = 6
             for indices, label in parts:
                 _paint(labels[index], points[indices, :2] - 0.5, label)
-            poses[index], marks[index] = _pose(points), points[_MARKS, :2] - 0.5
-    np.savez_compressed(labels_path, labels=labels, poses=poses, marks=marks, hands=hands)
+            poses[index] = _pose(points)
+    np.savez_compressed(labels_path, labels=labels, poses=poses, hands=hands)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class Labelled:
     """256 px crops that see `view` times an aligned crop. A NaN pose marks an unusable one.
 
     `mirrored` gives, for each class, the class that it becomes in a mirror. Model-labelled crops
-    also have the parser's `marks`, and a mask of `hands`.
+    also have a mask of `hands`.
     """
 
     crops: np.ndarray
@@ -30,7 +30,6 @@ class Labelled:
     poses: np.ndarray
     view: float
     mirrored: np.ndarray = field(default_factory=lambda: np.arange(len(CLASSES), dtype=np.uint8))
-    marks: np.ndarray = field(default_factory=lambda: np.zeros(0))
     hands: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @cached_property
@@ -41,7 +40,7 @@ class Labelled:
 def _model_labelled(
     settings: TrainSettings, name: str, build: Callable[[], np.ndarray], view: float
 ) -> Labelled:
-    crops_path, labels_path = settings.cache(f"{name}.npy"), settings.cache(f"{name}-marks.npz")
+    crops_path, labels_path = settings.cache(f"{name}.npy"), settings.cache(f"{name}-labels.npz")
     crops = cached(crops_path, build)
     if not labels_path.exists():
         if settings.labeller is None:
@@ -57,12 +56,12 @@ def _model_labelled(
         if done.returncode:
             raise TrainingError(f"the labeller failed: {done.stderr[-400:]}")
     with np.load(labels_path) as stored:
-        labels, poses, marks, hands = (stored[n] for n in ("labels", "poses", "marks", "hands"))
+        labels, poses, hands = (stored[n] for n in ("labels", "poses", "hands"))
     for index in np.flatnonzero(hands.any((1, 2))):
         # The tracker sometimes takes a face for a hand, and that must not be learnt.
         if np.isin(labels[index][hands[index]], range(1, len(CLASSES) - 1)).mean() > 0.6:
             hands[index], poses[index] = False, np.nan
-    return Labelled(crops, labels, poses, view, marks=marks, hands=hands)
+    return Labelled(crops, labels, poses, view, hands=hands)
 
 
 def labelled_photos(settings: TrainSettings) -> Labelled:

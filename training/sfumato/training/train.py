@@ -24,6 +24,7 @@ from sfumato.training.trainers.disennet import DisenNetTrainer
 from sfumato.training.trainers.encoder import EncoderTrainer, SecondEncoderTrainer
 from sfumato.training.trainers.generator import GeneratorTrainer
 from sfumato.training.trainers.mapper import MapperTrainer
+from sfumato.training.trainers.mesh import fit_mesh
 from sfumato.training.trainers.parser import ParserTrainer
 from sfumato.training.trainers.space import fit_space
 from sfumato.training.trainers.traits import fit_traits
@@ -31,7 +32,7 @@ from sfumato.training.trainers.youth import fit_youth
 
 _Make = Callable[[TrainSettings], Trainer]
 _FINDERS: dict[str, _Make] = {"detector": DetectorTrainer, "verifier": VerifierTrainer}
-_FITTED = {"space": fit_space, "youth": fit_youth, "traits": fit_traits}
+_FITTED = {"mesh": fit_mesh, "space": fit_space, "youth": fit_youth, "traits": fit_traits}
 _HALVED = (*_FINDERS, "encoder2")
 _BOTH: dict[str, _Make] = _FINDERS | {
     "parser": ParserTrainer,
@@ -63,7 +64,7 @@ def train(network: str, settings: TrainSettings) -> Path:
         raise TrainingError(f"unknown profile {settings.profile!r}: choose compact or paper")
     if network not in (known := [*_TRAINERS["compact"], *_FITTED]):
         raise TrainingError(f"unknown network {network!r}: choose from {', '.join(known)}")
-    if settings.profile == "paper" and network in ("encoder2", *_FITTED):
+    if settings.profile == "paper" and network in ("encoder2", *_FITTED.keys() - {"mesh"}):
         raise TrainingError(f"the paper profile has no {network}")
     settings.work.mkdir(parents=True, exist_ok=True)
     if network in _FITTED:
@@ -98,7 +99,7 @@ def restore(source: str | None, settings: TrainSettings) -> None:
     settings.work.mkdir(parents=True, exist_ok=True)
     same = bundle.manifest.profile == settings.profile
     for name in bundle.manifest.networks:
-        if (same or name in _FINDERS) and not settings.checkpoint(name).exists():
+        if (same or name in (*_FINDERS, "mesh")) and not settings.checkpoint(name).exists():
             shards = bundle.weight_paths(name)
             notes = read_notes(shards[0])
             settings.inherited(name).write_text(notes.get("position", "{}"))

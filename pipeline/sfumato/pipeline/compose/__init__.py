@@ -9,6 +9,7 @@ import numpy as np
 
 from sfumato.pipeline.compose import heads
 from sfumato.pipeline.compose.masks import mask
+from sfumato.pipeline.compose.placing import Placing
 from sfumato.pipeline.compose.plate import observe
 from sfumato.pipeline.compose.retouched import cover_neighbours, retouch_frame
 from sfumato.pipeline.find.fields import rewoven
@@ -25,13 +26,13 @@ from sfumato.runtime.backend import Buffer
 
 
 def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Result]:
-    placings = []
+    placings, plates = [], {}
     for moment, faces in moments.items():
         picture = moment.picture
         if picture.shows_scene and MODES[picture.options.mode].new_head:
-            plate = None if picture.still else observe(moment)
-            placings += [heads.Placing(face, moment.faces, plate) for face in faces]
-    fitted = heads.fit(kit, placings)
+            plates |= {} if picture.still else {moment: observe(kit, moment)}
+            placings += [Placing.of(face, moment) for face in faces if isinstance(face, NewHead)]
+    fitted = heads.fit(kit, placings, plates)
     pictures = {m.picture: [fitted.get(f, f) for f in faces] for m, faces in moments.items()}
     whole = [picture for picture in pictures if picture.options.output is Output.FRAME]
     canvases = [_scene(kit, picture, pictures[picture]) for picture in whole]
@@ -57,11 +58,13 @@ def _scene(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffer:
     new = [face for face in faces if isinstance(face, heads.Fitted)]
     new.sort(key=lambda head: head.face.detection.box[2:].prod())
     for head in new:
+        kit.pause()
         head.backdrop.paint_in(kit, picture, canvas)
     masked = [face.face for face in faces if not isinstance(face, heads.Fitted)]
     mask(kit, canvas, picture.size, np.eye(2, 3), masked, [head.face for head in new])
     for head in new:
-        head.head.paint_in(kit, picture, canvas)
+        for patch in head.patches:
+            patch.paint_in(kit, picture, canvas)
     return canvas
 
 

@@ -3,23 +3,27 @@
 It shows through holes in this head's own layers. Other heads and masks still cover it.
 """
 
+from functools import cache
+
 import cv2
 import numpy as np
 
-from sfumato.pipeline.compose.shapes import oval, rescaled
+from sfumato.pipeline.compose.square import Square
 from sfumato.pipeline.geometry import move_points
+from sfumato.pipeline.track import Tracked
+from sfumato.runtime.alignment import FRONT_CELLS as CELLS
 from sfumato.runtime.alignment import HEAD_VIEW
 
-CELLS = 128  # Over the head's view.
+_NOTHING = np.zeros((1, CELLS, CELLS), np.float32)
 # In a smaller face, a dim one or one near profile, the parser takes a cheek for a hand.
-SMALLEST_CROP_PX, LEAST_QUALITY = 64, 0.55
+_SMALLEST_CROP_PX, _LEAST_QUALITY = 60, 0.55
 _LIKELY, _LIKELY_ON_FACE, _SURE, _SECOND_OPINION = 0.3, 0.5, 0.75, 0.15
 _LEAST_SURE_SHARE = 0.15  # Of one thing's cells.
 # A sliver of cheek or an ear is small, or seen as a thing in one view only.
 _LEAST_CELLS, _LEAST_AGREED = 350, 0.5
 # A beard looks like a thing to the parser. It lies on and under the jaw, and leaves the lips free.
 _MOST_IN_BEARD, _LEAST_OF_LIPS, _AGREED_IF_BEARDLIKE = 0.85, 0.35, 0.83
-_LEAST_OUTSIDE = 0.55  # Of its cells. A thing comes from somewhere; an island is a mouth or an eye.
+_LEAST_OUTSIDE = 0.3  # Of its cells. A thing comes from somewhere; an island is a mouth or an eye.
 _LEAST_LOW = 0.3
 _MOST_OF_FACE = 0.55  # More is likelier a face that the parser has not understood.
 _MOST_OF_EYES = 0.3  # So is one that spans the eyes: glasses, a fringe or a shadow.
@@ -37,9 +41,11 @@ def within(chances: np.ndarray, from_picture: np.ndarray, size: tuple[int, int])
     return chances * cv2.erode(inside, np.ones((3, 3), np.uint8))
 
 
-def may_be_in_front(near: np.ndarray, wide: np.ndarray) -> bool:
-    """Whether `in_front` could keep anything that the closer view shows."""
-    return bool(near.max() > _LIKELY and max(near.max(), wide.max()) >= _SURE)
+def may_show(face: Tracked, crop: Square, wide: np.ndarray) -> bool:
+    """Whether `in_front` could keep anything, from the chances over the head's view alone."""
+    if abs(crop.across) < _SMALLEST_CROP_PX or face.detection.quality < _LEAST_QUALITY:
+        return False
+    return np.count_nonzero(wide > _LIKELY) * CELLS**2 / wide.size >= _LEAST_CELLS / 2
 
 
 def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
@@ -47,12 +53,10 @@ def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
     if max(near.max(), wide.max()) < _SURE:
         return None
     wide = cv2.resize(wide, (CELLS, CELLS))
-    inside = rescaled(np.ones_like(near), 1, CELLS, HEAD_VIEW) > 0.999
-    close = np.where(inside, rescaled(near, 1, CELLS, HEAD_VIEW), wide)
+    inside = _rescaled(np.ones_like(near), 1, HEAD_VIEW) > 0.999
+    close = np.where(inside, _rescaled(near, 1, HEAD_VIEW), wide)
     chance = close * (wide > _SECOND_OPINION)
-    face, eyes, lips, beard = (
-        oval(CELLS, HEAD_VIEW, *at) < 1 for at in (_FACE, _EYES, _LIPS, _BEARD)
-    )
+    face, eyes, lips, beard = (_oval(*at) for at in (_FACE, _EYES, _LIPS, _BEARD))
     likely = chance > np.where(face, _LIKELY_ON_FACE, _LIKELY)
     count, things = cv2.connectedComponents(likely.astype(np.uint8), connectivity=4)
 
@@ -78,8 +82,18 @@ def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
     return (3 * soft - 2).clip(0, 1)
 
 
-def opened(alpha: np.ndarray, view: float, front: np.ndarray | None) -> np.ndarray:
-    """A layer's `alpha`, which spans `view` times a crop, less what is in `front`."""
-    if front is None:
-        return alpha
-    return cv2.resize(alpha, (CELLS, CELLS)) * (1 - rescaled(front, HEAD_VIEW, CELLS, view))
+def over(front: np.ndarray | None, view: float, middle: float) -> np.ndarray:
+    """The weight of what stays, over a patch that spans `view` times a crop about that height."""
+    return _NOTHING if front is None else _rescaled(front, HEAD_VIEW, view, middle)[None]
+
+
+def _rescaled(mask: np.ndarray, view: float, to_view: float, middle: float = 0) -> np.ndarray:
+    """A mask that spans `view` times a crop, as one that spans `to_view` times. Beyond it is 0."""
+    own = Square.of(np.eye(2, 3), len(mask)).view(to_view / view, middle / view * 1j)
+    return cv2.warpAffine(mask, own.to_pixels(CELLS), (CELLS, CELLS))
+
+
+@cache
+def _oval(middle: float, half_width: float, half_height: float) -> np.ndarray:
+    axis = ((np.arange(CELLS) + 0.5) / CELLS - 0.5) * HEAD_VIEW
+    return np.hypot(axis / half_width, (axis[:, None] + 0.5 - middle) / half_height) < 1

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from sfumato.kernels.warp import resample
 from sfumato.pipeline.cache import ReusePolicy
 from sfumato.pipeline.geometry import chain, clip_box
+from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.track import Moment
+from sfumato.runtime.backend import Buffer
 
 STABLE_S = 2.0
 _LOOK_EVERY_S = 0.25
@@ -29,29 +30,33 @@ class Plate:
     """
     Attributes:
         pixels: The frame, made `shrink` times smaller, as each cell was when it last changed.
+        frame: The same on the back end.
         stable_s: For how long each cell has been seen to stay so.
         tracks: The numbers of those in the last frame.
     """
 
     pixels: np.ndarray
+    frame: Buffer
     shrink: int
     stable_s: np.ndarray
     looked_s: float
     tracks: frozenset[int]
 
-    def view(self, from_frame: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """A square of the background, and which of its pixels can be used."""
-        stable = (self.stable_s >= STABLE_S).astype(np.float32)
+    def source(self, from_frame: np.ndarray) -> tuple[Buffer, np.ndarray]:
+        """What to cut, and how, for the background of a view of the frame."""
+        return self.frame, chain(_enlarging(self.shrink), from_frame)
+
+    def known(self, from_frame: np.ndarray, side: int) -> np.ndarray:
+        """Which pixels of such a view can be used."""
         from_cells = chain(_enlarging(self.shrink * _CELL_PX), from_frame)
-        usable = cv2.warpAffine(stable, from_cells, (side, side)) > 0.999
-        from_pixels = chain(_enlarging(self.shrink), from_frame)
-        return resample(self.pixels, from_pixels, (side, side)), usable
+        stable = (self.stable_s >= STABLE_S).view(np.uint8) * np.uint8(255)
+        return cv2.warpAffine(stable, from_cells, (side, side)) == 255
 
 
 _PLATE = ReusePolicy[None, Plate]("background plate")
 
 
-def observe(moment: Moment) -> Plate:
+def observe(kit: Kit, moment: Moment) -> Plate:
     """The stream's plate, after this frame."""
     image, now_s = moment.picture.image, moment.clock_s
     shrink = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _MOST_PIXELS))
@@ -59,12 +64,14 @@ def observe(moment: Moment) -> Plate:
     plate = moment.cache.last(_PLATE)
     if plate is None or (plate.shrink, plate.stable_s.shape) != (shrink, cells):
         pixels = _shrunk(image, shrink, cells)
-        plate = Plate(pixels, shrink, np.zeros(cells, np.float32), now_s, frozenset())
+        frame, stable_s = kit.backend.upload(pixels), np.zeros(cells, np.float32)
+        plate = Plate(pixels, frame, shrink, stable_s, now_s, frozenset())
     tracks = frozenset(face.number for face in moment.faces)
     if new := tracks - plate.tracks:
         plate = replace(plate, stable_s=plate.stable_s * ~_under(moment, new, plate))
     if now_s - plate.looked_s >= _LOOK_EVERY_S:
         plate = _looked(plate, _shrunk(image, shrink, cells), _under(moment, tracks, plate), now_s)
+        plate = replace(plate, frame=kit.backend.upload(plate.pixels))
     return moment.cache.keep(_PLATE, replace(plate, tracks=tracks))
 
 

@@ -15,6 +15,7 @@ from sfumato.pipeline.geometry import chain, clip_box, invert, move_box
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.protect.faces import Outcome, Retouched
+from sfumato.runtime.alignment import MASK_SIZE
 from sfumato.runtime.backend import Buffer
 
 # The middle's height, the half width and the half height as shares of the crop; the faded share.
@@ -33,7 +34,7 @@ def _rounded(side: int, shape: _Shape) -> np.ndarray:
 
 
 def _blend(kit: Kit, canvas: Buffer, crop: np.ndarray, shape: _Shape, to_crop: np.ndarray) -> None:
-    Layer(crop, _rounded(kit.framing.mask_px, shape), to_crop).paint(kit, canvas)
+    Layer(crop, _rounded(MASK_SIZE, shape), to_crop).paint(kit, canvas)
 
 
 def _cover(
@@ -55,7 +56,7 @@ def retouch_frame(kit: Kit, picture: Picture, faces: Sequence[Outcome]) -> Buffe
     canvas = kit.backend.copy(picture.frame)
     for face in faces:
         if isinstance(face, Retouched):
-            alpha = _rounded(kit.framing.mask_px, _HEAD)
+            alpha = _rounded(MASK_SIZE, _HEAD)
             Layer(face.crop, alpha, face.subject.to_crop).paint_in(kit, picture, canvas)
     if len(faces) > 1:
         _cover(kit, canvas, picture.size, np.eye(2, 3), faces)

@@ -69,16 +69,8 @@ class VirtualFace:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PosedFace:
-    """A subject with its virtual face.
-
-    `previous` is the serial of its track's last one, if this one differs by a small turn only.
-    A `passing` one will give way within a few frames to one that is being drawn.
-    """
-
     subject: Subject
     virtual: VirtualFace
-    previous: int | None = None
-    passing: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

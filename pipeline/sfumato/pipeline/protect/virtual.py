@@ -16,7 +16,7 @@ from sfumato.pipeline.track.looks import LOOK_SIZE
 from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
-_REDRAW_SHARE = 7 / 256  # How far the nose may move within the crop: about 7 degrees.
+_REDRAW_SHARE = 20 / 256  # How far the nose may move within the crop: about 20 degrees.
 # After a turn of under twice that, the old virtual face serves for so many frames more, while the
 # new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
 LAG_FRAMES = 4
@@ -48,7 +48,6 @@ class _Shown(NamedTuple):
 
     newest: _Pose
     virtual: VirtualFace | Reason
-    previous: int | None = None
     coming: Coming | None = None
     frames_left: int = 0
 
@@ -60,7 +59,7 @@ class _Shown(NamedTuple):
     def succeeded(self) -> "_Shown":
         if self.coming is None or isinstance(self.virtual, Reason):
             return self
-        return _Shown(self.newest, self.coming(), self.virtual.serial)
+        return _Shown(self.newest, self.coming())
 
 
 # A track keeps the first for its look's seed. With later ones, hair and glasses would come and go.
@@ -109,7 +108,7 @@ def pose(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[Po
         faces.append(
             Masked(subject.face, shown.virtual)
             if isinstance(shown.virtual, Reason)
-            else PosedFace(subject, shown.virtual, shown.previous, shown.coming is not None)
+            else PosedFace(subject, shown.virtual)
         )
     kit.lap("virtual")
     return faces

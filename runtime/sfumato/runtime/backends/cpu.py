@@ -14,8 +14,8 @@ from sfumato.runtime.layers import Layer, session_layers
 from sfumato.runtime.sessions import default_threads, open_session
 
 # Fresh pages would cost these a third of their time, so they keep their memory. Tiles bound the
-# detector's, and the generator draws one face at a time.
-_HUNGRY = "detector", "generator"
+# detector's, the generator draws one face at a time, and the others take a few.
+_HUNGRY = "detector", "generator", "mesh", "compose", "compose_small"
 
 
 class CpuBackend(HostBackend):

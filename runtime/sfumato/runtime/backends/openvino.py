@@ -181,7 +181,9 @@ class OpenVinoBackend(HostBackend):
             raise BackendError(f"OpenVINO cannot read the {graph}: {error}") from error
         # Dense layers alone cost next to nothing, and their thresholds choose looks.
         convolves = any("Convolution" in node.get_type_name() for node in model.get_ops())
-        for plan in (plan for plan in self._plans if convolves or plan.precision == "f32"):
+        # In bfloat16 the mesh's points would be a pixel apart, and heads would shake.
+        narrows = convolves and graph != "mesh"
+        for plan in (plan for plan in self._plans if narrows or plan.precision == "f32"):
             try:
                 built = self._core.compile_model(model, "CPU", plan.settings)
                 # Through its blob, so that this run computes just as later ones will.

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from sfumato.models.catalogue import load_network
-from sfumato.models.graphs import Graph, build_graphs
+from sfumato.models.graph import Graph
+from sfumato.models.graphs import build_graphs
 from sfumato.runtime.backends.host import HostBackend
 from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import BackendError, ModelError

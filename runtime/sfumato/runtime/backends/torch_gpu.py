@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sfumato.kernels.tensors import references_only
-from sfumato.models.graphs import Graph
+from sfumato.models.graph import Graph
 from sfumato.runtime.backends.gpu import GpuBackend
 from sfumato.runtime.backends.torch_cpu import load_graphs
 from sfumato.runtime.bundle import Bundle
@@ -88,7 +88,9 @@ class CapturingRunner(Runner):
         self, graph: str, bucket: Bucket, binding: Binding, precision: Precision
     ) -> Enqueue:
         module, bound = self._modules[graph].to(self._device.place), _tensors(self._device, binding)
-        manner = partial(_serving, module, bound[0], precision == "fp16")
+        # A graph without weights only works out places and sums, for which fp16 is too coarse.
+        half = precision == "fp16" and bool(list(module.parameters()))
+        manner = partial(_serving, module, bound[0], half)
         return self._capture(_eager(module, bound, manner))
 
     def profile(

@@ -30,6 +30,9 @@ def load_graph(bundle: Bundle, graph: str, precision: Precision) -> onnx.ModelPr
     """A model that holds its own weights."""
     model = onnx.load(bundle.graph_path(graph))
     leave_sampling_unnamed(model.graph)  # Older bundles name it.
+    for output in list(model.graph.output):  # They also have some that nothing reads.
+        if output.name not in bundle.manifest.graphs[graph].outputs:
+            model.graph.output.remove(output)
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     nodes = _fold_norms(_fold_constants(model, weights), weights)
     _rewrite(model, nodes, weights)

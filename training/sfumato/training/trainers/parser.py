@@ -9,16 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sfumato.models.network import Network
-from sfumato.models.parser import (
-    MARKS,
-    MIRRORED_MARKS,
-    PARSER_SIZE,
-    POSE_UNIT_DEGREES,
-    Parser,
-    marks_of,
-)
-from sfumato.pipeline.compose.expression import Expression, close_eye
-from sfumato.pipeline.geometry import chain, move_points, reframe
+from sfumato.models.parser import PARSER_SIZE, POSE_UNIT_DEGREES, Parser
+from sfumato.pipeline.geometry import chain, reframe
 from sfumato.runtime.alignment import HEAD_VIEW, MASK_SIZE
 from sfumato.training.augment import jitter, mirror, relight, soften
 from sfumato.training.celebamask import find_celebamask, read_celebamask
@@ -36,7 +28,7 @@ from sfumato.training.pictures import colour_classes, to_batch
 from sfumato.training.settings import TrainSettings
 from sfumato.training.soap import Soap
 
-_COVERED, _BLINKING = 0.45, 0.1  # Shares of the examples.
+_COVERED = 0.45  # The share of the examples.
 _FACE_SHARE = 0.55  # Of a crop's side.
 
 
@@ -44,17 +36,14 @@ class _Example(NamedTuple):
     crop: np.ndarray
     labels: np.ndarray
     pose: np.ndarray
-    marks: np.ndarray
     front: np.ndarray
 
 
 def _odds(source: Labelled) -> np.ndarray:
-    """For each usable crop. Open mouths, closed eyes and hands are rare, so they count for more."""
+    """For each usable crop. Hands are rare, so they count for more."""
     odds = np.ones(len(source.usable))
-    if source.marks.size:
-        marks = source.marks[source.usable] * source.view / source.crops.shape[1]
-        gap, _, blink = np.array([Expression.of(one) for one in marks]).T
-        odds += 2 * (gap > 0.055) + 2 * blink + 2 * source.hands.max((1, 2))[source.usable]
+    if source.hands.size:
+        odds += 2 * source.hands.max((1, 2))[source.usable]
     return odds / odds.sum()
 
 
@@ -88,10 +77,9 @@ class ParserTrainer(Trainer):
             reframe(PARSER_SIZE, view / source.view), jitter(rng, PARSER_SIZE, 3, 0.05, 0.015)
         )
         pose, classes = source.poses[index], source.labels[index]
-        marks = source.marks[index] if source.marks.size else np.zeros((MARKS, 2))
-        hands = source.hands[index] if source.marks.size else np.zeros_like(classes)
+        hands = source.hands[index] if source.hands.size else np.zeros_like(classes)
         if rng.random() < 0.5:
-            classes, marks = source.mirrored[classes], marks[MIRRORED_MARKS]
+            classes = source.mirrored[classes]
             transform, pose = chain(transform, mirror(PARSER_SIZE)), pose * (-1, 1)
 
         def cut(picture: np.ndarray, side: int, flags: int) -> np.ndarray:
@@ -102,21 +90,16 @@ class ParserTrainer(Trainer):
             cut(source.crops[index], PARSER_SIZE, cv2.INTER_LINEAR),
             cut(classes, MASK_SIZE, cv2.INTER_NEAREST),
             pose,
-            move_points(marks, transform),
             cut(hands.astype(np.float32), MASK_SIZE, cv2.INTER_LINEAR),
         ), view
 
     def _example(self, rng: np.random.Generator) -> _Example:
-        (crop, labels, pose, marks, front), view = self._seen(rng)
-        if self.occluders and rng.random() < _BLINKING:
-            for eye in marks[4:].reshape(2, 4, 2):
-                close_eye(crop, eye, 1)
-                eye[2] += 0.85 * (eye[3] - eye[2])
+        (crop, labels, pose, front), view = self._seen(rng)
         if self.occluders and rng.random() < _COVERED and (labels == 1).any():
             skin_rgb = np.median(crop[::2, ::2][labels == 1], 0)
             crop, alpha = self.occluders.cover(rng, crop, skin_rgb, _FACE_SHARE * len(crop) / view)
             front = np.maximum(front, cv2.resize(alpha, front.shape, None, 0, 0, cv2.INTER_AREA))
-        return _Example(soften(rng, crop), labels, pose, (marks + 0.5) / PARSER_SIZE, front)
+        return _Example(soften(rng, crop), labels, pose, front)
 
     def _batch(self, rng: np.random.Generator, count: int) -> list[Tensor]:
         crops, *truths = zip(*(self._example(rng) for _ in range(count)), strict=True)
@@ -125,7 +108,7 @@ class ParserTrainer(Trainer):
         return [batch, *(torch.tensor(np.stack(truth)).to(batch) for truth in truths)]
 
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
-        crops, labels, poses, marks, front = self._batch(rng, self.settings.batch or 16)
+        crops, labels, poses, front = self._batch(rng, self.settings.batch or 16)
         logits, pose, *gestures = (self.network.watch if self.occluders else self.network)(crops)
         logits = logits.contiguous()
         terms = {
@@ -135,20 +118,15 @@ class ParserTrainer(Trainer):
         }
         if not gestures:
             return terms
-        errors = marks_of(gestures[0]) - marks
-        openings = errors[:, 3::4, 1] - errors[:, 2::4, 1]
         # A face that is taken for a thing would be shown, so that mistake costs more.
         on_face = (labels > 0) & (labels < 6)
         weight = torch.where(on_face, 3 - front, 0.7)
-        return terms | {
-            "marks": 20 * errors.abs().mean(),
-            "openings": 30 * openings.abs().mean(),
-            "front": 3 * F.binary_cross_entropy_with_logits(gestures[1][:, 0], front, weight),
-        }
+        missed = F.binary_cross_entropy_with_logits(gestures[0][:, 0], front, weight)
+        return terms | {"front": 3 * missed}
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         crops, labels, *_ = self._batch(rng, 12)
         rows = [crops, *map(colour_classes, (labels.long(), self.network(crops)[0].argmax(1)))]
         if self.occluders:
-            rows.append(torch.tanh(self.network.watch(crops)[3] / 2).expand(-1, 3, -1, -1))
+            rows.append(torch.tanh(self.network.watch(crops)[2] / 2).expand(-1, 3, -1, -1))
         return rows

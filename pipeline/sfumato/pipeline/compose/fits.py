@@ -1,0 +1,179 @@
+"""Follows a real face by the mesh, and steadies what crosses from it. All of that is in `Fit`."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sfumato.pipeline.cache import Lookup, ReusePolicy, new_serial
+from sfumato.pipeline.compose import mesh
+from sfumato.pipeline.compose.placing import Placing
+from sfumato.pipeline.compose.square import Square, as_complex, as_pairs
+from sfumato.pipeline.geometry import crop_transform
+from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.regions import Region, while_unchanged
+from sfumato.runtime.alignment import CROP_SIZE
+
+# As the mesh reckons them. It takes a turn of 55 degrees for about 40.
+MOST_TURN_DEGREES, _TURN_TO_RETURN_DEGREES = 39, 33
+_SMALL_FACE_KEPT_S = 0.09
+# Lengths are shares of the crop's side.
+_MOST_DISAGREEMENT = 0.08  # With the detector, on the eyes and the mouth's corners.
+_JITTER = 0.02  # A smaller step is smoothed, and a larger one is followed at once.
+_FOLLOWED = np.array([0.008, 0.015, 0.02, 0.5, 0.02])  # The same, for the expression's numbers.
+_LEAST_SHARE = 0.3
+_RESTING_S = 2.0  # Eyes and brows are compared with their own mean over about this time.
+_NARROWEST_EYE, _BLINK_BEGINS, _BLINK_ENDS = 0.23, 0.87, 0.68  # The mesh's eyes never quite shut.
+_LIGHT_SETTLES_S = 0.2
+
+
+class Fit(NamedTuple):
+    """A real face, as a new one is given it.
+
+    Attributes:
+        serial: Stays the same for as long as only `square` changes.
+        square: The crop of the mean face in this pose.
+        points: The mean face in this pose, with this outline, as shares of `square`.
+        expression: Ends with how far the eyes are shut, and the brows raised, from their `resting`.
+        in_crop: The points as shares of the detector's crop, which carries them between readings.
+    """
+
+    serial: int
+    read_s: float
+    square: Square
+    points: np.ndarray
+    expression: np.ndarray
+    light: np.ndarray
+    too_turned: bool
+    resting: tuple[float, float] | None
+    in_crop: np.ndarray
+
+
+_UNCHANGED = while_unchanged("features", 0.1, frames=4)
+
+
+def _serves(kept: tuple[float, object], placing: Placing) -> bool:
+    """A small face's lips are hardly seen. A large face is read at a change as small as theirs."""
+    read_s, features = kept
+    if placing.is_small:
+        return placing.moment.clock_s - read_s < _SMALL_FACE_KEPT_S
+    return bool(features and _UNCHANGED.serves(features, _features(placing)))
+
+
+def _kept(placing: Placing) -> tuple[float, object]:
+    return placing.moment.clock_s, None if placing.is_small else _UNCHANGED.kept(_features(placing))
+
+
+def _features(placing: Placing) -> Region:
+    """From the brows to under the lips."""
+    return Region(placing.head.face.picture.image, *placing.crop.view(0.45, 0.1j))
+
+
+READING = ReusePolicy[Placing, mesh.MeshReading]("mesh", _serves, 4, _kept)
+_FIT = ReusePolicy[None, Fit]("smoothed fit")
+
+
+def fits_of(kit: Kit, placings: Sequence[Placing], usual: Sequence[np.ndarray]) -> list[Fit | None]:
+    """Where the mesh has never held on a face, its `usual` points serve, as shares of its crop."""
+    lookup, views = Lookup(READING), []
+    for placing in placings:
+        face, crop = placing.head.face, placing.crop
+        if lookup.add(face.cache, placing).uses == 1:
+            nose = crop.shares(complex(*face.detection.landmarks_xy[2].tolist()))
+            views.append((face.picture.frame, mesh.mesh_view(crop, nose)))
+    fits: list[Fit | None] = []
+    for row, reading in enumerate(lookup.fill(kit.each(mesh.read, views))):
+        placing, cache = placings[row], placings[row].head.face.cache
+        last = cache.last(_FIT)
+        if reading is None:
+            fits.append(None)
+        elif last and row not in lookup.missing:
+            fits.append(cache.keep(_FIT, _carried(last, placing.crop)))
+        else:
+            fits.append(cache.keep(_FIT, _updated(last, placing, reading, usual[row])))
+    return fits
+
+
+def _carried(last: Fit, crop: Square) -> Fit:
+    before = last.square.points(last.points)
+    return last._replace(
+        square=_square(_steadied(before, crop.points(last.in_crop), abs(crop.across)))
+    )
+
+
+def _updated(
+    last: Fit | None, placing: Placing, reading: mesh.MeshReading, usual: np.ndarray
+) -> Fit:
+    crop, now_s = placing.crop, placing.moment.clock_s
+    step_s = now_s - last.read_s if last else 0.0
+    if _holds(reading, placing):
+        points = reading.points
+        expression, resting = _changed(reading.expression, last.resting if last else None, step_s)
+        most = _TURN_TO_RETURN_DEGREES if last and last.too_turned else MOST_TURN_DEGREES
+        too_turned = math.hypot(*reading.facing[:2].tolist()) > math.sin(math.radians(most))
+    elif last:
+        points, expression = crop.points(last.in_crop), last.expression
+        too_turned, resting = last.too_turned, last.resting
+    else:
+        points, expression = crop.points(as_complex(usual)), np.zeros_like(reading.expression)
+        too_turned, resting = False, None
+    in_crop, light = crop.shares(points), reading.light
+    if last:
+        points = _steadied(last.square.points(last.points), points, abs(crop.across))
+        change = expression - last.expression
+        shares = np.minimum(np.maximum(np.abs(change) / _FOLLOWED, _LEAST_SHARE), 1)
+        expression, light = last.expression + shares * change, _relit(last.light, light, step_s)
+    square = _square(points)
+    return Fit(
+        new_serial(),
+        now_s,
+        square,
+        square.shares(points),
+        expression,
+        light,
+        too_turned,
+        resting,
+        in_crop,
+    )
+
+
+def _square(points: np.ndarray) -> Square:
+    return Square.of(crop_transform(as_pairs(points[:5])), CROP_SIZE)
+
+
+def _changed(
+    expression: np.ndarray, resting: tuple[float, float] | None, step_s: float
+) -> tuple[np.ndarray, tuple[float, float]]:
+    *lips, eyes, brows = expression.tolist()
+    usual_eyes, usual_brows = resting or (max(eyes, _NARROWEST_EYE), brows)
+    blink = (_BLINK_BEGINS - eyes / max(usual_eyes, 0.1)) / (_BLINK_BEGINS - _BLINK_ENDS)
+    share = min(step_s / _RESTING_S, 1) if resting else 0
+    resting = usual_eyes + share * (eyes - usual_eyes), usual_brows + share * (brows - usual_brows)
+    return np.array([*lips, min(max(blink, 0), 1), brows - usual_brows]), resting
+
+
+def _holds(reading: mesh.MeshReading, placing: Placing) -> bool:
+    """Whether the mesh lies on the face that was found. A new one must cover just that."""
+    left, right, _, _, a, b, _, _, c, d, _, _ = reading.marks.tolist()
+    found = as_complex(placing.head.face.detection.landmarks_xy).tolist()
+    pairs = zip(((a + b) / 2, (c + d) / 2, left, right), (*found[:2], *found[3:]), strict=True)
+    apart = sum(abs(ours - theirs) for ours, theirs in pairs) / 4
+    return bool(reading.facing[2] > 0 and apart < _MOST_DISAGREEMENT * abs(placing.crop.across))
+
+
+def _steadied(last: np.ndarray, new: np.ndarray, side_px: float) -> np.ndarray:
+    """The head's movement and the change in its shape are smoothed apart, each by its own size."""
+    spread = last - last.sum() / len(last)
+    moved = new.sum() / len(new) + spread * (np.vdot(spread, new) / np.vdot(spread, spread))
+    for step in (moved - last, new - moved):
+        size = math.sqrt(np.vdot(step, step).real / len(step)) / side_px
+        last = last + min(max(size / _JITTER, _LEAST_SHARE), 1) * step
+    return last
+
+
+def _relit(last: np.ndarray, new: np.ndarray, step_s: float) -> np.ndarray:
+    """Flicker is smoothed, and a real change of light is followed at once."""
+    before, after = last[:3].tolist(), new[:3].tolist()
+    change = max(abs(a - b) for a, b in zip(before, after, strict=True)) / (max(before) + 0.04)
+    return last + min(max(5 * change, step_s / _LIGHT_SETTLES_S), 1) * (new - last)
