@@ -42,9 +42,12 @@ def test_a_face_is_hidden_only_if_the_middle_of_its_rolled_box_changes():
 
 
 def test_only_changes_away_from_faces_count_as_far():
-    case, after = Case(scene(size=(100, 100)), [Label((10, 10, 10, 10))]), scene(size=(100, 100))
-    after[:30, :30] = after[90:, 90:] = 0
-    assert scoring.altered_far_away(case, after) == pytest.approx(0.01)
+    before, boxes = scene(size=(100, 100)), [np.array([10, 10, 10, 10])]
+    after = before.copy()
+    after[:28, :28] = 0
+    assert not scoring.is_altered(before, after, boxes)
+    after[90:, 90:] = 0
+    assert scoring.is_altered(before, after, boxes)
 
 
 def test_a_cut_face_is_labelled_where_it_shows_at_each_edge():

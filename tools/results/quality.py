@@ -176,6 +176,7 @@ def deface(runs: Runs) -> str:
 
 def detection(runs: Runs) -> Iterator[str]:
     photos = "--labelled $DATA/wider-dev --no-faces $DATA/no-faces --portraits $DATA/lfw-dev"
+    photos += " --reference $MODELS/yunet-n.onnx"
     flags = f"{photos} {_CASIA} --deface {deface(runs)} --threads 1"
     yield runs.text(f"python -m sfumato.benchmarks.recall {flags}", **_ONE_CORE).strip()
 

@@ -20,12 +20,18 @@ Tool = Callable[[Sequence[Case]], Iterator[tools.Answer]]
 
 
 def measure(
-    named: Mapping[str, Tool], labelled: Path, no_faces: Path, scenes: int
+    named: Mapping[str, Tool],
+    labelled: Path,
+    no_faces: Path,
+    scenes: int,
+    reference: YuNet | None = None,
 ) -> dict[str, Column]:
     """Each tool's verdicts, by the row of the table."""
     photos = cases.labelled(labelled)
     empty = [Case(decode_image(path.read_bytes())) for path in cases.photos(no_faces)]
     paster = cases.Paster(photos, empty)
+    if reference:
+        photos = [cases.with_unlabelled(photo, reference) for photo in photos]
     paste = paster.scenes
     rolled = partial(paste, scenes, (640, 480), (3, 2), (36, 110), 180)
     small = [
@@ -75,7 +81,7 @@ def main(
     deface: Annotated[Path | None, typer.Option(exists=True, help="deface's program.")] = None,
     scenes: Annotated[int, typer.Option(min=1, help="Scenes of six rolled faces.")] = 50,
     reference: Annotated[
-        Path | None, typer.Option(help="A YuNet ONNX file, to stand in for labels.")
+        Path | None, typer.Option(help="A YuNet ONNX file, for faces with no label.")
     ] = None,
     bundle: str | None = None,
     smallest_face: int | None = None,
@@ -85,14 +91,15 @@ def main(
     if (matcher is None) != (portraits is None):
         raise typer.BadParameter("--matcher and --portraits go together")
     with Engine(bundle, threads=threads, smallest_face=smallest_face) as engine:
-        if reference and inputs:
-            lines = compare(engine, YuNet(reference, threads, side=16384), inputs)
+        detector = YuNet(reference, threads, side=16384) if reference else None
+        if detector and inputs:
+            lines = compare(engine, detector, inputs)
         elif labelled and no_faces:
             model = FaceModel(matcher, threads) if matcher else None
             named: dict[str, Tool] = {"Sfumato": partial(tools.sfumato, engine)}
             if deface:
                 named["deface"] = partial(tools.deface, deface)
-            columns = measure(named, labelled, no_faces, scenes)
+            columns = measure(named, labelled, no_faces, scenes, detector)
             if model and portraits:
                 columns["Sfumato"] |= scoring.tally(
                     of_portraits(engine, model, portraits, 3 * scenes)

@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from sfumato.kernels.warp import resample
 from sfumato.media.codec import decode_image
+from sfumato.pipeline.find.detections import Detection
 
 _SOURCE_PX = 80
 _PATCH = 1.9  # A pasted face brings this many of its heights of its photo with it.
@@ -56,6 +57,12 @@ def labelled(folder: Path) -> list[Case]:
             clear = height >= 48 and blur < 2 and not (occlusion or pose or invalid)
             labels[row["file"]].append(Label((x, y, width, height), 0, not invalid, clear))
     return [Case(decode_image((folder / file).read_bytes()), own) for file, own in labels.items()]
+
+
+def with_unlabelled(case: Case, detect: Callable[[np.ndarray], Sequence[Detection]]) -> Case:
+    """Labels leave out many faces of a crowd. Those are no stray marks, and no misses either."""
+    boxes = [tuple(face.box.tolist()) for face in detect(case.image)]
+    return Case(case.image, [*case.labels, *(Label(box, valid=False) for box in boxes)])
 
 
 def rolled(

@@ -12,9 +12,8 @@ from sfumato.pipeline.geometry import clip_box, overlap
 
 Verdicts = Iterator[tuple[str, bool]]  # The row of the table, and whether this one counts in it.
 _MIDDLE = 0.6
-_ALTERED_GREYS = 8
+_ALTERED_GREYS, _ALTERED_SHARE, _BLUR_PX = 12, 0.003, 5
 _NEAR = 3.0  # A labelled box grown this much holds the head and its mask.
-_FAR_SHARE = 0.005
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
@@ -34,13 +33,14 @@ def is_hidden(before: np.ndarray, after: np.ndarray, label: Label) -> bool:
     return bool(abs(new - real).mean() > real.std() / 4)
 
 
-def altered_far_away(case: Case, after: np.ndarray) -> float:
-    """The share of the picture that has changed although no face is near."""
-    altered = cv2.absdiff(_grey(case.image), _grey(after)) > _ALTERED_GREYS
-    for label in case.labels:
-        x, y, width, height = clip_box(np.array(label.box), altered.shape[::-1], _NEAR)
+def is_altered(before: np.ndarray, after: np.ndarray, boxes: Iterable[np.ndarray]) -> bool:
+    """Further than one box from each of the faces."""
+    change = cv2.blur(cv2.absdiff(_grey(before), _grey(after)), (_BLUR_PX, _BLUR_PX))
+    altered = change > _ALTERED_GREYS
+    for box in boxes:
+        x, y, width, height = clip_box(box, altered.shape[::-1], _NEAR)
         altered[y : y + height, x : x + width] = False
-    return float(altered.mean())
+    return bool(altered.mean() > _ALTERED_SHARE)
 
 
 def of_photo(case: Case, answer: Answer) -> Verdicts:
@@ -51,11 +51,12 @@ def of_photo(case: Case, answer: Answer) -> Verdicts:
         if label.clear and answer.heads is not None:
             shares = overlap(np.array([label.box]), np.reshape(answer.heads, (-1, 4)))
             yield "Clear faces that get a new face", bool((shares > 0.3).any())
-    yield "Photos altered far from any face", altered_far_away(case, answer.frame) > _FAR_SHARE
+    boxes = (np.array(label.box) for label in case.labels)
+    yield "Photos altered far from any face", is_altered(case.image, answer.frame, boxes)
 
 
 def of_empty(case: Case, answer: Answer) -> Verdicts:
-    yield "Photos with no face that get a mark", altered_far_away(case, answer.frame) > 0
+    yield "Photos with no face that get a mark", bool((case.image != answer.frame).any())
     if answer.heads is not None:
         yield "Photos with no face that get a head", bool(answer.heads)
 
