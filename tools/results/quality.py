@@ -181,6 +181,14 @@ def detection(runs: Runs) -> Iterator[str]:
     yield runs.text(f"python -m sfumato.benchmarks.recall {flags}", **_ONE_CORE).strip()
 
 
+def tracking(runs: Runs) -> Iterator[str]:
+    scenes = "corridor-walk-to-camera.mp4", "book.mkv", "thanks.mkv"
+    clips = " ".join(["$DATA/walkers/doorway.mp4", *(f"$DATA/scenes/{name}" for name in scenes)])
+    photos = "--portraits $DATA/london --labelled $DATA/wider-dev --no-faces $DATA/no-faces"
+    flags = f"{clips} {_CASIA} --strangers $DATA/lfw-dev {photos} --threads 1"
+    yield runs.text(f"python -m sfumato.benchmarks.tracking {flags}", **_ONE_CORE).strip()
+
+
 def _classifiers(runs: Runs, *names: str) -> str:
     """Each is fitted once, and then kept."""
     flags = ["--classifier dlib"]
@@ -263,7 +271,7 @@ def both(runs: Runs) -> Iterator[str]:
 PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(gender, effort, detection, pseudonyms, matching, frames),
+        *(gender, effort, detection, pseudonyms, matching, frames, tracking),
         *(schemes, both, portraits, visits, groups, pseudonym_attacks),
     )
 }

@@ -1,0 +1,1 @@
+"""Tracks, visits and masks in clips whose faces are known."""
