@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
+from sfumato.pipeline.compose import front
 from sfumato.pipeline.compose.textures import FADE_S
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import KEY, count_runs, difference, intercept, is_masked, protect, scene
@@ -96,16 +97,17 @@ def test_a_small_face_is_read_about_ten_times_a_second(
     assert runs["mesh"] - runs["matte"] == readings
 
 
-def test_a_face_with_a_thing_in_front_is_parsed_in_every_frame(engine, portraits, monkeypatch):
-    def crowd(graph, _, out):
-        return out | {"wide_front": out["wide_front"] * 0 + 1} if graph == "outline" else out
-
-    intercept(monkeypatch, engine, crowd)
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_face_is_parsed_in_every_frame_while_a_thing_stays_in_front(
+    engine, portraits, monkeypatch, kept
+):
+    monkeypatch.setattr(front, "may_show", lambda *_: True)
+    monkeypatch.setattr(front, "in_front", lambda *_: np.zeros((128, 128), "f") if kept else None)
     stream = Stream()
     framed(engine, portraits[0], stream)
     runs = count_runs(monkeypatch, engine)
     framed(engine, portraits[0], stream)
-    assert runs["parser"] == 1 and runs["outline"] == 0
+    assert runs["parser"] == runs["compose"] == kept and runs["outline"] == 0
 
 
 def test_a_head_that_turns_too_far_is_veiled_until_it_is_well_back(engine, portraits, monkeypatch):

@@ -57,6 +57,7 @@ struct Compose {
   int patch_side, alpha_side;
   Blocks blocks;
   Affine to_alpha;
+  float opacity;
 };
 
 KERNEL(compose, Compose) {
@@ -67,6 +68,7 @@ KERNEL(compose, Compose) {
           [&](int column, int row, bool inside, float weight) {
             if (inside) alpha += weight * a.alpha[row * a.alpha_side + column];
           });
+  alpha *= a.opacity;
   if (alpha == 0) return;
   const Colour drawn = sample(a.blocks, x, y, false, [&](int column, int row) {
     return read_patch(a.patch, a.patch_side * a.patch_side, row * a.patch_side + column);

@@ -63,18 +63,21 @@ def fill(frame: Memory, box: tuple[int, int, int, int], grey: int) -> Iterator[L
         yield Launch("compose", "fill", tiles(width, height), TILE, arguments)
 
 
-def compose(frame: Memory, patch: Memory, alpha: Memory, transform: np.ndarray) -> Iterator[Launch]:
+def compose(
+    frame: Memory, patch: Memory, alpha: Memory, transform: np.ndarray, opacity: float
+) -> Iterator[Launch]:
     side, alpha_side = patch.shape[-1], alpha.shape[-1]
     bounds = (frame.shape[1], frame.shape[0])
     left, top, right, bottom = map(int, reach(transform, (side, side), bounds, 1))
     to_patch = transform @ np.array([[1.0, 0, left], [0, 1, top], [0, 0, 1]])
     arguments = _region(frame, (left, top, right - left, bottom - top)) + pack(
-        f"2P2i{_BLOCKS}6f",
+        f"2P2i{_BLOCKS}7f",
         patch.address,
         alpha.address,
         side,
         alpha_side,
         *_blocks(cv2.invertAffineTransform(to_patch), side, side),
         *_coarser(to_patch.ravel().tolist(), side / alpha_side),
+        opacity,
     )
     yield Launch("compose", "compose", tiles(right - left, bottom - top), TILE, arguments)

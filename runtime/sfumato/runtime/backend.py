@@ -107,7 +107,9 @@ class Backend(ABC):
         """A 1 x 3 x H x W tensor as a new frame."""
 
     @abstractmethod
-    def compose(self, frame: Buffer, patch: Buffer, alpha: Buffer, transform: np.ndarray) -> None:
+    def compose(
+        self, frame: Buffer, patch: Buffer, alpha: Buffer, transform: np.ndarray, opacity: float = 1
+    ) -> None:
         """Blend a 1 x 3 x S x S patch into a frame, through a 1 x 1 x s x s alpha that spans it."""
 
     def paint(

@@ -67,8 +67,8 @@ def compare_pixels(backend: Backend) -> Iterator[Comparison]:
         *((3.4, 10, (60, 100)), (1, 0, (-500, 900))),
     ]:
         transform = _similarity(scale, degrees, middle, 22)
-        backend.compose(canvas, *on_device, transform)
-        compose(expected, patch[0], alpha[0], transform)
+        backend.compose(canvas, *on_device, transform, 0.9)
+        compose(expected, patch[0], 0.9 * alpha[0], transform)
     backend.fill(canvas, (170, 3, 33, 9), 96)
     expected[3:12, 170:] = 96
     yield from _levels("compose and fill", backend.download(canvas), expected)

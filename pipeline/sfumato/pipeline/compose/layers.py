@@ -44,10 +44,11 @@ class Patch(Layer):
     """A layer that a graph has made, whose `pixels` and `alpha` are tensors on the back end."""
 
     side_px: int
+    opacity: float = 1
 
     @property
     def side(self) -> int:
         return self.side_px
 
     def paint(self, kit: Kit, canvas: Buffer) -> None:
-        kit.backend.compose(canvas, self.pixels, self.alpha, self.from_canvas)
+        kit.backend.compose(canvas, self.pixels, self.alpha, self.from_canvas, self.opacity)

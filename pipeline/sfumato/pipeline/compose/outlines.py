@@ -10,7 +10,8 @@ from sfumato.pipeline.compose import front
 from sfumato.pipeline.compose.placing import Placing
 from sfumato.pipeline.compose.square import Square
 from sfumato.pipeline.kit import Kit
-from sfumato.runtime.alignment import HEAD_VIEW
+from sfumato.pipeline.track import Tracked
+from sfumato.runtime.alignment import HEAD_VIEW, MASK_SIZE
 from sfumato.runtime.backend import Buffer
 
 _KEPT_S, _SETTLES_S = 0.19, 0.15  # Between readings, a head carries its outline along.
@@ -29,52 +30,66 @@ _READ = ReusePolicy[float, Outline]("outline, by its time", lambda then, now: no
 _SMOOTHED = ReusePolicy[None, Outline]("smoothed outline")
 
 
+class _Head(NamedTuple):
+    face: Tracked
+    square: Square
+
+
 def outlines_of(
     kit: Kit, placings: Sequence[Placing], squares: Sequence[Square]
 ) -> list[Outline | None]:
+    heads = [_Head(one.head.face, square) for one, square in zip(placings, squares, strict=True)]
     lookup = Lookup(_READ)
-    for head, moment, *_ in placings:
-        lookup.add(head.face.cache, moment.clock_s)
-    views = [(p.head.face.picture.frame, s) for p, s in zip(placings, squares, strict=True)]
-    outlines = lookup.fill(kit.each(_read_wide, [views[row] for row in lookup.missing]))
+    entries = [lookup.add(one.head.face.cache, one.moment.clock_s) for one in placings]
+    outlines = lookup.fill(kit.each(_read, [heads[row] for row in lookup.missing]))
     # A gap that was left for a hand would show the real face once the hand had moved.
-    doubted = [
-        row
+    gaps = {
+        row: (heads[row], one)
         for row, one in enumerate(outlines)
-        if one and front.may_show(placings[row].head.face, squares[row], one.wide_front)
-    ]
-    near = dict(zip(doubted, kit.each(_read_near, [views[row] for row in doubted]), strict=True))
+        if one and one.in_front is not None and entries[row].uses > 1
+    }
+    for row, again in zip(gaps, kit.each(_looked_closer, list(gaps.values())), strict=True):
+        outlines[row] = again
     return [
-        one and _smoothed(placing, square, one, near.get(row))
-        for row, (placing, square, one) in enumerate(zip(placings, squares, outlines, strict=True))
+        one and _smoothed(placing, one) for placing, one in zip(placings, outlines, strict=True)
     ]
 
 
-def _smoothed(placing: Placing, square: Square, new: Outline, near: np.ndarray | None) -> Outline:
-    face, share = placing.head.face, placing.step_s / _SETTLES_S
-    outline, hair, wide, _ = new
-    if share < 1 and (last := face.cache.last(_SMOOTHED)):
-        outline = last.outline + share * (outline - last.outline)
-        hair = last.hair + share * (hair - last.hair)
-    in_front = None
-    if near is not None:
-        to_cells = square.view(HEAD_VIEW).to_pixels(wide.shape[-1])
-        in_front = front.in_front(near[0], front.within(wide[0], to_cells, face.picture.size))
-    return face.cache.keep(_SMOOTHED, Outline(outline, hair, wide, in_front))
+def _smoothed(placing: Placing, new: Outline) -> Outline:
+    cache, share = placing.head.face.cache, placing.step_s / _SETTLES_S
+    if share < 1 and (last := cache.last(_SMOOTHED)):
+        new = new._replace(
+            outline=last.outline + share * (new.outline - last.outline),
+            hair=last.hair + share * (new.hair - last.hair),
+        )
+    return cache.keep(_SMOOTHED, new)
 
 
-def _cut(kit: Kit, views: Sequence[tuple[Buffer, Square]], width: float) -> Buffer:
+def _cut(kit: Kit, heads: Sequence[_Head], width: float) -> Buffer:
     side = kit.framing.parser_px
-    transforms = [square.view(width).to_pixels(side) for _, square in views]
-    return kit.cut([frame for frame, _ in views], transforms, side)
+    transforms = [head.square.view(width).to_pixels(side) for head in heads]
+    return kit.cut([head.face.picture.frame for head in heads], transforms, side)
 
 
-def _read_wide(kit: Kit, views: Sequence[tuple[Buffer, Square]]) -> list[Outline | None]:
-    outputs = kit.run("outline", head=_cut(kit, views, HEAD_VIEW))
+def _read(kit: Kit, heads: Sequence[_Head]) -> list[Outline | None]:
+    outputs = kit.run("outline", head=_cut(kit, heads, HEAD_VIEW))
     rows = zip(*kit.backend.download_all([outputs[n] for n in Outline._fields[:3]]), strict=True)
-    return [Outline(*row) if np.isfinite(sum(map(np.sum, row))) else None for row in rows]
+    read = [Outline(*row) if np.isfinite(sum(map(np.sum, row))) else None for row in rows]
+    doubted = {
+        row: (heads[row], one)
+        for row, one in enumerate(read)
+        if one and front.may_show(*heads[row], one.wide_front)
+    }
+    closer = dict(zip(doubted, kit.each(_looked_closer, list(doubted.values())), strict=True))
+    return [closer.get(row, one) for row, one in enumerate(read)]
 
 
-def _read_near(kit: Kit, views: Sequence[tuple[Buffer, Square]]) -> list[np.ndarray]:
-    chances = kit.run(kit.setup.scene_parser, crop=_cut(kit, views, 1))["front"]
-    return list(kit.backend.download(chances))
+def _looked_closer(kit: Kit, heads: Sequence[tuple[_Head, Outline]]) -> list[Outline]:
+    """With what is in front, which takes the parser's view of the crop too."""
+    parsed = kit.run(kit.setup.scene_parser, crop=_cut(kit, [head for head, _ in heads], 1))
+    outlines = []
+    for (head, one), near in zip(heads, kit.backend.download(parsed["front"]), strict=True):
+        to_cells = head.square.view(HEAD_VIEW).to_pixels(MASK_SIZE)
+        wide = front.within(one.wide_front[0], to_cells, head.face.picture.size)
+        outlines.append(one._replace(in_front=front.in_front(near[0], wide)))
+    return outlines

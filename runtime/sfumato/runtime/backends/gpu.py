@@ -147,13 +147,18 @@ class GpuPixels(Backend):
         return frames._replace(shape=frames.shape[1:], nbytes=frames.nbytes // frames.shape[0])
 
     def compose(
-        self, frame: DeviceArray, patch: DeviceArray, alpha: DeviceArray, transform: np.ndarray
+        self,
+        frame: DeviceArray,
+        patch: DeviceArray,
+        alpha: DeviceArray,
+        transform: np.ndarray,
+        opacity: float = 1,
     ) -> None:
         with self.device.owned("composing"):
             _expect(frame, UINT8, None, None, 3)
             _expect(patch, FLOAT32, 1, 3, patch.shape[-1], None)
             _expect(alpha, FLOAT32, 1, 1, alpha.shape[-1], None)
-            self.device.launch(pixels.compose(frame, patch, alpha, transform))
+            self.device.launch(pixels.compose(frame, patch, alpha, transform, opacity))
 
     def fill(self, frame: DeviceArray, box: tuple[int, int, int, int], grey: int) -> None:
         with self.device.owned("masking"):

@@ -89,9 +89,14 @@ class HostBackend(Backend):
         return quantise(patch[0])
 
     def compose(
-        self, frame: np.ndarray, patch: np.ndarray, alpha: np.ndarray, transform: np.ndarray
+        self,
+        frame: np.ndarray,
+        patch: np.ndarray,
+        alpha: np.ndarray,
+        transform: np.ndarray,
+        opacity: float = 1,
     ) -> None:
-        compose(frame, patch[0], alpha[0], transform)
+        compose(frame, patch[0], opacity * alpha[0], transform)
 
     def paint(
         self, frame: np.ndarray, pixels: np.ndarray, alpha: np.ndarray, transform: np.ndarray
