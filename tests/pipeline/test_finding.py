@@ -196,3 +196,20 @@ def test_the_judge_is_spared_what_is_hopeless_or_plain(
     runs = count_runs(monkeypatch, engine)
     engine.detect(scene())
     assert bool(runs["verifier"]) == judged
+
+
+def test_the_judge_cannot_leave_bare_what_the_detector_is_sure_of(engine, portraits, monkeypatch):
+    def dismiss(graph, _, outputs):
+        if graph in ("locator", "verifier"):
+            outputs["reading"][:, 0] = -9
+        return outputs
+
+    intercept(monkeypatch, engine, dismiss)
+    (face,) = protect(engine, scene((portraits[0], 100, 40, 220))).faces
+    assert face.reason == "uncertain" and covers([face], 210, 160)
+
+
+def test_both_faces_of_a_dissolve_are_found(engine, portraits):
+    first, second = scene((portraits[0], 20, 60, 180)), scene((portraits[1], 280, 60, 180))
+    faces = engine.detect(cv2.addWeighted(first, 0.8, second, 0.2, 0))
+    assert covers(faces, 110, 160) and covers(faces, 370, 160)

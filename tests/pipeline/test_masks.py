@@ -8,7 +8,7 @@ from sfumato.media.codec import decode_image
 from sfumato.pipeline import Engine, Job, Options, Stream
 from sfumato.pipeline.compose.masks import MASK_GREY
 from sfumato.pipeline.geometry import FFHQ_XY
-from tests.pipeline.scenes import inside, intercept, is_masked, protect, scene
+from tests.pipeline.scenes import KEY, inside, intercept, is_masked, protect, scene
 
 
 @pytest.fixture(scope="module")
@@ -103,14 +103,17 @@ def test_a_doubtful_face_is_veiled_whole_at_any_roll(engine, portraits, monkeypa
     assert is_masked(upright, (64, 76, 128, 152))
 
 
-@pytest.mark.parametrize(("shift", "veiled"), [(4, False), (45, True)])
-def test_a_face_behind_a_new_head_gets_a_veil_only_if_it_shows(engine, portraits, shift, veiled):
+@pytest.mark.parametrize(
+    ("shift", "cover", "veiled"), [(4, "head", False), (45, "head", True), (4, "face", True)]
+)
+def test_a_face_behind_a_new_head_gets_a_veil_only_if_it_shows(
+    engine, portraits, shift, cover, veiled
+):
     picture = scene((portraits[1], 160 + shift, 80, 160), (portraits[0], 160, 80, 160))
     front = FFHQ_XY * 160 / 256 + (160, 80)
     swapped = (front + np.array([shift, 0]))[[1, 0, 2, 4, 3]]  # It cannot be aligned.
-    alone, both = (
-        masked(engine, picture, *own, subject_id="a") for own in ([front], [front, swapped])
-    )
+    wish = {"mode": "pseudonym", "key": KEY, "subject_id": "a", "cover": cover}
+    alone, both = (masked(engine, picture, *own, **wish) for own in ([front], [front, swapped]))
     assert [face.status for face in both.faces] == ["protected", "masked"]
     assert (alone.frame != both.frame).any() == veiled
 

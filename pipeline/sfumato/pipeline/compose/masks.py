@@ -16,7 +16,7 @@ from sfumato.pipeline.compose.layers import Layer
 from sfumato.pipeline.find.triage import SURE_SCORE, SUSPECT_SCORE
 from sfumato.pipeline.geometry import clip_box, move_box
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.options import Mask
+from sfumato.pipeline.options import Cover, Mask
 from sfumato.pipeline.picture import Picture
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track import Tracked
@@ -27,7 +27,7 @@ MASK_GROWTH = 1.7  # Of a grey box. The detector's box is the face alone, and th
 # Of a veil's opaque part. The first holds a face at any roll, and the second its whole box.
 _DOUBTFUL_GROWTH, _SURE_GROWTH = 1.2, 1.42
 _RIM = 1.1  # A veil has faded away at this many times its opaque part.
-_FEATURES, _HEAD = 0.7, 1.15  # The ovals of a box that hold eyes and mouth, and that a head erases.
+_FEATURES, _HEAD = 0.7, 1.1  # The ovals of a box that hold eyes and mouth, and that a head erases.
 _COLOUR_STEP, _SETTLING = 8, 0.2
 _ALPHA_CELLS, _COLOUR_CELLS = 96, 16
 _CELL_PLACES = (np.arange(_COLOUR_CELLS) + 0.5) / _COLOUR_CELLS * 2 - 1
@@ -79,12 +79,13 @@ def mask(
     ]
     if not places:
         return
-    if faces[0].picture.options.mask is Mask.BOX:
+    options = faces[0].picture.options
+    if options.mask is Mask.BOX:
         for _, box in places:
             grown = clip_box(move_box(box, to_canvas), size, MASK_GROWTH)
             kit.backend.fill(canvas, grown, MASK_GREY)
         return
-    fronts = [box for head in heads for box in head.boxes]
+    fronts = [box for head in heads for box in head.boxes if options.cover is Cover.HEAD]
     places = [(face, box) for face, box in places if not any(_is_behind(box, f) for f in fronts)]
     ovals = [_Oval.of(box, _growth(face)) for face, box in places]
     colours = np.array([_colours(face) for face, _ in places])

@@ -32,6 +32,7 @@ CANDIDATE = np.dtype(
 )
 LEGIBLE_PX = 24  # A smaller face tells little if it is faint, rolled or cut as well.
 _FAINTEST_SCORE, _FAINTEST_SMALL_SCORE = 0.1, 0.12
+_TINY_PX, _FAINTEST_TINY_SCORE = 11, 0.5  # In a tile, where the smallest face to find is 16 px.
 _IN_WINDOW = 0.8  # With less of its surroundings in view, a faint face can score this much lower.
 _COARSE_FACE_PX = 24  # At a coarse level, smaller faces are better left to the finer one.
 
@@ -55,6 +56,7 @@ def _placed(runs: Sequence[Run]) -> np.ndarray:
     found["proposed"] = found[["centre", "width", "height"]]
     found["upright"] = found["judged"] = np.nan
     least = np.where(found["height"] < LEGIBLE_PX, _FAINTEST_SMALL_SCORE, _FAINTEST_SCORE)
+    least[boxes[:, 3] < _TINY_PX] = _FAINTEST_TINY_SCORE
     likely = scores >= least * np.where(window, _IN_WINDOW, 1)
     inside = ((own[:, :2] <= centres) & (centres < own[:, 2:])).all(1)
     return found[likely & inside & (boxes[:, 3] > np.where(coarse, _COARSE_FACE_PX, 6))]

@@ -24,7 +24,7 @@ _EVIDENCE = (-6.0, _SUSPECT - 1.4, _SUSPECT, _SURE, 9.0)
 _SCORES = (0.0, FAINT_SCORE, SUSPECT_SCORE, SURE_SCORE, 1.0)
 # To be suspected, a candidate needs more for each doubling of its height, since a large face seldom
 # leaves doubt, and less for the share of it that the picture's edge cuts off.
-_LARGE, _LARGE_PX, _CUT = 0.7, (40, 320), 6.5
+_LARGE, _LARGE_PX, _CUT = 0.7, (40, 320), 8.0
 _PLAIN_FIRST, _PLAIN_UPRIGHT = 0.8, 2.5  # The detector's and the locator's logits.
 _LIKELY_FIRST, _UNLIKELY_FIRST = -1.0, -2.2
 _OBVIOUS_PX = 120  # The detector is seldom that unsure of a larger face, at any roll.
