@@ -8,6 +8,10 @@ from tools.results.runs import ROOT, Runs
 
 Report = dict[str, Any]
 _ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+_MOVING = (
+    *("scenes/closeup-selfie-with-sound.mp4", "scenes/book.mkv"),
+    *("scenes/path-hikers-passing.mp4", "walkers/doorway.mp4"),
+)
 _CASIA = "--matcher $MODELS/mobilefacenet-casia.onnx"
 _BOTH = f"{_CASIA} --matcher dlib"
 _MATCHERS = {"mobilefacenet-casia": "CASIA", "dlib": "dlib"}
@@ -118,24 +122,26 @@ def groups(runs: Runs) -> Iterator[str]:
 
 def frames(runs: Runs) -> Iterator[str]:
     flags = f"{_CASIA} --output frame"
+    pseudonyms = f"{flags} --expression --limit 300 --mode pseudonym --cover"
     reports = {
         "400 of `lfw-dev`": _evaluate(runs, "lfw-dev", f"{flags} --expression --limit 400"),
         "`london`": _evaluate(runs, "london", f"{flags} --expression"),
         "`london`, dim and tinted": _evaluate(runs, "london", f"{flags} --lighting dim"),
+        "Pseudonyms of 300, cover `head`": _evaluate(runs, "lfw-dev", f"{pseudonyms} head"),
+        "Pseudonyms of 300, cover `face`": _evaluate(runs, "lfw-dev", f"{pseudonyms} face"),
     }
     rows = []
     for name, report in reports.items():
         skin, leak = (report["hiding"]["protected"][key] for key in ("skin", "leak"))
-        parts = (report["expression"] or {}).values()
+        parts, jaw = (report["expression"] or {}).values(), report["jaw"]
         following = ["{correlation:.2f}, {range_share:.2f}".format(**part) for part in parts]
-        figures = f"{skin['median']:.1f}", f"{skin['p95']:.1f}", f"{leak['mean']:.2f}"
-        rows.append([name, *figures, _tar(report, "xdr"), *(following or [""] * 3)])
-    header = "Photos", "Skin, median", "95th percentile", "Leak", "XDR TAR on CASIA"
+        figures = "{median:.1f}, {p95:.1f}".format(**skin), f"{leak['mean']:.2f}"
+        gap = "{median:.3f}, {p90:.3f}".format(**jaw) if jaw else ""
+        rows.append([name, *figures, _tar(report, "xdr"), gap, *(following or [""] * 3)])
+    header = "Photos", "Skin", "Leak", "XDR TAR on CASIA", "Jaw gap"
     yield table([*header, "Lip gap", "Smile", "Eye opening"], rows)
-    clip = "$DATA/scenes/closeup-selfie-with-sound.mp4"
-    yield (
-        "The clip: " + runs.text(f"python -m sfumato.benchmarks.quality.expression {clip}").strip()
-    )
+    clips = " ".join(f"$DATA/{clip}" for clip in _MOVING)
+    yield runs.text(f"python -m sfumato.benchmarks.quality.expression {clips} --threads 1").strip()
 
 
 def visits(runs: Runs) -> Iterator[str]:

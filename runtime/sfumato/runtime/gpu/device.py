@@ -108,12 +108,19 @@ class Device(ABC):
         return target
 
     def download(self, sources: Iterable[DeviceArray]) -> list[np.ndarray]:
+        """A frame arrives in lent memory, where there is some, and so needs no copy on the host."""
         arrays = []
         for source in sources:
-            content = np.empty(source.nbytes, np.uint8)
-            for offset, staged in self._stage(content.size):
-                self._receive(staged, source, offset)
-                self._arriving.append((content[offset : offset + staged.size], staged))
+            is_frame = source.dtype == UINT8 and len(source.shape) == 3
+            content = self._frames.lend(source.nbytes) if is_frame else None
+            if content is None:
+                content = np.empty(source.nbytes, np.uint8)
+                for offset, staged in self._stage(content.size):
+                    self._receive(staged, source, offset)
+                    self._arriving.append((content[offset : offset + staged.size], staged))
+            else:
+                self._leaving.append(content)  # No other may borrow it while the copy runs.
+                self._receive(content, source, 0)
             arrays.append(content.view(source.dtype).reshape(source.shape))
         self._finish_transfers()
         return arrays

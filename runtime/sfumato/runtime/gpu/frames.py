@@ -1,4 +1,4 @@
-"""Pinned memory that is lent to decoders, so that a frame goes up with no copy on the host."""
+"""Pinned memory that is lent out, so that frames go up and down with no copy on the host."""
 
 import threading
 from collections.abc import Callable
