@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -107,15 +109,17 @@ def test_a_doubtful_face_is_veiled_whole_at_any_roll(engine, portraits, monkeypa
     ("shift", "cover", "veiled"), [(4, "head", False), (45, "head", True), (4, "face", True)]
 )
 def test_a_face_behind_a_new_head_gets_a_veil_only_if_it_shows(
-    engine, portraits, shift, cover, veiled
+    engine, portraits, monkeypatch, shift, cover, veiled
 ):
+    monkeypatch.setattr(engine, "_setup", replace(engine._setup, max_faces=1))
     picture = scene((portraits[1], 160 + shift, 80, 160), (portraits[0], 160, 80, 160))
     front = FFHQ_XY * 160 / 256 + (160, 80)
-    swapped = (front + np.array([shift, 0]))[[1, 0, 2, 4, 3]]  # It cannot be aligned.
+    behind = front + np.array([shift, 0])
     wish = {"mode": "pseudonym", "key": KEY, "subject_id": "a", "cover": cover}
-    alone, both = (masked(engine, picture, *own, **wish) for own in ([front], [front, swapped]))
-    assert [face.status for face in both.faces] == ["protected", "masked"]
-    assert (alone.frame != both.frame).any() == veiled
+    result = masked(engine, picture, front, behind, **wish)
+    assert [face.status for face in result.faces] == ["protected", "masked"]
+    monkeypatch.setattr("sfumato.pipeline.compose.mask", lambda *_: None)
+    assert (result.frame != masked(engine, picture, front, behind, **wish).frame).any() == veiled
 
 
 @pytest.mark.slow

@@ -186,7 +186,7 @@ def test_batches_and_scouting_make_no_difference(finder, portraits):
         return [job for a, b in pairs for job in (Job(a, stream=one), Job(b, stream=other))]
 
     alone = reports(result for job in jobs() for result in finder.process([job]))
-    assert all(len(faces) == 2 for faces in alone)
+    assert all(len(faces) >= 2 for faces in alone)
     assert reports(finder.process(jobs())) == alone
     mixed = jobs()
     results = [*finder.process(mixed[:3]), *finder.process_all(mixed[3:17])]

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import cv2
 import numpy as np
 
-from sfumato.benchmarks.recall.scoring import is_hidden
+from sfumato.benchmarks.recall.scoring import is_altered, is_hidden
 from sfumato.benchmarks.tracking.clips import Frame
 from sfumato.evaluation.onnx_models import FaceModel
 from sfumato.evaluation.views import find_subject
@@ -19,7 +18,6 @@ from sfumato.pipeline.results import unwrap
 
 CLEAR_PX = 40
 _SAME_FACE = 0.3  # Intersection over union.
-_ALTERED_GREYS, _ALTERED_SHARE, _BLUR_PX = 12, 0.003, 5
 
 
 @dataclass
@@ -73,16 +71,6 @@ class Record:
         for verdicts, least in (self.altered, SUSPECT_SCORE), (self.altered_by_doubt, SURE_SCORE):
             boxes = [label.box for label in labels] + [f.box for f in faces if f.score >= least]
             verdicts.append(is_altered(frame.image, after, np.reshape(boxes, (-1, 4))))
-
-
-def is_altered(before: np.ndarray, after: np.ndarray, boxes: np.ndarray) -> bool:
-    """Further than one box from each of the faces."""
-    change = cv2.absdiff(*(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (before, after)))
-    altered = cv2.blur(change, (_BLUR_PX, _BLUR_PX)) > _ALTERED_GREYS
-    for box in boxes:
-        x, y, width, height = clip_box(box, altered.shape[::-1], 3)
-        altered[y : y + height, x : x + width] = False
-    return bool(altered.mean() > _ALTERED_SHARE)
 
 
 def play(engine: Engine, clips: Iterable[Iterable[Frame]], output: Output) -> Record:

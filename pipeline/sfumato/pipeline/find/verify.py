@@ -119,6 +119,7 @@ def _allowance(pictures: Sequence[Picture], faces: np.ndarray) -> np.ndarray:
     # The bottom edge cuts hands and shoulders all the time, and leaves a face mostly forehead.
     below = (0.5 - (height - y) / faces["height"]) / 2
     cut = np.maximum(beside, np.maximum(above, below)).clip(0, 0.5) * (faces["height"] > LEGIBLE_PX)
+    cut *= np.minimum(1, 2 * _OBVIOUS_PX / faces["height"])  # A part of a huge face tells enough.
     return _CUT * cut - _LARGE * np.log2(faces["height"].clip(*_LARGE_PX) / _LARGE_PX[0])
 
 
