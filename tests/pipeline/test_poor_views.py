@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from sfumato.pipeline import Reason, Stream
+from sfumato.pipeline import Engine, Reason, Stream
 from tests.pipeline.scenes import embedding, protect, scene
 
 
@@ -28,6 +28,15 @@ def test_what_would_show_the_blurred_view_itself_is_masked(engine, views, wish):
     stream = Stream()
     reasons = [protect(engine, one, stream, **wish).faces[0].reason for one in views]
     assert reasons == [None, Reason.POOR_VIEW]
+
+
+def test_a_head_that_stays_counts_towards_the_cap(portraits, views):
+    frames = [np.hstack([views[0], scene(size=(256, 160))])]
+    frames.append(np.hstack([views[1], scene((portraits[1], 60, 0, 160), size=(256, 160))]))
+    with Engine(backend="cpu", max_faces=1, lazy=True) as capped:
+        stream = Stream()
+        reasons = [[face.reason for face in protect(capped, one, stream).faces] for one in frames]
+    assert reasons[0] == [None] and reasons[1].count(None) == 1 and Reason.OVER_CAP in reasons[1]
 
 
 def test_darkness_alone_is_no_poor_view(engine, portraits):

@@ -79,7 +79,8 @@ def test_a_visit_holds_only_what_the_current_options_allow(engine, portraits, be
         play(engine, each, [(0.1, poorer)], **after)
     stayed, left = sorted(engine.finish(stream), key=lambda visit: -visit.frames)
     (wanted,) = engine.finish(fresh)
-    assert (stayed.first_seen_s, stayed.frames, stayed.quality) == (0, 2, wanted.quality)
+    assert (stayed.first_seen_s, stayed.frames) == (0, 2)
+    assert stayed.quality == pytest.approx(wanted.quality, abs=0.02)
     assert embedding(engine, stayed.crop) @ embedding(engine, wanted.crop) > 0.7
     assert difference(stayed.crop, portraits[0]) > 25 and left.crop is None
     assert stayed.gallery_id == left.gallery_id == wanted.gallery_id

@@ -54,6 +54,7 @@ def _judge(
 ) -> list[tuple[Detection, Reason | None]]:
     faces = _join(picture, given, rated_in_light(kit, picture, ours))
     reasons = [objection(face, face in given) for face in faces]
-    for index in [n for n, reason in enumerate(reasons) if reason is None][kit.setup.max_faces :]:
+    drawn = (None,) if picture.still else (None, Reason.POOR_VIEW)  # A track keeps its head.
+    for index in [n for n, reason in enumerate(reasons) if reason in drawn][kit.setup.max_faces :]:
         reasons[index] = Reason.OVER_CAP
     return list(zip(faces, reasons, strict=True))

@@ -17,7 +17,7 @@ _ROOM = 2.5  # The logarithm of the room in which a newcomer may appear, in a mo
 _FREEDOM = 4  # Of Student's t. A half-hidden face's box leaps more often than a Gaussian allows.
 _EVEN_COSINE, _PER_COSINE = 0.35, 15.0
 # Hardly one pair of strangers in a thousand reaches this cosine, so over it a face is the track's
-# wherever it is. A clear view that stays under it, less an allowance for its flaws, is never.
+# wherever it is. A clear view that stays under it, less an allowance for its flaws, never is.
 _SAME_COSINE, _PER_FLAW, _CLEAR_QUALITY = 0.6, 0.8, 0.3
 _ANYWHERE = _PER_COSINE * (_EVEN_COSINE - _SAME_COSINE)
 _YOUNG_S = 1.0
