@@ -90,3 +90,11 @@ def test_a_call_that_ends_well_has_no_visit_for_what_the_server_took_for_no_pers
     ):
         list(client.stream(FRAMES[:1], on_visit=visits.append))
     assert [visit.track for visit in visits] == [2]
+
+
+def test_a_poor_crop_of_a_moment_is_no_visit_unless_the_server_says_so():
+    visits, face = Visits(), {"status": "protected", "reason": None, "crop": Image(data=b"a")}
+    faces = [SimpleNamespace(track=n, quality=q, **face) for n, q in ((1, 0.2), (2, 0.8))]
+    visits.see(SimpleNamespace(faces=faces, gallery_id="g"), 0, 1)
+    visits.close(broken=False)
+    assert [visit.track for visit in visits.ready] == [2]

@@ -10,6 +10,8 @@ from sfumato.clients.results import Result, Visit
 _INTERIM_AFTER_S = 59
 # A server ends a track well within this, and says nothing of one that it took for no person.
 _FORGET_AFTER_S = 30
+# It may take a moment's crop of less than this quality for no person either.
+_PERSON_QUALITY = 0.4
 
 
 class Visits:
@@ -43,7 +45,7 @@ class Visits:
                 visit = replace(visit, quality=face.quality, crop=face.crop or visit.crop)
             self._open[face.track] = replace(visit, last_seen_s=time_s, frames=visit.frames + 1)
         for visit in list(self._open.values()):
-            if time_s - visit.last_seen_s > _FORGET_AFTER_S and not visit.crop:
+            if time_s - visit.last_seen_s > _FORGET_AFTER_S and not _is_owed(visit):
                 self._forget(visit.track)
 
     def add(self, visit: Visit) -> None:
@@ -60,7 +62,7 @@ class Visits:
     def close(self, *, broken: bool = True) -> None:
         """The call has ended, and its tracks with it. If it broke, the server could not say so."""
         for track, visit in list(self._open.items()):
-            if visit.crop or (broken and track not in self._doubtful):
+            if _is_owed(visit) or (broken and (visit.crop or track not in self._doubtful)):
                 self.ready.append(replace(visit, final=True))
             self._forget(track)
         self._now_s = -math.inf
@@ -69,3 +71,8 @@ class Visits:
         self._open.pop(track, None)
         self._told_s.pop(track, None)
         self._doubtful.discard(track)
+
+
+def _is_owed(visit: Visit) -> bool:
+    """Whether the server must have meant to report it."""
+    return bool(visit.crop) and visit.quality >= _PERSON_QUALITY
