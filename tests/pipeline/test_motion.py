@@ -111,7 +111,7 @@ def test_a_face_is_parsed_in_every_frame_while_a_thing_stays_in_front(
 
 
 def test_a_head_that_turns_too_far_is_veiled_until_it_is_well_back(engine, portraits, monkeypatch):
-    yaws = iter([0, 30, 45, 36, 30])  # The first is the crop's.
+    yaws = iter([0, 45, 52, 45, 38])  # The first is the crop's.
 
     def turn(graph, _, outputs):
         if graph == "mesh":

@@ -15,8 +15,10 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.regions import Region, while_unchanged
 from sfumato.runtime.alignment import CROP_SIZE
 
-# As the mesh reckons them. It takes a turn of 55 degrees for about 40.
-MOST_TURN_DEGREES, _TURN_TO_RETURN_DEGREES = 39, 33
+# As the mesh reckons them. It takes a turn of 65 degrees for about 48.
+MOST_TURN_DEGREES, _TURN_TO_RETURN_DEGREES = 48, 42
+# Towards that limit a crop would be squeezed flat, so it keeps more and more of its own shape.
+_EASED_DEGREES, _MOST_EASING = (30, 48), 0.7
 _SMALL_FACE_KEPT_S = 0.09
 # Lengths are shares of the crop's side.
 _MOST_DISAGREEMENT = 0.08  # With the detector, on the eyes and the mouth's corners.
@@ -108,10 +110,12 @@ def _updated(
     crop, now_s = placing.crop, placing.moment.clock_s
     step_s = now_s - last.read_s if last else 0.0
     if _holds(reading, placing):
-        points = reading.points
+        turn = math.degrees(math.asin(min(math.hypot(*reading.facing[:2].tolist()), 1)))
+        eased = float(np.interp(turn, _EASED_DEGREES, (0, _MOST_EASING)))
+        points = reading.points + eased * (crop.points(as_complex(usual)) - reading.points)
         expression, resting = _changed(reading.expression, last.resting if last else None, step_s)
         most = _TURN_TO_RETURN_DEGREES if last and last.too_turned else MOST_TURN_DEGREES
-        too_turned = math.hypot(*reading.facing[:2].tolist()) > math.sin(math.radians(most))
+        too_turned = turn > most
     elif last:
         points, expression = crop.points(last.in_crop), last.expression
         too_turned, resting = last.too_turned, last.resting
