@@ -24,8 +24,17 @@ _TILE_PX = 1536
 # A face that reaches further than this over a tile's edge is large enough for the next level.
 _MARGIN_PX = 96
 _CONTEXT_PX = 24  # At least so much around an area is searched with it.
-# The sides that a window may have, and those for a back end that compiles each size.
-_SIDES_PX, _FEW_SIDES_PX = range(128, _TILE_PX + 1, STRIDES[-1]), (128, 256, 512, 896, _TILE_PX)
+
+
+class _Windowing(NamedTuple):
+    """The sides that a window may have, and the pixels that cost as much as one more run does."""
+
+    sides_px: Sequence[int]
+    run_px: int
+
+
+_FREE = _Windowing(range(128, _TILE_PX + 1, STRIDES[-1]), 8_000)
+_COMPILED = _Windowing((128, 256, 512, 896, _TILE_PX), 64_000)
 
 
 class Layout(NamedTuple):
@@ -99,9 +108,9 @@ def layout_of(kit: Kit, picture: Picture) -> Layout:
     return Layout(picture.size, picture.options.rotation, kit.setup.smallest_face_px or default_px)
 
 
-def _windows(tile: Tile, area: Area, sides_px: Sequence[int]) -> list[Tile]:
-    """Parts of a tile that hold the area, on the detector's grid. The tile itself if it is less."""
-    step = STRIDES[-1]
+def _windows(tile: Tile, area: Area, windowing: _Windowing) -> list[Tile]:
+    """Parts of a tile that hold the area, on the detector's grid. Or all, if that costs less."""
+    step, sides_px = STRIDES[-1], windowing.sides_px
     reach = math.ceil(_CONTEXT_PX / math.hypot(*tile.transform[0, :2]) / area.cell_px)
     grown = cv2.dilate(area.cells, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8))
     groups = cv2.connectedComponentsWithStats(grown)[2][1:, :4] * area.cell_px
@@ -116,7 +125,7 @@ def _windows(tile: Tile, area: Area, sides_px: Sequence[int]) -> list[Tile]:
     for row in np.argsort(-sizes.prod(1), kind="stable").tolist():
         if sizes[row].all() and not held[rows, row].any():
             rows.append(row)
-    if sides[rows].prod(1).sum() >= math.prod(tile.size):
+    if sides[rows].prod(1).sum() + (len(rows) - 1) * windowing.run_px >= math.prod(tile.size):
         return [tile]
     return [_window(tile, *box) for box in np.hstack([origins, sides])[rows].tolist()]
 
@@ -131,10 +140,10 @@ def scan(
     kit: Kit, pictures: Sequence[Picture], areas: Sequence[Area | None], least_score: float
 ) -> list[Run]:
     by_size: dict[tuple[int, int], list[tuple[int, Tile]]] = defaultdict(list)
-    sides_px = _FEW_SIDES_PX if kit.backend.compiles_each_size else _SIDES_PX
+    windowing = _COMPILED if kit.backend.compiles_each_size else _FREE
     for number, (picture, area) in enumerate(zip(pictures, areas, strict=True)):
         for tile in _tiles(*layout_of(kit, picture)):
-            for window in [tile] if area is None else _windows(tile, area, sides_px):
+            for window in [tile] if area is None else _windows(tile, area, windowing):
                 by_size[window.size].append((number, window))
     backend, batches, maps = kit.backend, [], []
     for size, own in by_size.items():
