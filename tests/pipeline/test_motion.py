@@ -1,11 +1,13 @@
 """A new head is moved and not redrawn, and what does change comes in gently."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
-from sfumato.pipeline.compose import front
+from sfumato.pipeline.compose import fits, front
 from sfumato.pipeline.compose.textures import FADE_S
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import KEY, count_runs, difference, intercept, is_masked, protect, scene
@@ -93,6 +95,7 @@ def test_a_small_face_is_read_about_ten_times_a_second(
     runs, stream = count_runs(monkeypatch, engine), Stream()
     for n in range(6):
         picture = scene((portraits[0], 100 + 2 * n, 30, 120))
+        picture[112 : 114 + 3 * n, 150 + 2 * n : 172 + 2 * n] = 0  # A mouth that opens.
         engine.process([Job(picture, Options(output="frame"), stream, timestamp_s=n / rate)])
     assert runs["mesh"] - runs["matte"] == readings
 
@@ -124,6 +127,7 @@ def test_a_head_that_turns_too_far_is_veiled_until_it_is_well_back(engine, portr
         Stream(),
         Options(output="frame"),
     )
+    monkeypatch.setattr(fits, "READING", replace(fits.READING, most_uses=1))
     results = [engine.process([Job(picture, options, stream, timestamp_s=n)])[0] for n in range(4)]
     assert [r.faces[0].reason for r in results] == [
         None,

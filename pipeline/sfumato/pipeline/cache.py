@@ -3,7 +3,7 @@
 An `Entry` is a value and what it was made from. A `ReusePolicy` names a kind of value, and says
 when one is stale. A `Cache` holds one entry of each kind for a track or a scene, and goes with it.
 
-Policies count frames and never time, so a rerun repeats, however its frames fall into batches.
+Policies count frames or the stream's own clock, so a rerun repeats, however it falls into batches.
 """
 
 import itertools

@@ -1,68 +1,12 @@
-"""A square of a picture as the source of a cached value, which serves while the pixels stay.
-
-The choice rests on pixels alone, so it cannot mistake one person for another.
-"""
+"""Hands cached values on from frame to frame by their place, where there is no track yet."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
-
-import cv2
-import numpy as np
+from typing import Protocol, TypeVar
 
 from sfumato.pipeline.cache import Entry, Lookup, ReusePolicy
 from sfumato.pipeline.picture import Picture
 
 V = TypeVar("V")
-_SIDE = 24
-_NEAR = 0.15  # Of a region's width. Further off, it is another region.
-_MIDDLE = (_SIDE - 1) / 2 * (1 + 1j)
-
-
-class Region(NamedTuple):
-    """`across` runs along its top edge; points are x + iy. `slack` scales the change allowed."""
-
-    image: np.ndarray
-    centre: complex
-    across: complex
-    slack: float = 1
-
-    def pixels(self) -> np.ndarray:
-        step = self.across / _SIDE
-        corner = self.centre - step * _MIDDLE
-        back = np.array([[step.real, -step.imag, corner.real], [step.imag, step.real, corner.imag]])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(self.image, back, (_SIDE, _SIDE), None, flags, cv2.BORDER_REPLICATE)
-
-
-class _Thumbnail(NamedTuple):
-    centre: complex
-    across: complex
-    pixels: np.ndarray
-
-    @classmethod
-    def of(cls, region: Region) -> "_Thumbnail":
-        return cls(region.centre, region.across, region.pixels())
-
-    def is_like(self, region: Region, change: float, follows: bool) -> bool:
-        moved = abs(region.centre - self.centre) + abs(region.across - self.across) / 2
-        if moved > _NEAR * abs(self.across):
-            return False
-        # Landmarks jitter even where the pixels stand still.
-        views = [Region(region.image, self.centre, self.across), *[region] * follows]
-        most = change * region.slack * _SIDE * cv2.norm(cv2.meanStdDev(self.pixels)[1])
-        return any(cv2.norm(view.pixels(), self.pixels) <= most for view in views)
-
-
-def while_unchanged(
-    name: str, change: float, frames: int, follows: bool = True
-) -> ReusePolicy[Region, Any]:
-    """`change` is the most that still looks the same, as a share of the region's own contrast.
-
-    With `follows`, a region that has moved is looked at where it is, as well as where it was.
-    """
-    serves = partial(_Thumbnail.is_like, change=change, follows=follows)
-    return ReusePolicy(name, serves, frames, _Thumbnail.of)
 
 
 class _Placed(Protocol):

@@ -10,9 +10,9 @@ from sfumato.pipeline.cache import Lookup, ReusePolicy, new_serial
 from sfumato.pipeline.compose import mesh
 from sfumato.pipeline.compose.placing import Placing
 from sfumato.pipeline.compose.square import Square, as_complex, as_pairs
+from sfumato.pipeline.compose.thumbnail import Thumbnail
 from sfumato.pipeline.geometry import crop_transform
 from sfumato.pipeline.kit import Kit
-from sfumato.pipeline.regions import Region, while_unchanged
 from sfumato.runtime.alignment import CROP_SIZE
 
 # As the mesh reckons them. It takes a turn of 65 degrees for about 48.
@@ -52,27 +52,22 @@ class Fit(NamedTuple):
     in_crop: np.ndarray
 
 
-_UNCHANGED = while_unchanged("features", 0.1, frames=4)
-
-
-def _serves(kept: tuple[float, object], placing: Placing) -> bool:
-    """A small face's lips are hardly seen. A large face is read at a change as small as theirs."""
-    read_s, features = kept
-    if placing.is_small:
-        return placing.moment.clock_s - read_s < _SMALL_FACE_KEPT_S
-    return bool(features and _UNCHANGED.serves(features, _features(placing)))
-
-
-def _kept(placing: Placing) -> tuple[float, object]:
-    return placing.moment.clock_s, None if placing.is_small else _UNCHANGED.kept(_features(placing))
-
-
-def _features(placing: Placing) -> Region:
+def _features(placing: Placing) -> tuple[np.ndarray, Square]:
     """From the brows to under the lips."""
-    return Region(placing.head.face.picture.image, *placing.crop.view(0.45, 0.1j))
+    return placing.head.face.picture.image, placing.crop.view(0.45, 0.1j)
 
 
-READING = ReusePolicy[Placing, mesh.MeshReading]("mesh", _serves, 4, _kept)
+def _serves(kept: tuple[float, Thumbnail], placing: Placing) -> bool:
+    """A face is read at a change as small as a lip's. A small one's lips are hardly seen."""
+    read_s, features = kept
+    if placing.is_small and placing.moment.clock_s - read_s < _SMALL_FACE_KEPT_S:
+        return True
+    return features.is_like(*_features(placing))
+
+
+READING = ReusePolicy[Placing, mesh.MeshReading](
+    "mesh", _serves, 8, lambda one: (one.moment.clock_s, Thumbnail.of(*_features(one)))
+)
 _FIT = ReusePolicy[None, Fit]("smoothed fit")
 
 
