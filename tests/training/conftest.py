@@ -16,9 +16,10 @@ def photos(tmp_path_factory, portraits):
         (root / f"n{index:06}").mkdir()
         Image.fromarray(portrait).save(root / f"n{index:06}" / "0001_01.JPG")
     rows = [
-        f"n{n:06}/0001_01.JPG,{'FM'[n % 2]},{'b' if n == 0 else 'a'}" for n in range(len(portraits))
+        f"n{n:06}/0001_01.JPG,{'FM'[n % 2]},{'b' if n == 0 else 'a'},{20 + 4 * n}"
+        for n in range(len(portraits))
     ]
-    (root / "labels.csv").write_text("\n".join(["file,gender,race", *rows]))
+    (root / "labels.csv").write_text("\n".join(["file,gender,race,age", *rows]))
     return root
 
 

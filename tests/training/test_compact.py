@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from sfumato.models.catalogue import load_network
 from sfumato.runtime.sessions import open_session
 from sfumato.training.importers.mobile_stylegan import read_mobile_stylegan
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
@@ -41,6 +42,19 @@ def test_children_are_drawn_again_and_other_looks_keep_their_face(work, engine):
     fitted = load_file(train("youth", TrainSettings(work=work)))
     young = adult @ fitted["score.weight"].numpy()[0] + fitted["score.bias"].item() > 0.01
     assert young.mean() < 0.005
+
+
+@pytest.mark.slow
+def test_fitted_traits_drop_children_and_can_darken_a_look(work, photos):
+    (work / "traits.safetensors").unlink(missing_ok=True)
+    traits = load_network(train("traits", TrainSettings(work=work, data=(photos,), samples=48)))
+    looks, young = labelled_looks()
+    styles = load_network(work / "generator.safetensors").style(looks, 0.7)
+    (_, light, flaws), (_, dark, _) = (
+        traits(styles, torch.tensor([tone, 0.5, 0.5])) for tone in (0.0, 1.0)
+    )
+    assert (flaws[young == 1] > 0).float().mean() > 0.95 > (flaws > 0).float().mean() > 0.3
+    assert (light - dark)[:, 2].min() > 0.02
 
 
 def test_the_space_is_fitted_once(work, photos):

@@ -82,6 +82,12 @@ def test_the_three_schemes(tmp_path):
     assert (by_race[0, drawn] == 41).mean() > 0.25 and groups.male[drawn].mean() == 0.5
 
 
+def test_the_minority_is_the_papers_even_if_no_race_is_commoner_than_another(tmp_path):
+    rows = [f"{gender},{race}" for race in ("Indian", "Black", "White", "") for gender in "FM"]
+    minority = groups_of(tmp_path, "file,gender,race", rows).minority
+    np.testing.assert_array_equal(minority[::2], [0, 1, 0, np.nan])
+
+
 def test_missing_labels_are_named(tmp_path):
     with pytest.raises(TrainingError, match="both genders"):
         groups_of(tmp_path, "file,gender", ["M", "M"])
