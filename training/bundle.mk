@@ -32,6 +32,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) parser --minutes 43 --labeller $(WORK)/mediapipe/bin/python $(SCENES)
 	$(TRAIN) mesh
 	$(TRAIN) mapper --minutes 5
+	$(TRAIN) traits --data $(DATA)/fairface-train
 	$(TRAIN) detector --minutes 115 --batch 16 $(SCENES)
 	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)
 	$(TRAIN) disennet --minutes 250 --samples 3600 --compile \
