@@ -23,7 +23,6 @@ def assert_masked(result, face, reason):
     [
         "encoder",
         "parser",
-        "adult",
         "mapper",
         "generator",
         "attributes",

@@ -51,7 +51,7 @@ _DROPPED = {
     "grey": 0.05,
 }
 # From and to. In tone, where dark skin is 1 above light; in gender and age, in standard deviations.
-_SHIFTS = (-0.25, 1.75), (-0.9, 0.9), (-0.3, 1.3)
+_SHIFTS = (-0.15, 1.7), (-0.9, 0.9), (-0.3, 1.3)
 _GENDER_SPREAD = 1.8  # Of the looks' logits. A layout and an identity can sway all but the surest.
 _HELD = "glasses", "orange"  # They would come with age, and with dark skin.
 
@@ -117,7 +117,11 @@ def _fit_spans(traits: Traits, styles: Tensor, tones: Tensor) -> None:
     male, age = traits.from_style(styles).T[:2]
     held = traits.flaws(styles).T[[list(_DROPPED).index(name) for name in _HELD]]
     causes = torch.stack([tones, male / (male.std() + 1e-9), age / (age.std() + 1e-9), *held], 1)
-    ways = Ridge(causes - causes.mean(0), 1e-3).fit(styles - styles.mean(0))[: len(_SHIFTS)]
+    held_tint, free_tint = (
+        Ridge(some - some.mean(0), 1e-3).fit(styles - styles.mean(0))[: len(_SHIFTS)]
+        for some in (causes, causes[:, :-1])
+    )
+    ways = (held_tint + free_tint) / 2  # Dark skin comes out blue by one, and orange by the other.
     start, end = torch.tensor(_SHIFTS).T
     traits.origin.copy_(start @ ways)
     traits.spans.copy_((end - start)[:, None] * ways)
