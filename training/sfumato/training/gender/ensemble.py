@@ -1,6 +1,7 @@
 """What the compact and the paper's SAN trainers share: faces, prototypes and label estimation."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 from sfumato.models.catalogue import load_network
 from sfumato.models.classifiers import Classifiers
 from sfumato.models.encoder import Encoder
+from sfumato.models.network import Network
 from sfumato.models.san import Ensemble
 from sfumato.pipeline.geometry import chain, crop_transform, move_points
 from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
@@ -19,10 +21,11 @@ from sfumato.training.augment import jitter, mirror, relight
 from sfumato.training.critics import backend_view
 from sfumato.training.gender.groups import Groups
 from sfumato.training.gender.probes import fit_estimator
+from sfumato.training.gender.readers import Reader
 from sfumato.training.loop import Trainer
 from sfumato.training.photos import Photos
 from sfumato.training.pictures import to_batch
-from sfumato.training.settings import TrainingError, TrainSettings
+from sfumato.training.settings import TrainSettings
 
 
 class EnsembleTrainer(Trainer):
@@ -36,8 +39,10 @@ class EnsembleTrainer(Trainer):
         encoder = load_network(settings.trained("encoder")).to(settings.device)
         assert isinstance(encoder, Encoder)
         self.encoder = encoder
-        resumed = settings.checkpoint("san").exists()
-        self.network = self._stored(kind) if resumed else self._new(kind, config)
+        path = settings.checkpoint("san")
+        self.network = (
+            self._regrouped(kind.load(path)) if path.exists() else self._new(kind, config)
+        )
         # Small folders are drawn from more often, so that their kind of photo is learnt too.
         paths = [self.groups.photos.paths[index] for index in self.groups.indices]
         roots = [folder.resolve() for folder in settings.data]
@@ -60,17 +65,34 @@ class EnsembleTrainer(Trainer):
         network.prototypes.copy_(self.groups.prototypes(network.prototypes.shape[-1]))
         return network
 
-    def _stored(self, kind: Any) -> Ensemble:
-        path = self.settings.checkpoint("san")
-        network: Ensemble = kind.load(path).train().requires_grad_(True)
-        network.estimator.requires_grad_(False)
-        stored, wanted = len(network.prototypes), 2 ** self.groups.labels.shape[1]
-        if stored != wanted:
-            raise TrainingError(
-                f"{path} has {stored} groups and these labels give {wanted}: "
-                "move it away to start afresh"
-            )
-        return network
+    def _regrouped(self, stored: Ensemble) -> Ensemble:
+        """With these labels' groups, if it was trained with another number of them."""
+        attributes = self.groups.labels.shape[1]
+        if stored.config["attributes"] != attributes:
+            network = type(stored)(**stored.config | {"attributes": attributes})
+            grouped = ("prototypes", "estimator")
+            kept = {k: v for k, v in stored.state_dict().items() if not k.startswith(grouped)}
+            network.load_state_dict(kept, strict=False)
+            network.prototypes.copy_(self.groups.prototypes(network.prototypes.shape[-1]))
+            stored = network
+        stored.train().requires_grad_(True).estimator.requires_grad_(False)
+        return stored
+
+    def adopt(self, stored: Network) -> None:
+        """The constructor has done so."""
+
+    @torch.no_grad()
+    def fit_readers(self, readers: Sequence[Reader]) -> None:
+        rng, chosen = np.random.default_rng(self.settings.seed), self.sample()
+        male = torch.tensor(self.groups.male[chosen], device=self.settings.device)
+
+        def views(portrait: bool) -> Iterator[Tensor]:
+            for batch in track(np.array_split(chosen, -(-len(chosen) // 8)), "fitting probes"):
+                yield backend_view(rng, *self.faces(batch), portrait)
+
+        for reader in readers:
+            name = f"gaps-{reader.name}-{self.groups.digest}-{len(chosen)}.safetensors"
+            reader.fit(views(reader.portrait), male, self.settings.cache(name))
 
     def sample(self) -> np.ndarray:
         """As many women as men, without repeats."""

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from sfumato.models.encoder import Encoder
 from sfumato.models.layers import imagenet_input
+from sfumato.training.critics import backend_view
 from sfumato.training.gender.probes import Gap, descriptions
 from sfumato.training.generated import fingerprint
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
@@ -89,3 +91,21 @@ def general_models(settings: TrainSettings) -> list[Reader]:
         model.to(settings.device).eval().requires_grad_(False)
         readers.append(Reader(name, partial(_transformer_stages, model)))
     return readers
+
+
+def paired(
+    rng: np.random.Generator,
+    before: Tensor,
+    after: Tensor,
+    landmarks: np.ndarray,
+    read: Callable,
+    portrait: bool,
+    rows: np.ndarray,
+) -> tuple:
+    """Readings of some rows of two batches of crops, under the same random view."""
+    seed, pair = int(rng.integers(2**62)), []
+    for faces in (before, after):
+        torch.manual_seed(seed)
+        view = backend_view(np.random.default_rng(seed), faces[rows], landmarks[rows], portrait)
+        pair.append(read(view))
+    return tuple(pair)

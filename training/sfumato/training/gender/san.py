@@ -1,11 +1,10 @@
 """Trains the compact ensemble, with the paper's pixel, matching and gender losses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from rich.progress import track
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,11 +14,11 @@ from sfumato.models.parser import Parser
 from sfumato.models.san import San
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.training import losses
-from sfumato.training.critics import backend_view
 from sfumato.training.gender import examples
 from sfumato.training.gender.blemishes import blemishes
 from sfumato.training.gender.ensemble import EnsembleTrainer
-from sfumato.training.gender.readers import Reader, general_models, matchers
+from sfumato.training.gender.readers import Reader, general_models, matchers, paired
+from sfumato.training.gender.settling import UNSETTLED
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
@@ -54,10 +53,11 @@ class SanTrainer(EnsembleTrainer):
         if settings.batch == 1:
             raise TrainingError("the SAN needs a --batch of 2 or more, to hold a photo")
         super().__init__(settings, San, balance=_BALANCE)
+        settings.checkpoint(UNSETTLED).unlink(missing_ok=True)
         self.pairs = examples.gender_pairs(settings, self.classifiers)
         self.matchers = matchers(settings, self.encoder)
         self.readers = self.matchers + general_models(settings)
-        self._fit_readers()
+        self.fit_readers(self.readers)
         shares = torch.ones(len(self.readers), device=settings.device)
         shares[: len(self.matchers)] = _MATCHERS_SHARE
         self.shares = shares / shares.sum()
@@ -71,19 +71,6 @@ class SanTrainer(EnsembleTrainer):
             Soap(self.network.parameters(), 3e-3),
             Soap(self.companions.parameters(), 1e-3, betas=(0.5, 0.99)),
         ]
-
-    @torch.no_grad()
-    def _fit_readers(self) -> None:
-        rng, chosen = np.random.default_rng(self.settings.seed), self.sample()
-        male = torch.tensor(self.groups.male[chosen], device=self.settings.device)
-
-        def views(portrait: bool) -> Iterator[Tensor]:
-            for batch in track(np.array_split(chosen, -(-len(chosen) // 8)), "fitting probes"):
-                yield backend_view(rng, *self.faces(batch), portrait)
-
-        for reader in self.readers:
-            name = f"gaps-{reader.name}-{self.groups.digest}-{len(chosen)}.safetensors"
-            reader.fit(views(reader.portrait), male, self.settings.cache(name))
 
     def _examples(self, rng: np.random.Generator, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Generated faces, their labels, and how a push of 1 should change each."""
@@ -128,7 +115,7 @@ class SanTrainer(EnsembleTrainer):
             "stretch": losses.roughness(flow),
         }
         if drawn < count:
-            read = partial(_paired, rng, crops, protected, landmarks)
+            read = partial(paired, rng, crops, protected, landmarks)
             terms |= self._readings(rng, read, push, member) | self._looks(crops, protected, paint)
         return {name: WEIGHTS[name] * value for name, value in terms.items()}
 
@@ -165,21 +152,3 @@ class SanTrainer(EnsembleTrainer):
             **blemishes(self.parser(F.avg_pool2d(crops, 2))[0], paint),
             **losses.adversarial(self.companions, fake, genuine),
         }
-
-
-def _paired(
-    rng: np.random.Generator,
-    crops: Tensor,
-    protected: Tensor,
-    landmarks: np.ndarray,
-    read: Callable,
-    portrait: bool,
-    rows: np.ndarray,
-) -> tuple:
-    """Readings before and after, under the same random view."""
-    seed, pair = int(rng.integers(2**62)), []
-    for faces in (crops, protected):
-        torch.manual_seed(seed)
-        view = backend_view(np.random.default_rng(seed), faces[rows], landmarks[rows], portrait)
-        pair.append(read(view))
-    return tuple(pair)

@@ -15,12 +15,13 @@ from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.disennet import FLOW_PX, LEFT, TOP, WINDOW, DisenNet, inner, matcher_view
 from sfumato.models.encoder import IdentityEncoder
 from sfumato.models.network import Network
-from sfumato.pipeline.geometry import FFHQ_XY, matcher_transform, move_points
-from sfumato.runtime.alignment import CROP_SIZE, MATCHER_SIZE
+from sfumato.pipeline.geometry import FFHQ_XY, move_points
+from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.training import losses
 from sfumato.training.augment import mirror
 from sfumato.training.blemishes import blemishes
 from sfumato.training.critics import Critic, backend_view
+from sfumato.training.embeddings import embed, photo_embeddings
 from sfumato.training.generated import cached, fingerprint
 from sfumato.training.identities import Identities
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
@@ -67,7 +68,8 @@ class DisenNetTrainer(Trainer):
         self.encoders = [IdentityEncoder.load(path).to(settings.device) for path in paths]
         self.faces = mapped_faces(settings, self.photos)
         self._describe_faces(fingerprint(*paths))
-        parts = list(map(self._embed_photos, self.encoders, map(fingerprint, paths)))
+        embed_photos = partial(photo_embeddings, settings, self.photos)
+        parts = list(map(embed_photos, self.encoders, map(fingerprint, paths)))
         labels = labels_under(settings.data)
         groups = [labels[path].get("race", "") for path in self.photos.paths]
         self.people = Identities(parts, groups)
@@ -82,7 +84,7 @@ class DisenNetTrainer(Trainer):
         ]
         for path in settings.teachers:
             teacher = OnnxMatcher(path).to(settings.device)
-            theirs = self._embed_photos(teacher, fingerprint(path))
+            theirs = embed_photos(teacher, fingerprint(path))
             self.critics.append(
                 Critic(speed_up(partial(teacher, shake=_SHAKE)), self.identities, theirs)
             )
@@ -108,26 +110,6 @@ class DisenNetTrainer(Trainer):
         for name, tensor in stored.state_dict().items():
             own[name][: len(tensor)] = tensor
 
-    def _embed(
-        self, matcher: Callable[[Tensor], Tensor], faces: Callable[[np.ndarray], Tensor], count: int
-    ) -> np.ndarray:
-        batches = track(np.array_split(np.arange(count), -(-count // 8)), "embedding")
-        return torch.cat([F.normalize(matcher(faces(batch))) for batch in batches]).cpu().numpy()
-
-    def _embed_photos(self, matcher: Callable[[Tensor], Tensor], name: str) -> Tensor:
-        def faces(indices: np.ndarray) -> Tensor:
-            crops = [
-                self.photos.warp(i, matcher_transform(self.photos.landmarks_xy[i]), MATCHER_SIZE)
-                for i in indices
-            ]
-            return to_batch(crops, self.settings.device)
-
-        path = self.settings.cache(f"embeddings-{name}-{self.photos.digest}.npy")
-        return torch.tensor(
-            cached(path, lambda: self._embed(matcher, faces, len(self.photos))),
-            device=self.settings.device,
-        )
-
     def _describe_faces(self, encoders: str) -> None:
         """The landmarks and the embedding of each virtual face."""
 
@@ -144,7 +126,7 @@ class DisenNetTrainer(Trainer):
         )
         own = cached(
             self.settings.cache(f"own-{name}.npy"),
-            lambda: np.hstack([self._embed(e, views, len(self.faces)) for e in self.encoders]),
+            lambda: np.hstack([embed(e, views, len(self.faces)) for e in self.encoders]),
         )
         self.own_embeddings = torch.tensor(own, device=self.settings.device)
 
