@@ -174,7 +174,7 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
         return position, position.steps
     state = torch.load(state_path, map_location=settings.device, weights_only=True)
     current = [optimiser.state_dict() for optimiser in trainer.optimisers]
-    if list(map(_groups, state["optimisers"])) != list(map(_groups, current)):
+    if list(map(_layout, state["optimisers"])) != list(map(_layout, current)):
         return position, position.steps
     trainer.companions.load_state_dict(state["companions"])
     for optimiser, kept in zip(trainer.optimisers, state["optimisers"], strict=True):
@@ -182,7 +182,7 @@ def _resume(name: str, trainer: Trainer, settings: TrainSettings) -> tuple[Posit
     return position, state["warm_from"]
 
 
-def _groups(optimiser_state: dict[str, Any]) -> list[list[int]]:
+def _layout(optimiser_state: dict[str, Any]) -> list[list[int]]:
     return [group["params"] for group in optimiser_state["param_groups"]]
 
 
