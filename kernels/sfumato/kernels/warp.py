@@ -5,6 +5,8 @@ import math
 import cv2
 import numpy as np
 
+_SAMPLES = 3  # Along each side of a thumbnail's pixel.
+
 
 def block_size(transform: np.ndarray | list[list[float]]) -> int:
     """The side of the blocks that are averaged before sampling, so that shrinking cannot alias."""
@@ -65,6 +67,16 @@ def resample(
         return cv2.resize(picture, size)  # The same to within a level, and sooner.
     border = cv2.BORDER_CONSTANT if black_border else cv2.BORDER_REPLICATE
     return cv2.warpAffine(picture, transform, size, borderMode=border)
+
+
+def thumbnail(picture: np.ndarray, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """As `resample`, from a few samples of each block, so that its cost follows `size` alone."""
+    if block_size(transform) <= _SAMPLES:
+        return resample(picture, transform, size)
+    finer = _SAMPLES * transform + [0, 0, (_SAMPLES - 1) / 2]
+    samples = _SAMPLES * size[0], _SAMPLES * size[1]
+    fine = cv2.warpAffine(picture, finer, samples, borderMode=cv2.BORDER_REPLICATE)
+    return _block_means(fine, _SAMPLES)
 
 
 def warp(

@@ -10,12 +10,20 @@ MESH_SIZE = 192
 VERTICES = 468
 
 
+class _PReLU(nn.PReLU):
+    """As convolutions. ONNX Runtime would change the maps' layout before and after its own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        slopes, count = self.weight[:, None, None, None], self.num_parameters
+        return F.conv2d(x, slopes, groups=count) + F.conv2d(F.relu(x), 1 - slopes, groups=count)
+
+
 class _Block(nn.Module):
     def __init__(self, before: int, after: int, stride: int = 1) -> None:
         super().__init__()
         self.spatial = nn.Conv2d(before, before, 3, stride, 1 if stride == 1 else 0, groups=before)
         self.mix = nn.Conv2d(before, after, 1)
-        self.bend = nn.PReLU(after)
+        self.bend = _PReLU(after)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.spatial.stride == (1, 1):
@@ -34,7 +42,7 @@ def _stage(before: int, after: int) -> list[nn.Module]:
 
 
 def _head(blocks: list[nn.Module], outputs: int) -> nn.Sequential:
-    narrow = nn.Conv2d(128, 32, 1), nn.PReLU(32), _Block(32, 32)
+    narrow = nn.Conv2d(128, 32, 1), _PReLU(32), _Block(32, 32)
     return nn.Sequential(*blocks, *narrow, nn.Flatten(), nn.Linear(32 * 9, outputs))
 
 
@@ -51,7 +59,7 @@ class FaceMesh(Network):
         super().__init__()
         widths = (16, 32), (32, 64), (64, 128), (128, 128)
         self.trunk = nn.Sequential(
-            *(nn.Conv2d(3, 16, 3, 2), nn.PReLU(16), _Block(16, 16), _Block(16, 16)),
+            *(nn.Conv2d(3, 16, 3, 2), _PReLU(16), _Block(16, 16), _Block(16, 16)),
             *(block for pair in widths for block in _stage(*pair)),
         )
         self.place = _head(_stage(128, 128), 3 * VERTICES)

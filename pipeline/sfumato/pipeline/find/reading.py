@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sfumato.kernels.warp import resample
+from sfumato.kernels.warp import thumbnail
 from sfumato.pipeline.cache import ReusePolicy
 from sfumato.pipeline.find.detections import Detection
 from sfumato.pipeline.find.found import Reading
@@ -32,7 +32,7 @@ class _View(NamedTuple):
         scale = _CELLS_PER_HEIGHT / height_px
         shift = (side - 1) / 2 * (1 + 1j) - scale * self.centre
         transform = np.array([[scale, 0, shift.real], [0, scale, shift.imag]])
-        pixels = resample(self.picture.image, transform, (side, side))
+        pixels = thumbnail(self.picture.image, transform, (side, side))
         return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sfumato.kernels.warp import resample
+from sfumato.kernels.warp import thumbnail
 from sfumato.pipeline.geometry import clip_box
 from sfumato.pipeline.track.motion import Motion
 
@@ -86,7 +86,7 @@ def _cut(
         left, top, width, height = clip_box(scale * box + shift, size, growth)
         cut[1, top : top + height, left : left + width] = shown
     transform = np.array([[scale, 0, shift[0] - 0.5], [0, scale, shift[1] - 0.5]])
-    cut[0] = cut[1] * resample(image, transform, size)
+    cut[0] = cut[1] * thumbnail(image, transform, size)
     return cut
 
 
