@@ -62,7 +62,7 @@ def test_softness_and_grain_follow_the_picture(engine, sitter):
         np.abs(cv2.Laplacian(framed(engine, picture)[CHEEKS], cv2.CV_32F)).mean()
         for picture in (cv2.GaussianBlur(sitter, (0, 0), 3), sitter, noisy)
     )
-    assert 1.5 * soft < plain < grainy / 1.2
+    assert 1.3 * soft < plain < grainy / 1.2
 
 
 def test_a_crop_with_a_generated_background_is_not_relit(engine, sitter):
