@@ -33,7 +33,7 @@ def trained(settings: TrainSettings) -> Classifiers:
 def answers(classifiers: Classifiers, test: Groups) -> np.ndarray:
     """Members x photos: whether each is right."""
     photos, members, logits = test.photos, range(len(classifiers.members)), []
-    for index in test.indices:
+    for index in test.indices.tolist():
         view = photos.warp(index, matcher_transform(photos.landmarks_xy[index]), MATCHER_SIZE)
         logits.append([classifiers(to_batch([view]), member).item() for member in members])
     return (np.transpose(logits) > 0) == test.male
