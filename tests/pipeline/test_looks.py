@@ -145,3 +145,10 @@ def test_sound_looks_are_spread_over_skin_tones_and_genders(engine):
     male, _, skin, _ = offered["traits"][offered["flaws"] <= 0].T
     assert 0.25 < len(skin) / 256 < 0.6 and 0.3 < np.mean(male > 0.5) < 0.7
     assert np.histogram(skin, [0, 0.45, 0.53, 1])[0].min() > 0.2 * len(skin)
+
+
+def test_a_look_that_is_relit_is_still_unlike_but_near_in_skin_tone():
+    own = np.array([0.0, 25, 0.6, 0.3])
+    chosen = [t[pick(Likeness.UNLIKE, own, t, f, relit=True)] for t, f in offers(100)]
+    male, _, skin, _ = np.transpose(chosen)
+    assert male.mean() > 0.7 and skin.mean() > 0.5

@@ -8,6 +8,7 @@ import pytest
 
 from sfumato.pipeline import Job, Options, Reason, Stream
 from sfumato.pipeline.compose import fits, front
+from sfumato.pipeline.compose.placing import Placing
 from sfumato.pipeline.compose.textures import FADE_S
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import KEY, count_runs, difference, intercept, is_masked, protect, scene
@@ -144,3 +145,20 @@ def test_a_crowd_pauses_for_each_head(engine, portraits, monkeypatch):
     runs, pauses = count_runs(monkeypatch, engine), []
     engine.process([job], lambda: pauses.append(1))
     assert len(pauses) >= sum(runs.values()) + 3
+
+
+@pytest.mark.parametrize(("quality", "reason"), [(0.0, Reason.ALIGNMENT_FAILED), (0.8, None)])
+def test_a_sudden_roll_is_believed_only_in_a_fair_view(
+    engine, portraits, monkeypatch, quality, reason
+):
+    def rolled(head, moment, place=Placing.of):
+        placing = place(head, moment)
+        object.__setattr__(head.face.detection, "quality", quality)
+        return placing._replace(
+            crop=placing.crop._replace(across=placing.crop.across * (0.8 + 0.6j))
+        )
+
+    stream = Stream()
+    framed(engine, portraits[0], stream)
+    monkeypatch.setattr(Placing, "of", rolled)
+    assert framed(engine, portraits[0], stream).faces[0].reason is reason

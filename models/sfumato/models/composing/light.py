@@ -59,8 +59,12 @@ def relight(pixels: Tensor, own: Tensor, wanted: Tensor) -> Tensor:
     """N x 3 x h x w from -1 to 1, in their `own` light, to colours from 0 to 1 in the `wanted`."""
     own, wanted = own[..., None, None], wanted[..., None, None]
     own_skin, skin = own[:, :3] + 0.01, wanted[:, :3]
-    own_haze, haze = ((one[:, 5:6] / (grey(one) + 0.01)).clamp(max=0.5) for one in (own, wanted))
-    relative = pixels * (0.5 / own_skin) + (0.5 / own_skin - 1)  # 0 on the skin.
+    own_haze = (own[:, 5:6] / grey(own_skin)).clamp(max=0.25)
+    haze = (wanted[:, 5:6] / (grey(skin) + 0.01)).clamp(max=0.5)
+    relative = (pixels + 1) * (0.5 / own_skin)
+    # A gain alone would make dark skin's highlights glare. This curve keeps black and skin.
+    slope = (grey(own_skin) / (grey(skin) + 0.01)).clamp(0.4, 1.0) ** 0.7
+    relative = relative / (slope + (1 - slope) * grey(relative)) - 1  # 0 on the skin.
     # Paler skin is reached by taking colour out. Gains alone would turn grey hair blue.
     kept = (_saturation(skin) / (_saturation(own_skin) + 1e-3)).clamp(0.4, 1.0) * wanted[:, 7:8]
     room = (torch.maximum(wanted[:, 6:7], 1.6 * skin).clamp(max=1) - skin).clamp(min=0.01)

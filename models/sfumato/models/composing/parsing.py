@@ -114,8 +114,11 @@ class Outline(Graph):
         colours, person, face, aside, x, y, size, hair, colour = _head(
             view, logits, self.cells, self.core
         )
-        unlike = _feathered((colours - colour).abs().mean(1, True) / (grey(colour) + 0.15))
-        alike = ramp(unlike, 0.5, 0.25) * person * hair
+        # Hair varies in lightness more than in hue. A dark shirt differs from it in hue alone.
+        lighter = grey(colours - colour)
+        hue = (colours - colour * (1 + lighter / (grey(colour) + 0.02))).abs().mean(1, True)
+        unlike = _feathered((lighter.abs() + 4 * hue) / (grey(colour) + 0.12))
+        alike = ramp(unlike, 0.9, 0.45) * person * hair
         # If the person goes on beyond any head, that side has a neighbour, a hood or clutter.
         rim = _LARGEST_HEAD / size.clamp(min=0.1)
         beyond = sample(person, torch.cat([aside + x * rim, y * rim - 0.1], 1), HEAD_VIEW)
@@ -126,5 +129,5 @@ class Outline(Graph):
         long = ramp(mean_under(alike, beside_jaw), 0.25, 0.45)
         hanging = long * _feathered(torch.maximum(alike, person * hair * own * (y < 0.3)))
         outline = torch.cat([cover, hanging], 1)
-        colour = mean_under(colours, person * hair * own * beside_jaw)
+        colour = mean_under(colours, (alike + 0.2 * person * hair * own) * beside_jaw)
         return outline, torch.cat([colour, long], 1).flatten(1), front.sigmoid()

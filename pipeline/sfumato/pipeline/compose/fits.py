@@ -1,5 +1,6 @@
 """Follows a real face by the mesh, and steadies what crosses from it. All of that is in `Fit`."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,14 +12,17 @@ from sfumato.pipeline.compose import mesh
 from sfumato.pipeline.compose.placing import Placing
 from sfumato.pipeline.compose.square import Square, as_complex, as_pairs
 from sfumato.pipeline.compose.thumbnail import Thumbnail
+from sfumato.pipeline.find.triage import FAIR_QUALITY
 from sfumato.pipeline.geometry import crop_transform
 from sfumato.pipeline.kit import Kit
+from sfumato.pipeline.results import Reason
 from sfumato.runtime.alignment import CROP_SIZE
 
 # As the mesh reckons them. It takes a turn of 65 degrees for about 48.
 MOST_TURN_DEGREES, _TURN_TO_RETURN_DEGREES = 48, 42
 # Towards that limit a crop would be squeezed flat, so it keeps more and more of its own shape.
 _EASED_DEGREES, _MOST_EASING = (30, 48), 0.7
+_MOST_BLIND_ROLL_DEGREES = 25  # From the last head, in a view that is too poor to believe.
 _SMALL_FACE_KEPT_S = 0.09
 # Lengths are shares of the crop's side.
 _MOST_DISAGREEMENT = 0.08  # With the detector, on the eyes and the mouth's corners.
@@ -71,7 +75,9 @@ READING = ReusePolicy[Placing, mesh.MeshReading](
 _FIT = ReusePolicy[None, Fit]("smoothed fit")
 
 
-def fits_of(kit: Kit, placings: Sequence[Placing], usual: Sequence[np.ndarray]) -> list[Fit | None]:
+def fits_of(
+    kit: Kit, placings: Sequence[Placing], usual: Sequence[np.ndarray]
+) -> list[Fit | Reason]:
     """Where the mesh has never held on a face, its `usual` points serve, as shares of its crop."""
     lookup, views = Lookup(READING), []
     for placing in placings:
@@ -79,17 +85,30 @@ def fits_of(kit: Kit, placings: Sequence[Placing], usual: Sequence[np.ndarray]) 
         if lookup.add(face.cache, placing).uses == 1:
             nose = crop.shares(complex(*face.detection.landmarks_xy[2].tolist()))
             views.append((face.picture.frame, mesh.mesh_view(crop, nose)))
-    fits: list[Fit | None] = []
-    for row, reading in enumerate(lookup.fill(kit.each(mesh.read, views))):
-        placing, cache = placings[row], placings[row].head.face.cache
-        last = cache.last(_FIT)
-        if reading is None:
-            fits.append(None)
-        elif last and row not in lookup.missing:
-            fits.append(cache.keep(_FIT, _carried(last, placing.crop)))
-        else:
-            fits.append(cache.keep(_FIT, _updated(last, placing, reading, usual[row])))
-    return fits
+    readings, new = lookup.fill(kit.each(mesh.read, views)), set(lookup.missing)
+    return [
+        _followed(placing, reading, row in new, usual[row]) if reading else Reason.MODEL_FAULT
+        for row, (placing, reading) in enumerate(zip(placings, readings, strict=True))
+    ]
+
+
+def _followed(
+    placing: Placing, reading: mesh.MeshReading, is_new: bool, usual: np.ndarray
+) -> Fit | Reason:
+    face = placing.head.face
+    last = face.cache.last(_FIT)
+    if last and face.detection.quality < FAIR_QUALITY and not face.given:
+        # Of a face that the picture's edge cuts, the detector may find any roll.
+        roll = cmath.phase(placing.crop.across / last.square.across)
+        if abs(math.degrees(roll)) > _MOST_BLIND_ROLL_DEGREES:
+            return Reason.ALIGNMENT_FAILED
+    fit = (
+        _carried(last, placing.crop)
+        if last and not is_new
+        else _updated(last, placing, reading, usual)
+    )
+    face.cache.keep(_FIT, fit)
+    return Reason.TOO_TURNED if fit.too_turned else fit
 
 
 def _carried(last: Fit, crop: Square) -> Fit:

@@ -41,9 +41,9 @@ def fit(
     usual = [textures[-1][0].numbers["own_points"] for _, textures in drawn]
     fits, going = fits_of(kit, [one for one, _ in drawn], usual), []
     for (one, textures), real in zip(drawn, fits, strict=True):
-        if real and real.too_turned:
-            outcomes[one.head] = Masked(one.head.face, Reason.TOO_TURNED)
-        elif real:
+        if isinstance(real, Reason):
+            outcomes[one.head] = Masked(one.head.face, real)
+        else:
             going.append((one, textures, real))
     outlines = outlines_of(kit, [one for one, *_ in going], [real.square for *_, real in going])
     sites = [

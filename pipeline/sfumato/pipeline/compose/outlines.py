@@ -15,6 +15,7 @@ from sfumato.runtime.alignment import HEAD_VIEW, MASK_SIZE
 from sfumato.runtime.backend import Buffer
 
 _KEPT_S, _SETTLES_S = 0.19, 0.15  # Between readings, a head carries its outline along.
+_HAIR_SETTLES_S = 1.0  # In some frames a collar is taken for long hair.
 
 
 class Outline(NamedTuple):
@@ -56,11 +57,12 @@ def outlines_of(
 
 
 def _smoothed(placing: Placing, new: Outline) -> Outline:
-    cache, share = placing.head.face.cache, placing.step_s / _SETTLES_S
-    if share < 1 and (last := cache.last(_SMOOTHED)):
+    cache = placing.head.face.cache
+    if last := cache.last(_SMOOTHED):
+        quick, slow = (min(placing.step_s / s, 1) for s in (_SETTLES_S, _HAIR_SETTLES_S))
         new = new._replace(
-            outline=last.outline + share * (new.outline - last.outline),
-            hair=last.hair + share * (new.hair - last.hair),
+            outline=last.outline + quick * (new.outline - last.outline),
+            hair=last.hair + slow * (new.hair - last.hair),
         )
     return cache.keep(_SMOOTHED, new)
 

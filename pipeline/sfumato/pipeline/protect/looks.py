@@ -18,6 +18,7 @@ from sfumato.runtime.errors import ModelError
 # The chance of being male, years, and the lightness of skin and of hair. A difference counts for no
 # more once it is plain to see, or the looks at the extremes would be chosen over and over.
 _PLAIN = np.array([0.8, 20, 0.15, 0.2])
+_SKIN = 2
 # Gender counts most, since the embedding and the layout bring some of the real one back.
 _UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.6, 0.6])
 _SUITED_WEIGHTS = np.array([2.0, 1.0, 0.0, 0.0])
@@ -49,11 +50,20 @@ def styles_of(kit: Kit, subjects: Sequence[Subject]) -> Buffer:
     return kit.backend.stack([rows[subject] for subject in subjects])
 
 
-def pick(likeness: Likeness, own: np.ndarray | None, traits: np.ndarray, flaws: np.ndarray) -> int:
+def pick(
+    likeness: Likeness,
+    own: np.ndarray | None,
+    traits: np.ndarray,
+    flaws: np.ndarray,
+    relit: bool = False,
+) -> int:
     """The first sound look that will do. They come in a random order, so that is an even draw."""
     (sound,) = np.nonzero(flaws <= max(0, flaws.min()))
     if own is None:
         return int(sound[0])
+    if relit:  # It takes the real skin's tone, and would look burnt or ashen if its own were far.
+        tones = np.abs(traits[sound, _SKIN] - own[_SKIN])
+        sound = sound[tones <= np.median(tones)]
     apart = np.minimum(np.abs(traits[sound] - own) / _PLAIN, 1)
     if likeness is Likeness.UNLIKE:
         merits, share = apart @ _UNLIKE_WEIGHTS, _UNLIKE_SHARE
@@ -77,6 +87,6 @@ def _choose(kit: Kit, subjects: Sequence[Subject]) -> list[np.ndarray]:
         raise ModelError("the traits of a face or of its looks are not finite")
     own = dict(zip(seen, arrays[-1], strict=False))
     return [
-        styles[pick(subject.likeness, own.get(subject), traits, flaws)].copy()
-        for subject, styles, traits, flaws in zip(subjects, *arrays[:3], strict=True)
+        styles[pick(s.likeness, own.get(s), traits, flaws, s.face.picture.shows_scene)].copy()
+        for s, styles, traits, flaws in zip(subjects, *arrays[:3], strict=True)
     ]
