@@ -60,7 +60,7 @@ def test_a_longer_video_takes_no_more_memory(toy):
 
     toy.batches = mock.Mock(append=lambda _: None)
     peak(2)  # Imports happen here.
-    assert peak(900) - peak(100) < 800 * 200
+    assert peak(900) - peak(100) < 800 * 300  # When garbage is collected moves it by 170 kB.
 
 
 def test_what_is_over_the_servers_limit_is_compressed_or_refused_with_the_flag(toy):

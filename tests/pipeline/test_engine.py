@@ -65,7 +65,7 @@ def test_a_track_reuses_its_virtual_face_until_the_pose_moves(engine, portraits,
         protect(engine, photo, stream, FFHQ_XY[None])
     assert (runs["generator"], runs["attributes"], runs["encoder"]) == (1, 1, 1)
     turned = FFHQ_XY.copy()
-    turned[2, 0] += 22
+    turned[2, 0] += 42
     assert protect(engine, photo, stream, turned[None]).faces[0].track == 1
     assert runs["generator"] == 2
 

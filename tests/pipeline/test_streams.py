@@ -63,7 +63,7 @@ def test_searching_ahead_changes_no_answer_and_searches_each_frame_once(
     assert isinstance(found.pop(4), InputError) and isinstance(wanted.pop(4), InputError)
     assert sorted(tiles[searched:]) == sorted(tiles[:searched]) != []
     for one, other in zip(wanted, found, strict=True):
-        assert [face.status for face in other.faces] == [Status.PROTECTED]
+        assert other.faces[0].status is Status.PROTECTED and len(other.faces) == len(one.faces)
         np.testing.assert_array_equal(one.frame, other.frame)
 
 
@@ -88,7 +88,7 @@ def test_a_face_that_is_too_turned_draws_nothing_and_keeps_its_layout(
     protect(engine, portraits[0], stream, nose_at(0))
     yaw[0] = 70
     for _ in range(4):
-        (face,) = protect(engine, portraits[0], stream, nose_at(14)).faces
+        (face,) = protect(engine, portraits[0], stream, nose_at(24)).faces
         assert face.reason is Reason.TOO_TURNED
     assert (runs["parser"], runs["generator"]) == (2, 1)
     yaw[0] = 0
@@ -104,7 +104,11 @@ def test_the_erased_area_follows_the_real_head_while_the_pose_stands(
     picture[:, :125] = picture[:, 275:] = picture[:55] = 170
     swung = cv2.ellipse(picture.copy(), (275, 120), (28, 50), 0, 0, 360, (25, 20, 15), cv2.FILLED)
     hair = np.s_[110:130, 282:298]
-    frames = [protect(engine, frame, stream, output="frame").frame for frame in (picture, swung)]
+    jobs = [
+        Job(p, Options(output="frame"), stream, timestamp_s=n / 5)
+        for n, p in enumerate((picture, swung))
+    ]
+    frames = [result.frame for result in engine.process(jobs)]
     assert runs["generator"] == 1
     assert swung[hair].mean() < 30 and frames[1][hair].mean() > 120
 

@@ -15,14 +15,13 @@ if TYPE_CHECKING:
     from sfumato.clients import Client
     from sfumato.pipeline.engine import Engine
 
+_SHEET = Path("sfumato-demo.png")
 _FACES = 6
 _SCORED_BY = "Cosine similarity by the bundle's own encoder, not an independent recognizer."
 
 
 def demo(
-    out: Annotated[
-        Path | None, typer.Option(help="The PNG file to write.", show_default="sfumato-demo.png")
-    ] = None,
+    out: Annotated[Path, typer.Option(help="The PNG file to write.")] = _SHEET,
     web: Annotated[
         bool, typer.Option("--web", help="Open a page to try them, a photo or the webcam.")
     ] = False,
@@ -34,9 +33,9 @@ def demo(
     from sfumato.pipeline.engine import Engine
     from sfumato.pipeline.samples import generated_faces
 
-    if out and web:
+    if web and out != _SHEET:
         raise CommandError("--web writes no file: leave out --out")
-    if out and out.suffix.lower() != ".png":
+    if out.suffix.lower() != ".png":
         raise CommandError(f"--out must be a .png file, not {out}")
     with Engine(bundle, backend) as engine, flags.service_errors():
         portraits = generated_faces(engine, _FACES, seed)
@@ -44,7 +43,7 @@ def demo(
             with Engine(bundle, "cpu", lazy=True) as scoring:
                 _show_page(engine, scoring, portraits)
         else:
-            _write_sheet(engine, portraits, seed, out or Path("sfumato-demo.png"))
+            _write_sheet(engine, portraits, seed, out)
 
 
 def _show_page(engine: "Engine", scoring: "Engine", portraits: "list[np.ndarray]") -> None:
