@@ -19,9 +19,9 @@ def framed(engine, picture, stream, **options):
 
 
 def turning(portrait, degrees):
-    """The nose moves within the face, about a pixel for each degree, as when a head turns."""
+    """The nose moves within the face, 0.6 px for each degree, as when a head turns."""
     nose, stream, options = np.eye(5)[2, :, None] * (1, 0), Stream("one"), Options(output="frame")
-    return [Job(portrait, options, stream, (FFHQ_XY + nose * turn)[None]) for turn in degrees]
+    return [Job(portrait, options, stream, (FFHQ_XY + nose * 0.6 * turn)[None]) for turn in degrees]
 
 
 def test_a_virtual_face_serves_for_about_twenty_degrees(engine, portraits, monkeypatch):

@@ -111,19 +111,19 @@ def _turning(portraits, stream, shifts):
     return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
 
 
-@pytest.mark.parametrize(("shift", "lag"), [(12, LAG_FRAMES), (24, 0)])
+@pytest.mark.parametrize(("shift", "lag"), [(5, LAG_FRAMES), (24, 0)])
 def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     engine, portraits, monkeypatch, shift, lag
 ):
     runs, crops = count_runs(monkeypatch, engine), []
-    for job in _turning(portraits, Stream("one"), [-20, *[shift] * 7]):
+    for job in _turning(portraits, Stream("one"), [-10, *[shift] * 7]):
         engine.process([job])
         crops.append(runs["disennet"])
     assert crops == [1] * (1 + lag) + [2] * (7 - lag)
 
 
 def test_what_is_spared_or_put_off_does_not_depend_on_the_batches(fp32_engine, portraits):
-    shifts = [-12, -12, *[12] * 7, *[-11] * 7]
+    shifts = [-7, -7, *[7] * 7, *[-7] * 7]
     whole = fp32_engine.process(_turning(portraits, Stream("one"), shifts))
     for job, result in zip(_turning(portraits, Stream("one"), shifts), whole, strict=True):
         assert difference(fp32_engine.process([job])[0].frame, result.frame) < 0.05
@@ -147,7 +147,7 @@ def test_the_second_encoder_runs_only_for_a_crop(engine, portraits, monkeypatch)
 def test_a_small_turn_stays_aside_although_a_new_face_is_drawn_at_once(
     engine, portraits, monkeypatch
 ):
-    first, turned = _turning(portraits, Stream("one"), [-12, 12])
+    first, turned = _turning(portraits, Stream("one"), [-7, 7])
     engine.process([first])
     drawn = []
     monkeypatch.setattr(engine.backend, "later", cache)

@@ -10,6 +10,7 @@ from sfumato.models.composing.maps import (
     axis,
     core,
     opacity,
+    radius,
     ramp,
     resized,
     sample,
@@ -19,7 +20,7 @@ from sfumato.models.parser import MASK_SIZE
 
 _SPREAD = 0.03  # A known cell's weight falls by e over this distance.
 _UNDER_EARS = 0.22  # Below this the neck, the collar and long hair stay as they are.
-_STRETCH = 3  # Long hair is carried on upwards, from a strip so many times shorter.
+_STRETCH = 4  # Long hair is carried on upwards, from a strip so many times shorter.
 
 
 class Erase(Graph):
@@ -48,7 +49,7 @@ class Erase(Graph):
             spread=(-(half - x).abs() / _SPREAD).exp(),
             drawn_up=F.relu(1 - (strip - x).abs() / (x[1] - x[0])),
             above=ramp(y, _UNDER_EARS + 0.04, _UNDER_EARS - 0.04),
-            temples=ramp(y, -0.3, -0.1),
+            tapered=ramp(radius(x, y - 0.3, 0.62, 0.74), 1, 0.93),
         )
         self.side = side
 
@@ -72,7 +73,10 @@ class Erase(Graph):
 
         hair = hair * (1 - self.core)
         hanging = self.drawn_up @ torch.cat([small * hair, hair], 1)
-        hangs = ramp(hanging[:, 3:], 0.3, 0.7) * ramp(hair, 0.1, 0.4) * self.temples
+        # Above the neck there is none to draw up, and the row's mean stands in.
+        hanging = hanging + 2 * hanging.mean(3, True) * hair
+        within = torch.maximum(ramp(hair, 0.1, 0.4), ramp(cover, 0.9, 1))
+        hangs = ramp(hanging[:, 3:], 0.1, 0.3) * within * self.tapered
         mirrors = ramp(way.square().sum(1, True), 0.22**2, 0.08**2)
         weights = torch.cat([mirrors * (1 - trusted), trusted], 1) * (1 - hangs)
         smooth = smooth + hangs * (hanging[:, :3] / (hanging[:, 3:] + 1e-3) - smooth)

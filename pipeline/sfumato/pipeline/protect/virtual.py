@@ -16,10 +16,10 @@ from sfumato.pipeline.track.looks import LOOK_SIZE
 from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
-_REDRAW_SHARE = 20 / 256  # How far the nose may move within the crop: about 20 degrees.
-# After a turn of under twice that, the old virtual face serves for so many frames more, while the
+_REDRAW_SHARE = 11 / 256  # How far the nose may move within the crop: about 20 degrees.
+# Up to so many times that turn, the old virtual face serves for a few frames more, while the
 # new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
-LAG_FRAMES = 4
+_MOST_WAITING_STEPS, LAG_FRAMES = 1.5, 2
 
 Coming = Callable[[], VirtualFace]
 
@@ -95,7 +95,9 @@ def pose(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[Po
         old, entry = lookup.kept(cache), lookup.add(cache, wanted)
         poses.append(entry.source)
         if entry.uses == 1:
-            can_wait[subject] = old is not None and old.source.steps_to(wanted) < 2
+            can_wait[subject] = (
+                old is not None and old.source.steps_to(wanted) < _MOST_WAITING_STEPS
+            )
     newest = lookup.fill(_draw(choose, kit, can_wait) if can_wait else ())
     faces: list[PosedFace | Masked] = []
     for subject, wanted, new in zip(subjects, poses, newest, strict=True):
