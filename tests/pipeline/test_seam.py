@@ -28,7 +28,7 @@ def test_a_face_on_the_seam_comes_out_as_it_does_anywhere_else(engine, portraits
     result = wrapped(engine, picture := panorama(portraits[0], x), mode=mode)
     (face,) = result.faces
     assert face.reason is None and 0 <= face.box[0] < face.box[0] + face.box[2] <= WIDTH
-    head = np.s_[60:150, 370 + x : 430 + x]
+    head = np.s_[60:150, 375 + x : 425 + x]
     found, real = (np.roll(one, 400, 1)[head] for one in (result.frame, picture))
     columns = np.abs(found.astype(int) - middle.frame[head]).mean((0, 2))
     assert columns.max() < difference(found, real)

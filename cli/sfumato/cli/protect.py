@@ -78,17 +78,8 @@ def protect(
     if smallest_face and server:
         raise CommandError("--smallest-face cannot be used with --server: give it to the server")
     options = flags.chosen_options(
-        mode,
-        output,
-        key,
-        strength,
-        background,
-        rotation,
-        subject_id,
-        mask,
-        effort,
-        gallery_id,
-        cover,
+        *(mode, output, key, strength, background, rotation),
+        *(subject_id, mask, effort, gallery_id, cover),
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     with ExitStack() as stack:

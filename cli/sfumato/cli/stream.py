@@ -96,17 +96,8 @@ def stream(
     from sfumato.media.network import Trust
 
     options = flags.chosen_options(
-        mode,
-        output,
-        key,
-        strength,
-        background,
-        rotation,
-        subject_id,
-        mask,
-        effort,
-        gallery_id,
-        cover,
+        *(mode, output, key, strength, background, rotation),
+        *(subject_id, mask, effort, gallery_id, cover),
     )
     remote = flags.Remote(server, token_file, tls, tls_ca, tls_cert, tls_key, allow_insecure, proxy)
     flags.note_missing_key(options, allow_weak_key)

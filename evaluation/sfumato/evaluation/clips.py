@@ -45,7 +45,8 @@ def _landmarks(engine: Engine, judge: Judge, frames: _Frames, face: Face) -> lis
 def judge_clip(engine: Engine, clip: Path, options: Options, judge: Judge | None) -> dict[str, Any]:
     """Steps are of every head of 40 px or more. The `judge` of landmarks sees the largest."""
     stream, options = Stream("clip"), replace(options, output=Output.FRAME, all_members=False)
-    steps, pairs, last, last_tracks = list[float](), [], None, set[int]()
+    steps, pairs, last_tracks = list[float](), [], set[int]()
+    last: _Frames | None = None
     for frame in read_video(clip):
         job = Job(frame.image, options, stream, timestamp_s=frame.shown.time_s)
         result = unwrap(*engine.process([job]))

@@ -10,7 +10,7 @@ import numpy as np
 from sfumato.pipeline.compose import heads
 from sfumato.pipeline.compose.masks import mask
 from sfumato.pipeline.compose.placing import Placing
-from sfumato.pipeline.compose.plate import observe
+from sfumato.pipeline.compose.plate import Plate, observe
 from sfumato.pipeline.compose.retouched import cover_neighbours, retouch_frame
 from sfumato.pipeline.find.fields import rewoven
 from sfumato.pipeline.find.search import in_second_field
@@ -26,7 +26,7 @@ from sfumato.runtime.backend import Buffer
 
 
 def compose(kit: Kit, moments: Mapping[Moment, Sequence[Outcome]]) -> list[Result]:
-    placings, plates = [], {}
+    placings, plates = [], dict[Moment, Plate]()
     for moment, faces in moments.items():
         picture = moment.picture
         if picture.shows_scene and MODES[picture.options.mode].new_head:

@@ -123,19 +123,20 @@ def _updated(
 ) -> Fit:
     crop, now_s = placing.crop, placing.moment.clock_s
     step_s = now_s - last.read_s if last else 0.0
+    resting = last.resting if last else None
     if _holds(reading, placing):
         turn = math.degrees(math.asin(min(math.hypot(*reading.facing[:2].tolist()), 1)))
         eased = float(np.interp(turn, _EASED_DEGREES, (0, _MOST_EASING)))
         points = reading.points + eased * (crop.points(as_complex(usual)) - reading.points)
-        expression, resting = _changed(reading.expression, last.resting if last else None, step_s)
+        expression, resting = _changed(reading.expression, resting, step_s)
         most = _TURN_TO_RETURN_DEGREES if last and last.too_turned else MOST_TURN_DEGREES
         too_turned = turn > most
     elif last:
         points, expression = crop.points(last.in_crop), last.expression
-        too_turned, resting = last.too_turned, last.resting
+        too_turned = last.too_turned
     else:
         points, expression = crop.points(as_complex(usual)), np.zeros_like(reading.expression)
-        too_turned, resting = False, None
+        too_turned = False
     in_crop, light = crop.shares(points), reading.light
     if last:
         points = _steadied(last.square.points(last.points), points, abs(crop.across))

@@ -45,7 +45,7 @@ def may_show(face: Tracked, crop: Square, wide: np.ndarray) -> bool:
     """Whether `in_front` could keep anything, from the chances over the head's view alone."""
     if abs(crop.across) < _SMALLEST_CROP_PX or face.detection.quality < _LEAST_QUALITY:
         return False
-    return np.count_nonzero(wide > _LIKELY) * CELLS**2 / wide.size >= _LEAST_CELLS / 2
+    return bool((wide > _LIKELY).mean() * CELLS**2 >= _LEAST_CELLS / 2)
 
 
 def in_front(near: np.ndarray, wide: np.ndarray) -> np.ndarray | None:
