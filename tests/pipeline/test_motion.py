@@ -13,6 +13,8 @@ from sfumato.pipeline.compose.textures import FADE_S
 from sfumato.pipeline.geometry import FFHQ_XY
 from tests.pipeline.scenes import KEY, count_runs, difference, intercept, is_masked, protect, scene
 
+PLACE = Placing.of
+
 
 def framed(engine, picture, stream, **options):
     return protect(engine, picture, stream, **{"output": "frame", "key": KEY} | options)
@@ -151,8 +153,8 @@ def test_a_crowd_pauses_for_each_head(engine, portraits, monkeypatch):
 def test_a_sudden_roll_is_believed_only_in_a_fair_view(
     engine, portraits, monkeypatch, quality, reason
 ):
-    def rolled(head, moment, place=Placing.of):
-        placing = place(head, moment)
+    def rolled(head, moment):
+        placing = PLACE(head, moment)
         object.__setattr__(head.face.detection, "quality", quality)
         return placing._replace(
             crop=placing.crop._replace(across=placing.crop.across * (0.8 + 0.6j))
@@ -162,3 +164,22 @@ def test_a_sudden_roll_is_believed_only_in_a_fair_view(
     framed(engine, portraits[0], stream)
     monkeypatch.setattr(Placing, "of", rolled)
     assert framed(engine, portraits[0], stream).faces[0].reason is reason
+
+
+def test_unchanged_pixels_hold_a_head_still_only_while_its_face_is_there(
+    engine, portraits, monkeypatch
+):
+    places, follow = [], fits._followed
+    monkeypatch.setattr(fits, "_followed", lambda *a: places.append(follow(*a)) or places[-1])
+    stream = Stream()
+    framed(engine, portraits[0], stream)
+    for leap_px in (6, 60):
+
+        def leapt(head, moment, leap_px=leap_px):
+            placing = PLACE(head, moment)
+            return placing._replace(crop=placing.crop.view(1, leap_px / 256))
+
+        monkeypatch.setattr(Placing, "of", leapt)
+        framed(engine, portraits[0], stream)
+    first, near, far = (fit.square.centre for fit in places)
+    assert near == first and abs(far - first) > 50

@@ -24,6 +24,7 @@ MOST_TURN_DEGREES, _TURN_TO_RETURN_DEGREES = 48, 42
 _EASED_DEGREES, _MOST_EASING = (30, 48), 0.7
 _MOST_BLIND_ROLL_DEGREES = 25  # From the last head, in a view that is too poor to believe.
 _SMALL_FACE_KEPT_S = 0.09
+_SAME_PIXELS, _MOVED_PIXELS = 0.12, 0.5  # Changes in a thumbnail of the features.
 # Lengths are shares of the crop's side.
 _MOST_DISAGREEMENT = 0.08  # With the detector, on the eyes and the mouth's corners.
 _JITTER = 0.02  # A smaller step is smoothed, and a larger one is followed at once.
@@ -66,7 +67,8 @@ def _serves(kept: tuple[float, Thumbnail], placing: Placing) -> bool:
     read_s, features = kept
     if placing.is_small and placing.moment.clock_s - read_s < _SMALL_FACE_KEPT_S:
         return True
-    return features.is_like(*_features(placing))
+    image, square = _features(placing)
+    return features.change(image) < _SAME_PIXELS or features.change(image, square) < _SAME_PIXELS
 
 
 READING = ReusePolicy[Placing, mesh.MeshReading](
@@ -79,21 +81,32 @@ def fits_of(
     kit: Kit, placings: Sequence[Placing], usual: Sequence[np.ndarray]
 ) -> list[Fit | Reason]:
     """Where the mesh has never held on a face, its `usual` points serve, as shares of its crop."""
-    lookup, views = Lookup(READING), []
+    lookup, views, changes = Lookup(READING), [], []
     for placing in placings:
         face, crop = placing.head.face, placing.crop
+        old = lookup.kept(face.cache)
+        changes.append(_change(old.source[1], placing) if old else math.inf)
         if lookup.add(face.cache, placing).uses == 1:
             nose = crop.shares(complex(*face.detection.landmarks_xy[2].tolist()))
             views.append((face.picture.frame, mesh.mesh_view(crop, nose)))
     readings, new = lookup.fill(kit.each(mesh.read, views)), set(lookup.missing)
     return [
-        _followed(placing, reading, row in new, usual[row]) if reading else Reason.MODEL_FAULT
+        _followed(placing, reading, row in new, changes[row], usual[row])
+        if reading
+        else Reason.MODEL_FAULT
         for row, (placing, reading) in enumerate(zip(placings, readings, strict=True))
     ]
 
 
+def _change(features: Thumbnail, placing: Placing) -> float:
+    """Of the pixels where the features were last read. They say nothing of a face elsewhere."""
+    image, square = _features(placing)
+    apart = abs(square.centre - features.square.centre) / abs(placing.crop.across)
+    return features.change(image) if apart < _MOST_DISAGREEMENT else math.inf
+
+
 def _followed(
-    placing: Placing, reading: mesh.MeshReading, is_new: bool, usual: np.ndarray
+    placing: Placing, reading: mesh.MeshReading, is_new: bool, change: float, usual: np.ndarray
 ) -> Fit | Reason:
     face = placing.head.face
     last = face.cache.last(_FIT)
@@ -102,24 +115,26 @@ def _followed(
         roll = cmath.phase(placing.crop.across / last.square.across)
         if abs(math.degrees(roll)) > _MOST_BLIND_ROLL_DEGREES:
             return Reason.ALIGNMENT_FAILED
-    fit = (
-        _carried(last, placing.crop)
-        if last and not is_new
-        else _updated(last, placing, reading, usual)
-    )
+    # Landmarks and the mesh can leap where the pixels all but stand still.
+    most_share = min(max(change / _MOVED_PIXELS, _LEAST_SHARE), 1)
+    if last and not is_new:
+        fit = last if change < _SAME_PIXELS else _carried(last, placing.crop, most_share)
+    else:
+        fit = _updated(last, placing, reading, usual, most_share)
     face.cache.keep(_FIT, fit)
     return Reason.TOO_TURNED if fit.too_turned else fit
 
 
-def _carried(last: Fit, crop: Square) -> Fit:
-    before = last.square.points(last.points)
-    return last._replace(
-        square=_square(_steadied(before, crop.points(last.in_crop), abs(crop.across)))
-    )
+def _carried(last: Fit, crop: Square, most_share: float) -> Fit:
+    return last._replace(square=_square(_steadied(last, crop.points(last.in_crop), most_share)))
 
 
 def _updated(
-    last: Fit | None, placing: Placing, reading: mesh.MeshReading, usual: np.ndarray
+    last: Fit | None,
+    placing: Placing,
+    reading: mesh.MeshReading,
+    usual: np.ndarray,
+    most_share: float,
 ) -> Fit:
     crop, now_s = placing.crop, placing.moment.clock_s
     step_s = now_s - last.read_s if last else 0.0
@@ -139,7 +154,7 @@ def _updated(
         too_turned = False
     in_crop, light = crop.shares(points), reading.light
     if last:
-        points = _steadied(last.square.points(last.points), points, abs(crop.across))
+        points = _steadied(last, points, most_share)
         change = expression - last.expression
         shares = np.minimum(np.maximum(np.abs(change) / _FOLLOWED, _LEAST_SHARE), 1)
         expression, light = last.expression + shares * change, _relit(last.light, light, step_s)
@@ -181,13 +196,14 @@ def _holds(reading: mesh.MeshReading, placing: Placing) -> bool:
     return bool(reading.facing[2] > 0 and apart < _MOST_DISAGREEMENT * abs(placing.crop.across))
 
 
-def _steadied(last: np.ndarray, new: np.ndarray, side_px: float) -> np.ndarray:
+def _steadied(fit: Fit, new: np.ndarray, most_share: float) -> np.ndarray:
     """The head's movement and the change in its shape are smoothed apart, each by its own size."""
+    last, side_px = fit.square.points(fit.points), abs(fit.square.across)
     spread = last - last.sum() / len(last)
     moved = new.sum() / len(new) + spread * (np.vdot(spread, new) / np.vdot(spread, spread))
     for step in (moved - last, new - moved):
         size = math.sqrt(np.vdot(step, step).real / len(step)) / side_px
-        last = last + min(max(size / _JITTER, _LEAST_SHARE), 1) * step
+        last = last + min(max(size / _JITTER, _LEAST_SHARE), most_share) * step
     return last
 
 

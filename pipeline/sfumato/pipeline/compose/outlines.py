@@ -60,8 +60,9 @@ def _smoothed(placing: Placing, new: Outline) -> Outline:
     cache = placing.head.face.cache
     if last := cache.last(_SMOOTHED):
         quick, slow = (min(placing.step_s / s, 1) for s in (_SETTLES_S, _HAIR_SETTLES_S))
+        shares = np.array([quick, slow], np.float32)[:, None, None]
         new = new._replace(
-            outline=last.outline + quick * (new.outline - last.outline),
+            outline=last.outline + shares * (new.outline - last.outline),
             hair=last.hair + slow * (new.hair - last.hair),
         )
     return cache.keep(_SMOOTHED, new)

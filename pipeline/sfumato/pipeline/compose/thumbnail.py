@@ -1,4 +1,4 @@
-"""Tells from a few pixels whether a square of a picture still shows the same."""
+"""Tells from a few pixels how much a square of a picture has changed."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ import numpy as np
 from sfumato.pipeline.compose.square import Square
 
 _SIDE = 24
-_SAME_CHANGE = 0.12  # As a share of the thumbnail's own contrast.
 
 
 class Thumbnail(NamedTuple):
@@ -20,8 +19,7 @@ class Thumbnail(NamedTuple):
         to_pixels, size = square.to_pixels(_SIDE), (_SIDE, _SIDE)
         return cls(square, cv2.warpAffine(image, to_pixels, size, borderMode=cv2.BORDER_REPLICATE))
 
-    def is_like(self, image: np.ndarray, square: Square) -> bool:
-        """At the new place or at the old, since landmarks jitter where the pixels stand still."""
-        most = _SAME_CHANGE * _SIDE * cv2.norm(cv2.meanStdDev(self.pixels)[1])
-        views = (Thumbnail.of(image, place).pixels for place in (self.square, square))
-        return any(cv2.norm(view, self.pixels) <= most for view in views)
+    def change(self, image: np.ndarray, square: Square | None = None) -> float:
+        """As a share of its own contrast: at its own place in `image`, or at another."""
+        contrast = _SIDE * cv2.norm(cv2.meanStdDev(self.pixels)[1]) + 1e-6
+        return cv2.norm(Thumbnail.of(image, square or self.square).pixels, self.pixels) / contrast
