@@ -25,7 +25,7 @@ MOST_BYTES = 18 * 2**20
 # At the versions installed here. PyAV alone is larger than the pack, and only video needs it.
 PACKAGES = (
     *("grpcio", "grpcio-health-checking", "grpcio-reflection", "grpcio-status", "protobuf"),
-    "opentelemetry-api",
+    *("opentelemetry-api", "tflite", "flatbuffers"),
     *("googleapis-common-protos", "pillow-heif", "pyelftools", "pydantic", "pydantic-core"),
     *("annotated-types", "typing-extensions", "typing-inspection"),
     *("greenlet", "pydantic-settings", "python-dotenv", "simplejpeg"),
