@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -122,7 +123,9 @@ def test_the_demo_opens_on_a_face_that_matches_its_owner_unless_it_is_a_pseudony
 
     monkeypatch.setenv("BROWSER", "echo opened %s")
     command = [sys.executable, "-m", "sfumato.cli", "demo", "--web", "--backend=cpu"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+    # A run in a shell's background hands on an ignored SIGINT.
+    heeds = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heeds) as demo:
         try:
             page.goto(next(m[1] for line in demo.stdout if (m := re.match("opened (.+)", line))))
             scores()
