@@ -10,7 +10,7 @@ from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Masked, NewHead, PosedFace, VirtualFace
 
 # Between a track's mean embedding and the one that was drawn.
-SAME_VIEW_COSINE = 0.96
+SAME_VIEW_COSINE = 0.93
 
 Hide = Callable[[Kit, Sequence[PosedFace]], Sequence[NewHead | Masked]]
 

@@ -18,6 +18,7 @@ _ALIKE, _STRICTLY_ALIKE = 0.5, 0.75
 _PER_HEIGHT = 0.1  # What a place loses of that for its distance from the expected one.
 _LEGIBLE_SHARE, _IN_SIGHT_SHARE, _WHOLE_SHARE = 0.4, 0.5, 0.9
 _HEAD_GROWTH = 1.2
+_SUM = np.ones(3, np.float32)  # Over the colours.
 
 
 class Sighting(NamedTuple):
@@ -99,8 +100,10 @@ def _compared(window: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.nd
     def total(of_window: np.ndarray, of_wanted: np.ndarray) -> np.ndarray:
         return cv2.matchTemplate(of_window, of_wanted, cv2.TM_CCORR).astype(float)
 
-    (new, new_shown), (old, old_shown) = window, wanted
-    count = total(new_shown, old_shown).clip(1)
-    chance = 2 * total(new, old_shown) * total(new_shown, old) / count
-    squares = total(new * new, old_shown) + total(new_shown, old * old)
-    return (2 * total(new, old) - chance) / (squares - chance + count), count / old.size
+    new, old = window[0], wanted[0]
+    new_shown, old_shown = window[1, ..., 0], wanted[1, ..., 0]
+    count = (3 * total(new_shown, old_shown)).clip(1)
+    chance = 2 * total(new @ _SUM, old_shown) * total(new_shown, old @ _SUM) / count
+    squares = total(new**2 @ _SUM, old_shown) + total(new_shown, old**2 @ _SUM)
+    spread = (squares - chance).clip(0)  # Where nothing is shared, it is only rounding error.
+    return (2 * total(new, old) - chance) / (spread + count), count / old.size

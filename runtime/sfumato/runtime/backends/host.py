@@ -1,9 +1,9 @@
 """What the back ends on the CPU share: everything but the networks. Buffers are NumPy arrays."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from sfumato.runtime.bundle import Bundle
 from sfumato.runtime.errors import ModelError
 
 Tensors = dict[str, np.ndarray]
+
+
+def claimed(future: Future[T], work: Callable[[], T]) -> T:
+    """Work that has not begun is done by whoever needs it: much else may be queued before it."""
+    return work() if future.cancel() else future.result()
 
 
 class HostBackend(Backend):
@@ -72,8 +77,7 @@ class HostBackend(Backend):
         self._sharers.add(token := object())
         future = self._aside.submit(work)
         future.add_done_callback(lambda _: self._sharers.remove(token))
-        # Work that has not begun is done by whoever needs it: a crowd's may be queued before it.
-        return cache(lambda: work() if future.cancel() else future.result())
+        return cache(partial(claimed, future, work))
 
     def candidates(
         self, runs: Sequence[Sequence[np.ndarray]], least_score: float
