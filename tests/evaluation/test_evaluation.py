@@ -46,6 +46,15 @@ def test_swapping_in_a_stranger_hides_and_does_not_match(people, matcher):
     assert {"line-up proxy", "LPIPS"} <= report["not_run"].keys()
 
 
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_gallery_of_another_bundle_is_matched_with_its_own_crops_and_ours(people, matcher, kept):
+    enroller = ToyEngine(np.copy if kept else lambda c: toys.with_green(c, 255 - c[..., 1]))
+    settings = Settings(data=people, options=Options(), matchers=(matcher,), jpeg=False, threads=1)
+    found = evaluate(ToyEngine(), settings, enroller=enroller).figures["matching"]["green"]
+    assert found["adr_enrolled"]["tar"]["0.001"] == 1
+    assert found["across_bundles"]["tar"]["0.001"] == kept
+
+
 def test_a_group_that_matches_worse_shows_without_any_identity_labels(people, matcher, tmp_path):
     rows = ["file,shade"]
     for number, path in enumerate(sorted(people.glob("*/*"))[:24]):

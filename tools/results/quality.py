@@ -12,6 +12,8 @@ _MOVING = (
     *("scenes/closeup-selfie-with-sound.mp4", "scenes/book.mkv"),
     *("scenes/path-hikers-passing.mp4", "walkers/doorway.mp4"),
 )
+_RELEASES = {"7f02eb7": ["identity"], "e530e94": ["identity", "pseudonym"]}
+_BUNDLE = "runtime/sfumato/runtime/default"
 _CASIA = "--matcher $MODELS/mobilefacenet-casia.onnx"
 _BOTH = f"{_CASIA} --matcher dlib"
 _MATCHERS = {"mobilefacenet-casia": "CASIA", "dlib": "dlib"}
@@ -166,6 +168,22 @@ def pseudonyms(runs: Runs) -> Iterator[str]:
     yield _hiding(("Pseudonym", report, "protected"))
 
 
+def galleries(runs: Runs) -> Iterator[str]:
+    rows = []
+    for release, modes in _RELEASES.items():
+        folder = f"$OUT/{release}"
+        runs.text(f"git archive -o {folder}.tar --prefix {release}/ {release}:{_BUNDLE}")
+        runs.text(f"tar -xf {folder}.tar -C $OUT")
+        for mode in modes:
+            flags = f"{_BOTH} --mode {mode} --gallery-bundle {folder} --limit 400"
+            report = _evaluate(runs, "lfw-dev", flags)
+            probes = "adr_enrolled", "across_bundles"
+            rates = [_tar(report, scenario, m) for m in _MATCHERS for scenario in probes]
+            rows.append([f"{release}, `{mode}`", *rates])
+    header = [cell for name in _MATCHERS.values() for cell in (f"{name}: its own", "Today's")]
+    yield table(["Gallery", *header], rows)
+
+
 def pseudonym_attacks(runs: Runs) -> Iterator[str]:
     flags = "$DATA/lfw-dev --known $DATA/lfw-train --threads 1"
     printed = runs.text(f"python -m sfumato.benchmarks.quality.pseudonyms {flags}", **_ONE_CORE)
@@ -277,7 +295,7 @@ def both(runs: Runs) -> Iterator[str]:
 PARTS: dict[str, Callable[[Runs], Iterator[str]]] = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(gender, effort, detection, pseudonyms, matching, frames, tracking),
+        *(gender, effort, detection, galleries, pseudonyms, matching, frames, tracking),
         *(schemes, both, portraits, visits, groups, pseudonym_attacks),
     )
 }

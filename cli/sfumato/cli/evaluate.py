@@ -1,5 +1,6 @@
 """`sfumato evaluate`: measure protection and matching on labelled photos."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, Literal
@@ -109,6 +110,9 @@ def evaluate(
     rekey: Annotated[
         bool, Option("--rekey", help="Also judge pseudonyms that were moved from another key.")
     ] = False,
+    gallery_bundle: Annotated[
+        str | None, Option(help="Also match against crops that this other bundle enrolled.")
+    ] = None,
 ) -> None:
     """Measure how well faces are hidden, and how well your matcher still knows them."""
     require_extra("evaluate", "matplotlib", "sklearn")
@@ -116,6 +120,8 @@ def evaluate(
         raise CommandError("--augment needs a --classifier")
     if rekey and (mode is not Mode.PSEUDONYM or output is Output.FRAME):
         raise CommandError("--rekey needs --mode pseudonym, and crops")
+    if gallery_bundle and output is Output.FRAME:
+        raise CommandError("--gallery-bundle needs crops")
     from rich.console import Console
     from rich.progress import track
 
@@ -164,12 +170,18 @@ def evaluate(
     out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out).close()
     bar = Console(stderr=True)
-    # Nobody keeps these pseudonyms.
-    with Engine(bundle, backend, threads=threads, allow_weak_key=True) as engine:
+    with ExitStack() as stack:
+
+        def opened(source: str | None) -> Engine:
+            # Nobody keeps these pseudonyms.
+            engine = Engine(source, backend, threads=threads, allow_weak_key=True)
+            return stack.enter_context(engine)
+
         result = evaluation.evaluate(
-            engine,
+            opened(bundle),
             settings,
             lambda photos, what: track(photos, what, console=bar, refresh_per_second=1),
+            opened(gallery_bundle) if gallery_bundle else None,
         )
     write_report(result, out)
     _show(result.figures)

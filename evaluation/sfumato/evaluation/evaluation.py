@@ -140,8 +140,16 @@ def _warnings(figures: dict[str, Any]) -> list[str]:
     return warnings
 
 
-def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, _: p) -> Evaluation:
-    """Protect each photo once and judge the results. Raises InputError for unusable settings."""
+def evaluate(
+    engine: Engine,
+    settings: Settings,
+    progress: Progress = lambda photos, _: photos,
+    enroller: Engine | None = None,
+) -> Evaluation:
+    """Protect each photo once and judge the results. Raises InputError for unusable settings.
+
+    With an `enroller`, they are also matched against a gallery of its crops.
+    """
     info, options = engine.info, settings.options
     if options.mode not in info.modes:
         raise UnsupportedError(f"this bundle offers {', '.join(info.modes)}, not {options.mode}")
@@ -163,7 +171,7 @@ def evaluate(engine: Engine, settings: Settings, progress: Progress = lambda p, 
     hiding = Hiding(dataset, engine, panel.lpips, options.output is Output.FRAME)
     sheets = Sheets(settings.sheet_size, len(dataset.photos))
     for index, photo in enumerate(progress(dataset.photos, "photos")):
-        specimen = protect_photo(photo.path, engine, panel.detector, settings)
+        specimen = protect_photo(photo.path, engine, panel.detector, settings, enroller)
         readings.add(specimen)
         hiding.add(index, specimen)
         sheets.add(index, specimen, hiding.leaks[index])

@@ -21,6 +21,8 @@ _SCENARIOS = {
     "xdr_visit": ("visit", "unprotected"),
     "across_keys": ("other_key", "protected"),
     "rekeyed": ("rekeyed", "protected"),
+    "adr_enrolled": ("enrolled", "enrolled"),
+    "across_bundles": ("protected", "enrolled"),
 }
 _BY_GROUP = ("unprotected", "xdr", "adr")
 
@@ -32,7 +34,7 @@ def match(matcher: Judge, readings: Readings, dataset: Dataset) -> dict[str, Any
     }
     results: dict[str, Any] = {}
     for name, (probes, references) in scenarios.items():
-        if probes not in readings.variants:
+        if not {probes, references} <= readings.variants.keys():
             continue
         scores = matcher.scores(readings.of(matcher, probes), readings.of(matcher, references))
         trials = Trials(scores, dataset.people, dataset.mates)

@@ -26,6 +26,7 @@ class Panel:
             "visit",
             "other_key",
             "rekeyed",
+            "enrolled",
             *(f"member {n}" for n in range(members)),
         )
         matchers = [judges.open_matcher(spec, threads) for spec in settings.matchers]

@@ -29,7 +29,7 @@ class Specimen:
     Attributes:
         outcome: `protected`, `unreadable`, `not_detected`, or the reason for a mask.
         views: By variant: `unprotected`, `protected`, `jpeg`, `mirrored`, `virtual`, `member N`,
-            `single_frame`, `visit`, `other_key`, `rekeyed`.
+            `single_frame`, `visit`, `other_key`, `rekeyed`, `enrolled`.
             `None` where the backend's detector finds no face; equal pictures share one view.
         before: The photo as the engine aligns it, and `after` the same view of what it returned.
     """
@@ -66,9 +66,13 @@ def _other_key(engine: Engine, job: Job, index: int, rekey: bool) -> dict[str, n
 
 
 def protect_photo(
-    path: Path, engine: Engine, detect: Detect | None, settings: Settings
+    path: Path,
+    engine: Engine,
+    detect: Detect | None,
+    settings: Settings,
+    enroller: Engine | None = None,
 ) -> Specimen:
-    """`detect` is the backend's detector; `None` borrows the engine's."""
+    """`detect` is the backend's detector, or `None` for the engine's. `enroller` made a gallery."""
     find = detect or engine.detect
     try:
         image = under(settings.lighting, decode_image(path.read_bytes()))
@@ -86,6 +90,10 @@ def protect_photo(
             views[name] = None if crop is None else find_subject(find, crop)
 
     job = Job(image, settings.options)
+    if enroller:
+        faces = unwrap(*enroller.process([job])).faces
+        crop = None if (index := _subject(faces, image, original)) is None else faces[index].crop
+        views["enrolled"] = None if crop is None else find_subject(find, crop)
     result = unwrap(*engine.process([job]))  # The picture decoded, so a fault is the options'.
     index = _subject(result.faces, image, original)
     if index is None:

@@ -14,6 +14,7 @@ _TITLES = {
     "xdr_jpeg": f"XDR, JPEG {JPEG_QUALITY}",
     "adr_jpeg": f"ADR, JPEG {JPEG_QUALITY}",
     "xdr_virtual": "XDR, virtual only",
+    "adr_enrolled": "ADR, gallery's bundle",
     "jpeg": f"protected, JPEG {JPEG_QUALITY}",
     "virtual": "virtual only",
     "best_member": "best member (needs the true label)",
