@@ -111,6 +111,16 @@ def _turning(portraits, stream, shifts):
     return [Job(portraits[0], options, stream, (FFHQ_XY + nose * shift)[None]) for shift in shifts]
 
 
+@pytest.mark.parametrize(("side", "draws"), [(48, 1), (256, 2)])
+def test_a_small_faces_restless_landmarks_are_no_turn(engine, portraits, monkeypatch, side, draws):
+    runs, stream = count_runs(monkeypatch, engine), Stream()
+    for shift in (-8, 8, 8, 8, 8):
+        points = (FFHQ_XY + np.eye(5)[2, :, None] * (shift, 0)) * side / 256
+        (face,) = protect(engine, scene((portraits[0], 0, 0, side)), stream, points[None]).faces
+        assert face.reason is None
+    assert runs["generator"] == draws
+
+
 @pytest.mark.parametrize(("shift", "lag"), [(5, LAG_FRAMES), (24, 0)])
 def test_a_small_turn_is_followed_a_few_frames_later_and_a_large_one_at_once(
     engine, portraits, monkeypatch, shift, lag

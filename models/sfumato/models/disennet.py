@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from sfumato.kernels.aad import aad
 from sfumato.models.layers import conv_leaky
 from sfumato.models.network import Network
+from sfumato.models.shaper import Shaper
 
 TOP, LEFT, WINDOW = 72, 48, 160  # The part of a 256 px crop that can change.
 FLOW_PX = 10.0  # Of a flow of 1.
@@ -170,6 +171,7 @@ class DisenNet(Disentangler):
         fine: bool = False,
         second_size: int = 0,
         overdrive: float = 1.0,
+        style_axes: int = 0,
     ) -> None:
         super().__init__(
             embedding_size=embedding_size,
@@ -179,7 +181,9 @@ class DisenNet(Disentangler):
             fine=fine,
             second_size=second_size,
             overdrive=overdrive,
+            style_axes=style_axes,
         )
+        self.shaper = Shaper(embedding_size, style_axes) if style_axes else None
         self.second_size = second_size
         if second_size:
             self.register_buffer("mean_second", torch.zeros(second_size))
@@ -202,7 +206,11 @@ class DisenNet(Disentangler):
         return centred * torch.rsqrt(centred.square().mean(1, keepdim=True))
 
     def fields(
-        self, embedding: Tensor, own_embedding: Tensor, attributes: Sequence[Tensor]
+        self,
+        embedding: Tensor,
+        own_embedding: Tensor,
+        attributes: Sequence[Tensor],
+        force: Tensor | float = 1,
     ) -> tuple[Tensor, Tensor]:
         """`own_embedding` is the virtual face's: the identity that has to be taken out."""
         size, both = self.config["embedding_size"], (embedding, own_embedding)
@@ -214,8 +222,9 @@ class DisenNet(Disentangler):
             )
             identities = identities + self.from_second((wanted - own) * self.second_size**0.5)
         flow, shade = self.generator(identities, attributes)
-        if not self.training and (overdrive := self.config["overdrive"]) != 1:
-            flow, shade = overdrive * flow, overdrive * shade
+        if not self.training:
+            force = force * self.config["overdrive"]
+            flow, shade = force * flow, force * shade
         return flow * self.flow_fade, shade * self.shade_fade
 
     def move(self, face: Tensor, flow: Tensor) -> Tensor:
@@ -235,6 +244,11 @@ class DisenNet(Disentangler):
         return crop + F.pad(change, (LEFT, 256 - LEFT - WINDOW, TOP, 256 - TOP - WINDOW))
 
     def forward(
-        self, embedding: Tensor, crop: Tensor, own_embedding: Tensor, attributes: Sequence[Tensor]
+        self,
+        embedding: Tensor,
+        crop: Tensor,
+        own_embedding: Tensor,
+        attributes: Sequence[Tensor],
+        force: Tensor | float = 1,
     ) -> Tensor:
-        return self.paint(crop, *self.fields(embedding, own_embedding, attributes))
+        return self.paint(crop, *self.fields(embedding, own_embedding, attributes, force))

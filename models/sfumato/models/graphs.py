@@ -133,6 +133,19 @@ class ReadTraits(Graph):
         return (self.traits.of_face(self.encoder.middle(face), crop, self.parser(crop)[0]),)
 
 
+class Shape(Graph):
+    def __init__(self, disennet: DisenNet, generator: StyleGenerator) -> None:
+        inputs: Shapes = {
+            "embedding": (disennet.config["embedding_size"],),
+            "styles": (generator.style_count, LATENT_SIZE),
+        }
+        super().__init__(inputs, ("shaped",), disennet=disennet)
+
+    def forward(self, embedding: Tensor, styles: Tensor) -> tuple[Tensor, ...]:
+        shaper = self.disennet.shaper
+        return (shaper.moved(styles, shaper.steps(self.disennet.centre(embedding), styles)),)
+
+
 class Generate(Graph):
     def __init__(self, generator: StyleGenerator) -> None:
         super().__init__(
@@ -187,6 +200,11 @@ class Blend(Graph):
         return crop, _own_embedding(self, crop), *levels
 
 
+def _force(disennet: Disentangler) -> Shapes:
+    """Scales its fields. Stored bundles without a shaper have no such input."""
+    return {"force": (1, 1, 1)} if disennet.config.get("style_axes") else {}
+
+
 class Hide(Graph):
     """`change` is the mean difference from `crop`, or NaN if anything on the way was not finite."""
 
@@ -194,14 +212,15 @@ class Hide(Graph):
         inputs: Shapes = {"embedding": (disennet.config["embedding_size"],)}
         if disennet.second_size:
             inputs["second"] = (disennet.second_size,)
-        inputs |= {"crop": _CROP} | _attribute_shapes(disennet)
+        inputs |= {"crop": _CROP} | _attribute_shapes(disennet) | _force(disennet)
         super().__init__(inputs, ("protected", "change"), disennet=disennet)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         count = list(self.inputs).index("crop")
         embedding, (crop, own_embedding, *levels) = torch.cat(inputs[:count], 1), inputs[count:]
-        protected = self.disennet(embedding, crop, own_embedding, levels)
-        return protected, _change(protected, crop, embedding, own_embedding, *levels)
+        force = [levels.pop()] if "force" in self.inputs else []
+        protected = self.disennet(embedding, crop, own_embedding, levels, *force)
+        return protected, _change(protected, crop, embedding, *inputs[count + 1 :])
 
 
 def _change(protected: Tensor, crop: Tensor, *inputs: Tensor) -> Tensor:
@@ -231,7 +250,7 @@ class Refine(Graph):
         }
         parts = {"disennet": disennet, "encoder": encoder, "encoder2": encoder2, "space": space}
         outputs = "protected", "change", "slope"
-        super().__init__(inputs | _attribute_shapes(disennet), outputs, **parts)
+        super().__init__(inputs | _attribute_shapes(disennet) | _force(disennet), outputs, **parts)
 
     def forward(
         self,
@@ -241,14 +260,16 @@ class Refine(Graph):
         views: Tensor,
         crop: Tensor,
         own_embedding: Tensor,
-        *levels: Tensor,
+        *rest: Tensor,
     ) -> tuple[Tensor, ...]:
         disennet, (mean, mean2) = self.disennet, self.space.apart(self.space.mean)
-        flow, shade = disennet.fields(torch.cat([embedding, second], 1), own_embedding, levels)
+        levels, both = list(rest), torch.cat([embedding, second], 1)
+        force = levels.pop() if "force" in self.inputs else 1
+        flow, shade = disennet.fields(both, own_embedding, levels, force)
         protected = disennet.paint(crop, *refinement.added(disennet, flow, shade, more))
         slope = refinement.pixel_slope(self.encoder, mean, embedding, protected, views[:, 0])
         slope = slope + refinement.pixel_slope(self.encoder2, mean2, second, protected, views[:, 1])
-        change = _change(protected, crop, embedding, second, more, own_embedding, *levels)
+        change = _change(protected, crop, embedding, second, more, own_embedding, *rest)
         return protected, change, refinement.field_slope(disennet, protected, slope)
 
 
@@ -332,6 +353,8 @@ def build_graphs(networks: Mapping[str, Any]) -> dict[str, Graph]:
     if traits := networks.get("traits"):
         graphs["looks"] = Offer(networks["generator"], traits)
         graphs["traits"] = ReadTraits(traits, encoder, parser)
+    if disennet.config.get("style_axes"):
+        graphs["shaper"] = Shape(disennet, networks["generator"])
     if space := networks.get("space"):
         graphs["encoder2"] = EncodeSecond(networks["encoder2"])
         graphs["pseudonym"] = Turn(space)

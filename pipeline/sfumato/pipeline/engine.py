@@ -23,7 +23,7 @@ from sfumato.pipeline.job import Job
 from sfumato.pipeline.kit import Kit, Setup, chunks
 from sfumato.pipeline.options import Effort, Mode, Options, Output
 from sfumato.pipeline.protect import admit, run_steps
-from sfumato.pipeline.protect.faces import PosedFace
+from sfumato.pipeline.protect.faces import PosedFace, Subject
 from sfumato.pipeline.protect.modes import MODES
 from sfumato.pipeline.rekey import rekey
 from sfumato.pipeline.results import Result, Status, Visit
@@ -101,6 +101,7 @@ class Engine:
             allow_weak_key,
             int(manifest.graphs["looks"].inputs["look"][1]) if "looks" in graphs else 0,
             int(manifest.graphs["generator"].inputs["styles"][1]),
+            "force" in manifest.graphs["disennet"].inputs,
         )
         self.secret, self.allow_weak_key = secret, allow_weak_key
         self.fingerprint = identifiers.fingerprint(self._setup, manifest, self.backend.name)
@@ -135,11 +136,13 @@ class Engine:
         if self.backend.shares_threads:
             with self.backend.two_at_once():  # As when a stream's face is redrawn aside.
                 self._rehearse(image, Mode.IDENTITY)
+            self._rehearse(image, Mode.IDENTITY, 2)  # As when threads share out a batch's rows.
 
-    def _rehearse(self, image: np.ndarray, mode: Mode) -> None:
+    def _rehearse(self, image: np.ndarray, mode: Mode, count: int = 1) -> None:
         every = MODES[mode].takes_members
         options = Options(mode=mode, output=Output.FRAME, key=bytes(32), all_members=every)
-        (result,) = self.process([Job(image, options, landmarks_xy=self.framing.crop_xy[None])])
+        job = Job(image, options, landmarks_xy=self.framing.crop_xy[None])
+        result, *_ = self.process([job] * count)
         if isinstance(result, InputError) or result.faces[0].status is not Status.PROTECTED:
             raise BackendError(
                 f"the {self.info.backend} back end could not protect a generated face ({mode})"
@@ -257,8 +260,9 @@ class Engine:
         job.check()
         self.check(job.options)
         kit, backend, recipe = self._kit(), self.backend, MODES[job.options.mode]
-        faces = flow.follow(kit, [job])[0].faces
-        answers = run_steps(kit, recipe.steps[:1], {f: admit(kit, recipe, f) for f in faces})
+        subjects = {face: admit(kit, recipe, face) for face in flow.follow(kit, [job])[0].faces}
+        plain = {f: replace(s, shaped=False) for f, s in subjects.items() if isinstance(s, Subject)}
+        answers = run_steps(kit, recipe.steps[:1], {**subjects, **plain})
         return [
             backend.download(backend.quantise(a.virtual.crop)) if isinstance(a, PosedFace) else None
             for a in answers.values()

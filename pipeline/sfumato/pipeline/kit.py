@@ -29,6 +29,7 @@ class Setup:
 
     `members` counts the bundle's SANs, and `turn_shape` is that of a pseudonym's rotation.
     `second_size` is that of the second embedding if DisenNet takes one, and otherwise 0.
+    `takes_force` says whether its fields can be weakened.
     `looks` counts those that a face can choose from, and is 0 if the bundle draws them blind.
     """
 
@@ -44,6 +45,7 @@ class Setup:
     allow_weak_key: bool
     looks: int
     style_count: int
+    takes_force: bool
 
     @property
     def refines(self) -> bool:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sfumato.models.disennet import LEFT, TOP, WINDOW
+from sfumato.models.disennet import LEFT, TOP, WINDOW, inner
 from sfumato.training.losses import roughness
 
 # Half the width and half the height of each part.
@@ -20,6 +20,19 @@ def _patch(centres_xy: Tensor, half_px: tuple[int, int], cells: int) -> Tensor:
     axis = (torch.arange(cells).to(centres_xy) + 0.5) * WINDOW / cells - 0.5
     x, y = centres_xy[..., None, None].unbind(1)
     return torch.exp(-(((axis - x) / half_px[0]) ** 4) - ((axis[:, None] - y) / half_px[1]) ** 4)
+
+
+def straying(shaped: Tensor, plain: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:
+    """What shaping may not change in a look: its hair, outline and background, and its colours."""
+    middles = torch.tensor(landmarks_xy.mean(1) - (LEFT, TOP)).to(plain)
+    features = _patch(middles, _FEATURES_PX, WINDOW)[:, None]
+    below, beside = plain.shape[2] - TOP - WINDOW, plain.shape[3] - LEFT - WINDOW
+    change = shaped - plain
+    around = change * (1 - F.pad(features, (LEFT, beside, TOP, below)))
+    return {
+        "around": F.avg_pool2d(around, 8).square().mean(),
+        "complexion": F.avg_pool2d(inner(change), WINDOW // 4).square().mean(),
+    }
 
 
 def blemishes(flow: Tensor, shade: Tensor, landmarks_xy: np.ndarray) -> dict[str, Tensor]:

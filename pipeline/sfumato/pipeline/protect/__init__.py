@@ -35,6 +35,8 @@ def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
     uniform = recipe.keyed and not face.picture.shows_scene
     look = look_seed(kit.setup.secret, options.key, "uniform") if uniform else face.look
     seed = look_seed(look, recipe.salt) if recipe.salt else look
+    # A subject has one look in every picture, so no picture may sway it.
+    likeness = Likeness.ANY if options.subject_id else recipe.likeness
     return Subject(
         face,
         to_crop,
@@ -44,8 +46,9 @@ def admit(kit: Kit, recipe: Recipe, face: Tracked) -> Subject | Masked:
         reading.second,
         reading.view,
         uniform,
-        # A subject has one look in every picture, so no picture may sway it.
-        Likeness.ANY if options.subject_id else recipe.likeness,
+        likeness,
+        # Any other look could become a likeness of its owner.
+        shaped=likeness is Likeness.UNLIKE and "shaper" in kit.setup.graphs,
     )
 
 

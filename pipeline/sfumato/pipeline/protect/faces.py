@@ -31,6 +31,7 @@ class Subject:
     """A face that is fit to be protected. `seed` chooses its look and its SAN member.
 
     A `uniform` face is drawn as all others with its seed are, whatever its layout and pose.
+    The look of a `shaped` one takes on its features before it is drawn.
     An empty `second` embedding is read from `view`, if it is needed.
     """
 
@@ -43,6 +44,7 @@ class Subject:
     view: Buffer
     uniform: bool
     likeness: Likeness
+    shaped: bool
 
     def detached(self, options: Options | None = None) -> "Subject":
         """The same without its frame and its track's cache, for use after they have moved on."""
@@ -57,7 +59,7 @@ class Subject:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VirtualFace:
-    """A look in one pose, as DisenNet's inputs. It holds no identity."""
+    """A look in one pose, as DisenNet's inputs."""
 
     inputs: dict[str, Buffer]
     serial: int = field(default_factory=new_serial)

@@ -38,8 +38,9 @@ def _seconds(kit: Kit, subjects: Sequence[Subject]) -> Buffer:
 
 
 def hide(
-    kit: Kit, faces: Sequence[PosedFace], identify: Identify = identities
+    kit: Kit, faces: Sequence[PosedFace], identify: Identify = identities, force: float = 1
 ) -> list[NewHead | Masked]:
+    """A `force` under 1 draws milder features."""
     outcomes: dict[PosedFace, NewHead | Masked] = {}
     for refined in (False, True):
         group = [f for f in faces if f.subject.face.picture.options.refines_faces == refined]
@@ -48,9 +49,9 @@ def hide(
         wanted = identify(kit, [face.subject for face in group])
         if refined:
             pictures = [face.subject.face.picture for face in group]
-            outputs = refine(kit, _canvases(kit, group) | wanted, pictures)
+            outputs = refine(kit, _canvases(kit, group, force) | wanted, pictures)
         else:
-            outputs = write_identity(kit, group, wanted)
+            outputs = write_identity(kit, group, wanted, force)
         crops, changes = kit.backend.download_all(
             [kit.backend.quantise_all(outputs["protected"]), outputs["change"]]
         )
@@ -63,15 +64,18 @@ def hide(
 
 
 def write_identity(
-    kit: Kit, faces: Sequence[PosedFace], wanted: Mapping[str, Buffer]
+    kit: Kit, faces: Sequence[PosedFace], wanted: Mapping[str, Buffer], force: float = 1
 ) -> dict[str, Buffer]:
     """DisenNet's `protected` crops, and the `change` of each, for `has_identity` to judge."""
-    return one_pass(kit, {**wanted, **_canvases(kit, faces)})
+    return one_pass(kit, {**wanted, **_canvases(kit, faces, force)})
 
 
-def _canvases(kit: Kit, faces: Sequence[PosedFace]) -> dict[str, Buffer]:
+def _canvases(kit: Kit, faces: Sequence[PosedFace], force: float) -> dict[str, Buffer]:
     rows = [_blended(kit, face) for face in faces]
-    return {name: kit.backend.stack([row[name] for row in rows]) for name in rows[0]}
+    columns = {name: kit.backend.stack([row[name] for row in rows]) for name in rows[0]}
+    if kit.setup.takes_force:
+        columns["force"] = kit.column([np.full((1, 1, 1), force)] * len(faces))
+    return columns
 
 
 def has_identity(subject: Subject, change: float) -> bool:

@@ -1,4 +1,4 @@
-"""Chooses which generated person a face becomes. Only four traits of the real face cross here.
+"""Chooses which generated person a face becomes. Four traits and an embedding cross here.
 
 A seed gives a row of looks, spread over skin tone, gender and age. Their traits are read from
 their styles, so only the chosen one is ever drawn.
@@ -48,6 +48,19 @@ def styles_of(kit: Kit, subjects: Sequence[Subject]) -> Buffer:
         styles = kit.backend.upload(kept[:, None].repeat(kit.setup.style_count, 1))
         rows |= zip(chosen, kit.backend.split(styles), strict=True)
     return kit.backend.stack([rows[subject] for subject in subjects])
+
+
+def shaped(kit: Kit, subjects: Sequence[Subject], styles: Sequence[Buffer]) -> list[Buffer]:
+    """Each one's styles, with the features that its embedding asks for if it is `shaped`."""
+    own = dict(zip(subjects, styles, strict=True))
+    if due := [subject for subject in subjects if subject.shaped]:
+        outputs = kit.run(
+            "shaper",
+            embedding=kit.column([subject.embedding for subject in due]),
+            styles=kit.backend.stack([own[subject] for subject in due]),
+        )
+        own |= zip(due, kit.backend.split(outputs["shaped"]), strict=True)
+    return list(own.values())
 
 
 def pick(

@@ -11,6 +11,9 @@ from sfumato.pipeline.protect.faces import Masked, NewHead, PosedFace, Subject
 from sfumato.pipeline.track.looks import look_noise, look_seed
 from sfumato.runtime.backend import Buffer
 
+# Pseudonyms need only match each other, and at full force many are caricatures.
+_FORCE = 0.8
+
 
 def rotation_seed(secret: bytes, key: bytes | str) -> bytes:
     return look_seed(secret, key, "rotation")
@@ -42,4 +45,4 @@ def hide(kit: Kit, faces: Sequence[PosedFace]) -> list[NewHead | Masked]:
     def pseudonyms(kit: Kit, subjects: Sequence[Subject]) -> dict[str, Buffer]:
         return turned(kit, subjects, [turn_for(kit, s.face.picture.options.key) for s in subjects])
 
-    return hider.hide(kit, faces, pseudonyms)
+    return hider.hide(kit, faces, pseudonyms, _FORCE)

@@ -1,5 +1,6 @@
-"""Gives each face a virtual face: its look, in its pose. Only a layout and a pose cross here."""
+"""Gives each face a virtual face: its look, in its pose. A layout and a pose cross here."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -10,13 +11,14 @@ import numpy as np
 from sfumato.pipeline.cache import Lookup, ReusePolicy
 from sfumato.pipeline.kit import Kit
 from sfumato.pipeline.protect.faces import Masked, PosedFace, Subject, VirtualFace, real_crops
-from sfumato.pipeline.protect.looks import styles_of
+from sfumato.pipeline.protect.looks import shaped, styles_of
 from sfumato.pipeline.results import Reason
 from sfumato.pipeline.track.looks import LOOK_SIZE
 from sfumato.runtime.backend import Buffer
 
 MOST_YAW_DEGREES, _YAW_TO_RETURN_DEGREES = 60, 52
 _REDRAW_SHARE = 11 / 256  # How far the nose may move within the crop: about 20 degrees.
+_LANDMARK_ERROR_PX = 3.0  # In the frame. On a small face it would pass for a turn.
 # Up to so many times that turn, the old virtual face serves for a few frames more, while the
 # new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
 _MOST_WAITING_STEPS, LAG_FRAMES = 1.5, 2
@@ -29,15 +31,18 @@ class _Pose(NamedTuple):
 
     seed: bytes
     nose: complex
+    error: float
 
     @classmethod
     def of(cls, kit: Kit, subject: Subject) -> "_Pose":
         factor, _, shift = map(complex, *subject.to_crop.tolist())
         nose = factor * complex(*subject.face.detection.landmarks_xy[2].tolist()) + shift
-        return cls(subject.seed, nose / kit.framing.crop_px)
+        side = kit.framing.crop_px
+        return cls(subject.seed, nose / side, _LANDMARK_ERROR_PX * abs(factor) / side)
 
     def steps_to(self, new: "_Pose") -> float:
-        return abs(new.nose - self.nose) / _REDRAW_SHARE if new.seed == self.seed else np.inf
+        step = math.hypot(_REDRAW_SHARE, new.error)
+        return abs(new.nose - self.nose) / step if new.seed == self.seed else math.inf
 
     def serves(self, new: "_Pose") -> bool:
         return self.steps_to(new) <= 1
@@ -134,7 +139,8 @@ def _draw(choose: ChooseLayout, kit: Kit, due: Mapping[Subject, bool]) -> list[C
     fit = [row for row, reason in enumerate(reasons) if reason is None]
     drawn: list[Coming] = []
     if fit:
-        styles, layouts = styles_of(kit, [subjects[row] for row in fit]), []
+        going = [subjects[row] for row in fit]
+        styles, layouts = styles_of(kit, going), []
         real = backend.split(parsed["layout"])
         for row, style in zip(fit, backend.split(styles), strict=True):
             own = (
@@ -145,7 +151,8 @@ def _draw(choose: ChooseLayout, kit: Kit, due: Mapping[Subject, bool]) -> list[C
             layouts.append(subjects[row].face.cache.value(_LAYOUT, subjects[row].seed, own))
         angles = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
         mixed = kit.run("mapper", layout=backend.stack(layouts), pose=angles, styles=styles)
-        drawn = _begin(kit, backend.split(mixed["mixed"]), [due[subjects[row]] for row in fit])
+        final = shaped(kit, going, backend.split(mixed["mixed"]))
+        drawn = _begin(kit, final, [due[subject] for subject in going])
     return [reason or drawn.pop(0) for reason in reasons]
 
 

@@ -1,4 +1,4 @@
-"""Trains DisenNet with the paper's five losses."""
+"""Trains DisenNet with the paper's five losses, and its shaper with it."""
 
 import zlib
 from collections.abc import Callable
@@ -14,15 +14,17 @@ from torch.nn import functional as F
 from sfumato.models.discriminator import MultiScaleDiscriminator
 from sfumato.models.disennet import FLOW_PX, LEFT, TOP, WINDOW, DisenNet, inner, matcher_view
 from sfumato.models.encoder import IdentityEncoder
+from sfumato.models.generator import LATENT_SIZE
 from sfumato.models.network import Network
+from sfumato.models.traits import Traits
 from sfumato.pipeline.geometry import FFHQ_XY, move_points
 from sfumato.runtime.alignment import CROP_SIZE
 from sfumato.training import losses
 from sfumato.training.augment import mirror
-from sfumato.training.blemishes import blemishes
+from sfumato.training.blemishes import blemishes, straying
 from sfumato.training.critics import Critic, backend_view
 from sfumato.training.embeddings import embed, photo_embeddings
-from sfumato.training.generated import cached, fingerprint
+from sfumato.training.generated import cached, fingerprint, load_generator
 from sfumato.training.identities import Identities
 from sfumato.training.importers.onnx_matcher import OnnxMatcher
 from sfumato.training.listings import labels_under
@@ -34,7 +36,8 @@ from sfumato.training.soap import Soap
 from sfumato.training.virtual import aligned_crops, mapped_faces
 
 WEIGHTS = {
-    "identity": 1.3,
+    "identity": 0.65,
+    "shaped identity": 0.65,
     "visual": 3.0,
     "attribute": 0.05,
     "reconstruction": 2.0,
@@ -49,11 +52,15 @@ WEIGHTS = {
     "lips": 1.0,
     "rim": 150.0,
     "bridge": 120.0,
+    "steps": 0.03,
+    "around": 0.5,
+    "complexion": 1.5,
 }
 _SHAKE = 0.2
 _OVERDRIVE = 1.2  # Of the fields in service. Matchers that it never met need more than its critics.
 _JUDGED = 2  # Faces that one critic sees at a time. The critics take turns.
 _WITHHELD = 0.1  # The share of faces drawn with no second embedding, as in `both` mode.
+_STYLE_AXES = 160
 _SHARED = 2  # Faces of each batch that also go through the attribute loss.
 
 
@@ -66,7 +73,7 @@ class DisenNetTrainer(Trainer):
         names = ["encoder", *["encoder2"] * settings.checkpoint("encoder2").exists()]
         paths = [settings.trained(name) for name in names]
         self.encoders = [IdentityEncoder.load(path).to(settings.device) for path in paths]
-        self.faces = mapped_faces(settings, self.photos)
+        self.styles, self.faces = mapped_faces(settings, self.photos)
         self._describe_faces(fingerprint(*paths))
         embed_photos = partial(photo_embeddings, settings, self.photos)
         parts = list(map(embed_photos, self.encoders, map(fingerprint, paths)))
@@ -90,15 +97,25 @@ class DisenNetTrainer(Trainer):
             )
 
         self.network = DisenNet(
-            self.sizes[0], fine=True, second_size=sum(self.sizes[1:]), overdrive=_OVERDRIVE
+            self.sizes[0],
+            fine=True,
+            second_size=sum(self.sizes[1:]),
+            overdrive=_OVERDRIVE,
+            style_axes=_STYLE_AXES,
         )
+        assert self.network.shaper
+        self.shaper = self.network.shaper
+        self.shaper.fit_axes(self.styles[:, -1].cpu(), _held(settings))
+        self.generator = load_generator(settings).requires_grad_(False)
+        self.draw = speed_up(self.generator)
         self.network.mean_embedding.copy_(parts[0].mean(0))
         if self.network.second_size:
             self.network.mean_second.copy_(parts[1].mean(0))
         self.fields = speed_up(self.network.fields)
         self.companions = MultiScaleDiscriminator((32, 48, 96))
+        painting = [p for p in self.network.parameters() if p is not self.shaper.to_steps.weight]
         self.optimisers = [
-            Soap(self.network.parameters(), 1.5e-3),
+            Soap([{"params": painting}, {"params": self.shaper.parameters(), "lr": 2e-3}], 1.5e-3),
             Soap(self.companions.parameters(), 1e-3, betas=(0.5, 0.99)),
         ]
 
@@ -138,10 +155,28 @@ class DisenNetTrainer(Trainer):
             landmarks[index] = move_points(landmarks[index, [1, 0, 2, 4, 3]], mirror(CROP_SIZE))
         return to_batch(faces, self.settings.device), landmarks, self.own_embeddings[chosen]
 
+    def _shaped(
+        self, rng: np.random.Generator, identities: Tensor
+    ) -> tuple[Tensor, np.ndarray, Tensor, dict[str, Tensor]]:
+        """As `_virtual`, drawn anew for each identity, and then the penalties on that."""
+        chosen = rng.integers(len(self.faces), size=len(identities))
+        styles, landmarks = self.styles[chosen], self.landmarks_xy[chosen]
+        steps = self.shaper.steps(self.network.centre(identities[:, : self.sizes[0]]), styles)
+        draw = self.draw if self.network.training else self.generator
+        faces = draw(self.shaper.moved(styles, steps)).clamp(-1, 1)
+        with torch.no_grad():
+            own = torch.cat([F.normalize(e(matcher_view(faces))) for e in self.encoders], 1)
+        terms = straying(faces, to_batch(self.faces[chosen], self.settings.device), landmarks)
+        return faces, landmarks, own, terms | {"steps": steps.square().mean()}
+
     def losses(self, rng: np.random.Generator, progress: float) -> dict[str, Tensor]:
         count = self.settings.batch or 8
-        virtual, landmarks, own = self._virtual(rng, count)
         identities, groups = self.people.draw(rng, count)
+        # Half are plain, as pseudonyms' are. The discriminator takes those for genuine.
+        plain, landmarks, own = self._virtual(rng, count // 2)
+        shaped, shaped_landmarks, shaped_own, terms = self._shaped(rng, identities[len(plain) :])
+        virtual, own = torch.cat([plain, shaped]), torch.cat([own, shaped_own])
+        landmarks = np.concatenate([landmarks, shaped_landmarks])
         # The last face of the batch is a real one with its own identity: the reconstruction case.
         person = rng.integers(len(self.photos), size=1)
         real = to_batch(aligned_crops(self.photos, person), self.settings.device)
@@ -155,11 +190,12 @@ class DisenNetTrainer(Trainer):
         landmarks = _follow(landmarks, flow[:count].detach())
         mismatches = self._mismatches(rng, backend_view(rng, protected, landmarks), identities)
         self.people.record(groups, mismatches)
-        terms = {"identity": mismatches.mean()}
+        terms["identity"] = mismatches[: len(plain)].mean()
+        terms["shaped identity"] = mismatches[len(plain) :].mean()
         terms |= blemishes(flow[:count], shade[:count], landmarks)
         # The discriminator sees each face before and after, so it learns the changes and not the
         # faces. Both are resampled: given that blur to spot, it would forbid any flow.
-        genuine = inner(virtual[: count // 2])
+        genuine = inner(plain)
         genuine = self.network.move(genuine, 0.1 * torch.randn_like(genuine[:, :2, :5, :5]))
         shown = self.network.attributes(protected[:_SHARED])
         terms |= {
@@ -185,11 +221,17 @@ class DisenNetTrainer(Trainer):
 
     def sheet(self, rng: np.random.Generator) -> list[Tensor]:
         people = rng.integers(len(self.photos), size=7)
-        virtual, _, own = self._virtual(rng, len(people))
+        virtual, _, own, _ = self._shaped(rng, self.identities[people])
         protected = self.network(
             self.identities[people], virtual, own, self.network.attributes(virtual)
         )
         return [to_batch(aligned_crops(self.photos, people)), virtual, protected]
+
+
+def _held(settings: TrainSettings) -> Tensor:
+    """A look is chosen by its traits, so shaping must leave those as they are."""
+    path = settings.checkpoint("traits")
+    return Traits.load(path).from_style.weight if path.exists() else torch.zeros(1, LATENT_SIZE)
 
 
 def _follow(landmarks_xy: np.ndarray, flow: Tensor) -> np.ndarray:
