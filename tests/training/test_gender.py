@@ -19,7 +19,6 @@ from sfumato.training.gender.classifiers import entropy_diversity
 from sfumato.training.gender.groups import Groups
 from sfumato.training.gender.probes import Gap, fit_estimator, fit_probe
 from sfumato.training.gender.readers import general_models
-from sfumato.training.gender.settling import Trace
 from sfumato.training.importers.resnet import ResNet
 from sfumato.training.photos import Photos
 from sfumato.training.settings import TrainingError, TrainSettings
@@ -137,20 +136,6 @@ def test_a_gap_closes_only_if_the_change_has_no_side_effect_that_stands_out():
     assert plain > 10 * hidden
 
 
-def test_a_trace_counts_what_tells_the_genders_apart_and_not_each_faces_own_change():
-    torch.manual_seed(0)
-    male = torch.arange(2000) % 2 == 1
-    real, across = torch.randn(2000, 16), 2 * torch.eye(16)[0]
-
-    def left(shift):
-        trace, sign = Trace(real + male[:, None] * across, male), 0.5 - male[:8, None].float()
-        found = [trace.left(sign * shift + torch.randn(8, 16), male[:8]) for _ in range(600)]
-        return torch.stack(found[100:]).mean().item()
-
-    assert left(0) == pytest.approx(1, abs=0.15) and abs(left(across)) < 0.1
-    assert left(across + across.roll(1)) == pytest.approx(1, abs=0.2)
-
-
 def multiply_adds(network, *inputs):
     with FlopCounterMode(display=False) as counter:
         network(*inputs)
@@ -204,14 +189,10 @@ def test_classifiers_and_a_san_train_from_labelled_photos(work, photos, resnet, 
 
 
 @pytest.mark.slow
-def test_settling_resumes_and_takes_the_labels_own_groups(work, photos, resnet, shared):
+def test_a_stored_san_resumes_and_takes_the_labels_own_groups(work, photos):
     settings = TrainSettings(work=work, data=(photos,), steps=1, batch=4, samples=4)
     train("classifiers", settings)
     before = load_network(work / "san.safetensors")
-    with pytest.raises(TrainingError, match="needs a --teacher"):
-        train("san", replace(settings, settle=True))
-    teacher = shared / "models/mobilefacenet-esp-small.onnx"
-    settings = replace(settings, settle=True, backbone=resnet, teachers=(teacher,))
     rows = [f"n{n:06}/0001_01.JPG,{'FM'[n % 2]},{25 + 20 * (n // 2)}" for n in range(6)]
     aged = shutil.copytree(photos, work / "photos")
     (aged / "labels.csv").write_text("\n".join(["file,gender,age", *rows]))
@@ -219,7 +200,6 @@ def test_settling_resumes_and_takes_the_labels_own_groups(work, photos, resnet, 
         after = load_network(train("san", replace(settings, data=(aged,), steps=steps)))
     assert len(after.prototypes) == 4 and after.estimator.weight.any(1).all()
     assert 0 < (after.places - before.places).abs().max() < 1e-3
-    assert torch.equal(load_network(work / "san-unsettled.safetensors").places, before.places)
 
 
 def test_a_batch_with_no_room_for_a_photo_is_refused(work, photos):

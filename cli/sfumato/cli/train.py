@@ -60,9 +60,6 @@ def train(
         Path | None, typer.Option(exists=True, file_okay=False, help="A DINOv2 folder, for san.")
     ] = None,
     scheme: Annotated[str, typer.Option(help="E1, E2 or E3: how classifiers differ.")] = "E2",
-    settle: Annotated[
-        bool, typer.Option(help="For a trained san: shrink its trace in matchers' embeddings.")
-    ] = False,
     profile: Annotated[
         str, typer.Option(help="compact, or paper for the papers' sizes and settings.")
     ] = "compact",
@@ -123,7 +120,6 @@ def train(
         backbone=backbone,
         transformer=transformer,
         scheme=scheme,
-        settle=settle,
         minutes=minutes,
         steps=steps,
         seed=seed,

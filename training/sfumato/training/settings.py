@@ -32,7 +32,6 @@ class TrainSettings:
     scenes: tuple[Path, ...] = ()
     negatives: tuple[Path, ...] = ()
     transformer: Path | None = None
-    settle: bool = False
 
     def checkpoint(self, network: str) -> Path:
         return self.work / f"{network}.safetensors"

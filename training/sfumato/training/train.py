@@ -14,7 +14,6 @@ from sfumato.training.finding.detector import DetectorTrainer
 from sfumato.training.finding.verifier import VerifierTrainer
 from sfumato.training.gender.classifiers import ClassifiersTrainer
 from sfumato.training.gender.san import SanTrainer
-from sfumato.training.gender.settling import SettlingTrainer
 from sfumato.training.importers.checkpoints import read_arcface, read_stylegan2
 from sfumato.training.loop import Trainer, run
 from sfumato.training.paper.disennet import PaperDisenNetTrainer
@@ -67,12 +66,10 @@ def train(network: str, settings: TrainSettings) -> Path:
         raise TrainingError(f"unknown network {network!r}: choose from {', '.join(known)}")
     if settings.profile == "paper" and network in ("encoder2", *_FITTED.keys() - {"mesh"}):
         raise TrainingError(f"the paper profile has no {network}")
-    if settings.settle and (network, settings.profile) != ("san", "compact"):
-        raise TrainingError("--settle is only for the compact profile's san")
     settings.work.mkdir(parents=True, exist_ok=True)
     if network in _FITTED:
         return _FITTED[network](settings)
-    make = SettlingTrainer if settings.settle else _TRAINERS[settings.profile].get(network)
+    make = _TRAINERS[settings.profile].get(network)
     if make is None:
         if settings.weights is None:
             raise TrainingError(f"the paper profile's {network} is pretrained: pass --weights")

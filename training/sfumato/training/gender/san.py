@@ -18,7 +18,6 @@ from sfumato.training.gender import examples
 from sfumato.training.gender.blemishes import blemishes
 from sfumato.training.gender.ensemble import EnsembleTrainer
 from sfumato.training.gender.readers import Reader, general_models, matchers, paired
-from sfumato.training.gender.settling import UNSETTLED
 from sfumato.training.settings import TrainingError, TrainSettings
 from sfumato.training.soap import Soap
 
@@ -53,7 +52,6 @@ class SanTrainer(EnsembleTrainer):
         if settings.batch == 1:
             raise TrainingError("the SAN needs a --batch of 2 or more, to hold a photo")
         super().__init__(settings, San, balance=_BALANCE)
-        settings.checkpoint(UNSETTLED).unlink(missing_ok=True)
         self.pairs = examples.gender_pairs(settings, self.classifiers)
         self.matchers = matchers(settings, self.encoder)
         self.readers = self.matchers + general_models(settings)
