@@ -126,6 +126,7 @@ class Engine:
         self.close()
 
     def close(self) -> None:
+        self._setup.uniform_faces.clear()
         self.backend.close()
 
     def warm_up(self) -> None:

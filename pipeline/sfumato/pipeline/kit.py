@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Setup:
     `second_size` is that of the second embedding if DisenNet takes one, and otherwise 0.
     `takes_force` says whether its fields can be weakened.
     `looks` counts those that a face can choose from, and is 0 if the bundle draws them blind.
+    `uniform_faces` keeps the virtual faces of the pseudonym keys that were last used, by seed.
     """
 
     framing: Framing
@@ -46,6 +47,7 @@ class Setup:
     looks: int
     style_count: int
     takes_force: bool
+    uniform_faces: dict[bytes, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def refines(self) -> bool:

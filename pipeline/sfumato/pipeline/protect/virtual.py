@@ -22,6 +22,7 @@ _LANDMARK_ERROR_PX = 3.0  # In the frame. On a small face it would pass for a tu
 # Up to so many times that turn, the old virtual face serves for a few frames more, while the
 # new one is drawn aside. Frames are counted, and not time, so that a rerun repeats.
 _MOST_WAITING_STEPS, LAG_FRAMES = 1.5, 2
+_KEYS_KEPT = 16
 
 Coming = Callable[[], VirtualFace]
 
@@ -87,10 +88,22 @@ def own_layout(kit: Kit, layout: Buffer, styles: Buffer) -> Buffer:
     return kit.run("parser", crop=kit.cut([face], [kit.framing.from_crop(side)], side))["layout"]
 
 
-def _mean_layout(kit: Kit) -> Buffer:
-    """That of the generator's plainest face, which has no glasses, hat or beard."""
-    styles = kit.run("styles", look=kit.column([np.zeros(LOOK_SIZE)]))["styles"]
-    return own_layout(kit, None, styles)
+def _uniform_face(kit: Kit, subject: Subject) -> VirtualFace:
+    """A key's one face. Nothing of any person is in it, so it serves every request."""
+    kept = kit.setup.uniform_faces
+    if (face := kept.pop(subject.seed, None)) is None:
+        # The generator's plainest face has no glasses, hat or beard.
+        plainest = kit.run("styles", look=kit.column([np.zeros(LOOK_SIZE)]))["styles"]
+        layout, frontal = own_layout(kit, None, plainest), kit.column([np.zeros(2)])
+        mixed = kit.run("mapper", layout=layout, pose=frontal, styles=styles_of(kit, [subject]))
+        (face,) = _generate([mixed["mixed"]], kit)
+        arrays = kit.backend.download_all(list(face.inputs.values()))
+        if not all(np.isfinite(array).all() for array in arrays):
+            return face  # It will be masked, and the fault must not last.
+    kept[subject.seed] = face
+    if len(kept) > _KEYS_KEPT:
+        del kept[next(iter(kept))]
+    return face
 
 
 def pose(choose: ChooseLayout, kit: Kit, subjects: Sequence[Subject]) -> list[PosedFace | Masked]:
@@ -136,24 +149,24 @@ def _draw(choose: ChooseLayout, kit: Kit, due: Mapping[Subject, bool]) -> list[C
     parsed = kit.run("parser", crop=real_crops(kit, subjects, kit.framing.parser_px))
     poses = backend.download(parsed["pose"])
     reasons = [_objection(*pair) for pair in zip(subjects, poses, strict=True)]
-    fit = [row for row, reason in enumerate(reasons) if reason is None]
-    drawn: list[Coming] = []
-    if fit:
+    sound = [row for row, reason in enumerate(reasons) if reason is None]
+    drawn: dict[int, Coming] = {
+        row: partial(copy, _uniform_face(kit, subjects[row]))
+        for row in sound
+        if subjects[row].uniform
+    }
+    if fit := [row for row in sound if row not in drawn]:
         going = [subjects[row] for row in fit]
         styles, layouts = styles_of(kit, going), []
         real = backend.split(parsed["layout"])
         for row, style in zip(fit, backend.split(styles), strict=True):
-            own = (
-                partial(_mean_layout, kit)
-                if subjects[row].uniform
-                else partial(choose, kit, real[row], style)
-            )
+            own = partial(choose, kit, real[row], style)
             layouts.append(subjects[row].face.cache.value(_LAYOUT, subjects[row].seed, own))
-        angles = kit.column([poses[row] * (not subjects[row].uniform) for row in fit])
+        angles = kit.column([poses[row] for row in fit])
         mixed = kit.run("mapper", layout=backend.stack(layouts), pose=angles, styles=styles)
         final = shaped(kit, going, backend.split(mixed["mixed"]))
-        drawn = _begin(kit, final, [due[subject] for subject in going])
-    return [reason or drawn.pop(0) for reason in reasons]
+        drawn |= zip(fit, _begin(kit, final, [due[subject] for subject in going]), strict=True)
+    return [reason or drawn[row] for row, reason in enumerate(reasons)]
 
 
 def _begin(kit: Kit, styles: Sequence[Buffer], can_wait: Sequence[bool]) -> list[Coming]:
