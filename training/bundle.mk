@@ -37,7 +37,7 @@ bundle: $(VENV)/.developing sources
 	$(TRAIN) verifier --minutes 58 --mixed-precision $(SCENES) --backbone $(BACKBONE)
 	$(TRAIN) disennet --minutes 250 --samples 3600 --compile \
 	    $(foreach name,zq esp esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)
-	$(TRAIN) disennet --minutes 300 --samples 2400 --compile --rate 0.6 --data $(DATA)/fairface-train \
+	$(TRAIN) disennet --minutes 400 --samples 2400 --compile --rate 0.7 --data $(DATA)/fairface-train \
 	    $(foreach name,zq esp esp-small,--teacher $(TEACHERS)/mobilefacenet-$(name).onnx)
 	$(TRAIN) classifiers --minutes 4
 	$(TRAIN) san --minutes 72 --backbone $(BACKBONE) --transformer $(WORK)/dinov2 \

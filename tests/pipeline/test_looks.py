@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
+from sfumato.kernels.compose import quantise
+from sfumato.models.catalogue import load_network
 from sfumato.pipeline import Job, Options, Reason, Stream
 from sfumato.pipeline.geometry import FFHQ_XY
 from sfumato.pipeline.protect.faces import Likeness
 from sfumato.pipeline.protect.looks import pick
 from sfumato.pipeline.track.looks import look_noise
-from tests.pipeline.scenes import KEY, count_runs, intercept, protect, scene
+from tests.pipeline.scenes import KEY, count_runs, embedding, intercept, protect, scene
 
 PALE_GIRL, DARK_OLD_MAN = [0, 20, 0.7, 0.6], [1, 60, 0.2, 0.1]
 
@@ -94,9 +96,49 @@ def test_a_blind_look_reads_no_trait(engine, portraits, monkeypatch, wish):
     assert runs["mapper"] == 1 and not runs["traits"]
 
 
+@pytest.mark.parametrize(
+    ("wish", "shaped"),
+    [
+        ({}, 1),
+        ({"subject_id": "s"}, 0),
+        ({"mode": "both"}, 0),
+        ({"mode": "pseudonym"}, 0),
+        ({"mode": "pseudonym", "output": "frame"}, 0),
+    ],
+)
+def test_only_an_unlike_look_takes_on_its_owners_features(
+    engine, portraits, monkeypatch, wish, shaped
+):
+    runs = count_runs(monkeypatch, engine)
+    assert protect(engine, portraits[0], aligned=True, key=KEY, **wish).faces[0].reason is None
+    assert runs["shaper"] == shaped
+
+
+def test_shaping_brings_a_virtual_face_nearer_and_keeps_its_traits(engine, portraits, monkeypatch):
+    seen = {}
+
+    def keep(graph, inputs, outputs):
+        seen[graph] = inputs | outputs
+        return outputs
+
+    intercept(monkeypatch, engine, keep)
+    traits, gains = load_network(*engine.bundle.weight_paths("traits")), []
+    for portrait in portraits[:4]:
+        protect(engine, portrait, aligned=True, key=KEY)
+        before, after = (seen["shaper"][name][0] for name in ("styles", "shaped"))
+        shaped = quantise(seen["generator"]["virtual"][0])
+        (plain,) = engine.virtual_faces(Job(portrait, Options(key=KEY), aligned=True))
+        own = embedding(engine, portrait)
+        gains.append(own @ (embedding(engine, shaped) - embedding(engine, plain)))
+        assert (before == after).all(1).tolist() == [True, True, False, False, False, True]
+        moved = (after - before) @ traits.from_style.weight.numpy().T
+        assert (abs(moved) < [0.02, 0.1, 0.002, 0.002]).all()
+    assert min(gains) > 0 and np.mean(gains) > 0.04
+
+
 def test_a_keys_uniform_face_is_the_first_adult_of_its_seed(engine, portraits, monkeypatch):
     runs = count_runs(monkeypatch, engine)
-    pose(engine, portraits[0], mode="pseudonym")
+    engine.virtual_faces(Job(portraits[0], Options(mode="pseudonym", key=3 * KEY), aligned=True))
     assert runs["adult"] == 1 and not runs["looks"]
 
 

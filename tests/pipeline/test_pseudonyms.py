@@ -6,7 +6,7 @@ import pytest
 from sfumato.pipeline import Engine, InputError, Job, Options, Protector, Stream
 from sfumato.pipeline.protect.pseudonym import rotation
 from sfumato.pipeline.track.looks import look_seed
-from tests.pipeline.scenes import KEY, difference, embedding, protect, scene
+from tests.pipeline.scenes import KEY, count_runs, difference, embedding, intercept, protect, scene
 
 OTHER_KEY = "another key that is long enough"
 
@@ -31,6 +31,27 @@ def gallery(engine, portraits):
 @pytest.fixture
 def few_steps(monkeypatch):
     monkeypatch.setattr("sfumato.pipeline.protect.refine.STEPS", 1)
+
+
+def test_a_pseudonym_changes_its_face_less_than_at_full_force(engine, portraits, monkeypatch):
+    (plain,) = engine.virtual_faces(Job(portraits[0], Options(mode="pseudonym", key=KEY)))
+    mild = difference(pseudonym(engine, portraits[0]), plain)
+    monkeypatch.setattr("sfumato.pipeline.protect.pseudonym._FORCE", 1)
+    assert 0.7 < mild / difference(pseudonym(engine, portraits[0]), plain) < 0.95
+
+
+def test_a_keys_face_is_drawn_once_and_a_faulty_one_is_not_kept(engine, portraits, monkeypatch):
+    key = "a key that no other test has"
+    with monkeypatch.context() as patch:
+
+        def spoil(graph, _, outputs):
+            return {n: t * np.nan for n, t in outputs.items()} if graph == "attributes" else outputs
+
+        intercept(patch, engine, spoil)
+        assert pseudonym(engine, portraits[0], key) is None
+    first, runs = pseudonym(engine, portraits[0], key), count_runs(monkeypatch, engine)
+    assert pseudonym(engine, portraits[1], key) is not None
+    assert np.array_equal(pseudonym(engine, portraits[0], key), first) and not runs["generator"]
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from sfumato.models.graph import Graph, Shapes
 from sfumato.models.mapper import TRUNCATION, LatentMapper, mix_styles
 from sfumato.models.parser import MASK_SIZE, PARSER_SIZE, Parser, layout_of
 from sfumato.models.san import Ensemble
+from sfumato.models.shaper import SERVED_SHARE
 from sfumato.models.space import BAND, IdentitySpace
 from sfumato.models.traits import LOOKS, OFFERED_TRUNCATION, SPANS, Traits
 from sfumato.models.verifier import VIEW_SIZE, Verifier
@@ -143,7 +144,8 @@ class Shape(Graph):
 
     def forward(self, embedding: Tensor, styles: Tensor) -> tuple[Tensor, ...]:
         shaper = self.disennet.shaper
-        return (shaper.moved(styles, shaper.steps(self.disennet.centre(embedding), styles)),)
+        steps = shaper.steps(self.disennet.centre(embedding), styles)
+        return (shaper.moved(styles, SERVED_SHARE * steps),)
 
 
 class Generate(Graph):

@@ -12,6 +12,8 @@ from sfumato.models.generator import LATENT_SIZE
 
 # The 16, 32 and 64 px styles. Those before set the pose and the outline, and the last the colours.
 _FIRST, _LEVELS, _AFTER = 2, 3, 1
+# Of the steps that it learnt. Whole ones match better, but make a look resemble its owner.
+SERVED_SHARE = 0.7
 
 
 class Shaper(nn.Module):

@@ -23,7 +23,7 @@ _SKIN = 2
 _UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.6, 0.6])
 _SUITED_WEIGHTS = np.array([2.0, 1.0, 0.0, 0.0])
 # The look is drawn from this share of the sound ones. The very opposite could be read backwards.
-_UNLIKE_SHARE, _SUITED_SHARE = 0.4, 0.1
+_UNLIKE_SHARE, _SUITED_SHARE = 0.15, 0.1
 
 # By its seed. A track's first view decides, and later ones may differ in light and pose.
 _STYLE = ReusePolicy[bytes, np.ndarray]("style of the look", lasting=True)
