@@ -19,8 +19,9 @@ from sfumato.runtime.errors import ModelError
 # more once it is plain to see, or the looks at the extremes would be chosen over and over.
 _PLAIN = np.array([0.8, 20, 0.15, 0.2])
 _SKIN = 2
-# Gender counts most, since the embedding and the layout bring some of the real one back.
-_UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.6, 0.6])
+# Gender counts most, since the embedding and the layout bring some of the real one back. They bring
+# back little of skin tone, so a strong push away from it could be read backwards.
+_UNLIKE_WEIGHTS = np.array([2.5, 0.7, 0.2, 0.6])
 _SUITED_WEIGHTS = np.array([2.0, 1.0, 0.0, 0.0])
 # The look is drawn from this share of the sound ones. The very opposite could be read backwards.
 _UNLIKE_SHARE, _SUITED_SHARE = 0.15, 0.1
