@@ -88,9 +88,10 @@ def test_fp16_has_eightfold_headroom(faces, engine, portraits, request, monkeypa
         engine.process([Job(picture, replace(options, all_members=mode == "gender"))])
     engine.process([Job(glaring, Options(effort="high")), Job(pictures[0], Options(effort="high"))])
     engine.process([Job(pictures[0][::2, ::2].copy(), Options(output=Output.FRAME))])
-    engine.process([Job(pictures[0], Options(mode="pseudonym", key=16 * "k"))])
+    engine.process([Job(pictures[0], Options(mode="pseudonym", key=16 * faces))])  # Not cached.
     generated_faces(engine, 1)
     del runs["refine"][1:-1]
     peak, where = max(peak for graph, inputs in runs.items() for peak in _peaks(graph, inputs))
     print(f"largest fp16 value: {peak:.0f} in {where}")
-    assert all(runs.values()) and 1 < peak < np.finfo(np.float16).max / 8, where
+    assert not [graph for graph, inputs in runs.items() if not inputs]
+    assert 1 < peak < np.finfo(np.float16).max / 8, where

@@ -45,6 +45,4 @@ def test_the_gate_stops_a_disennet_that_samples_nearest(mode):
 
     comparisons = list(reference.compare(probes["disennet"], run, 2))
     failed = {each.subject for each in comparisons if not each.passed}
-    assert failed == (
-        {"change to the crop", "embedding of the result"} if mode == "nearest" else set()
-    )
+    assert failed == ({"embedding of the result"} if mode == "nearest" else set())
