@@ -63,7 +63,7 @@ def test_a_flawed_look_is_taken_only_if_all_are_flawed(likeness):
 def test_an_unlike_look_is_drawn_and_is_not_just_the_opposite():
     own = np.array([0.0, 25, 0.6, 0.3])
     male, _, skin, _ = np.array([t[pick(Likeness.UNLIKE, own, t, f)] for t, f in offers(300)]).T
-    assert male.mean() > 0.7 and skin.mean() < 0.44
+    assert male.mean() > 0.7 and skin.mean() < 0.43
     assert 0.2 < np.mean(skin > 0.5) < 0.28  # A blind draw would give 0.375.
 
 
